@@ -1,0 +1,81 @@
+"""Nodes, graphs and functions, free of protobuf."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+PartialShape: TypeAlias = tuple[int | None, ...] | None
+"""None for an unknown rank, or for an unknown size."""
+
+ARGUMENT = "_Arg"
+"""The op of the nodes that stand for a function's arguments. It has no inputs and no attrs."""
+
+
+class Port(NamedTuple):
+    """One output of a node, by flat position."""
+
+    node: str
+    output: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.output}"
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionRef:
+    """The value of a `func` attr: a library function, with values for its attr placeholders."""
+
+    name: str
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """Nodes are shared between graphs, so a pass replaces one and never changes it.
+
+    `attrs` has the op's defaults filled in. By attr type, a value is: `str` (bytes that are not
+    UTF-8 are surrogate escapes), `int`, `float`, `bool`, a NumPy dtype, a `PartialShape`, a
+    read-only array, a `FunctionRef`, or a list of one of these.
+    """
+
+    name: str
+    op: str
+    inputs: tuple[Port, ...] = ()
+    controls: tuple[str, ...] = ()
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Function:
+    """A body with no attr placeholders left: a library function, or what one call of a graph needs.
+
+    `nodes` is in no particular order. It holds one `ARGUMENT` node for each of `arguments`.
+    """
+
+    name: str
+    nodes: dict[str, Node]
+    arguments: tuple[str, ...]
+    results: tuple[Port, ...]
+    control_results: tuple[str, ...] = ()
+
+
+class Library(Protocol):
+    """The functions that a graph's nodes may call."""
+
+    def __contains__(self, name: str, /) -> bool: ...
+
+    def instantiate(self, function: FunctionRef) -> Function:
+        """The same object for equal names and attrs. Raises NotFoundError for an unknown name."""
+
+    def define(self, function: Function) -> FunctionRef:
+        """Add a function that a pass made, under an unused name close to its own."""
+
+
+@dataclass(eq=False)
+class Graph:
+    nodes: dict[str, Node]
+    library: Library
+    producer: int
+    """The GraphDef version of the writer, which decides deprecation."""
