@@ -1,0 +1,100 @@
+"""Attr values, decoded when they are first read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from headrace.errors import Error, InvalidArgumentError
+from headrace.formats.schema import Message
+from headrace.formats.tensor_proto import decode_dtype, decode_shape, decode_tensor
+from headrace.graph.model import FunctionRef
+from headrace.graph.opdef import OpDef, has_attr_type
+
+_DECODERS: dict[str, Callable[[Any], Any]] = {
+    "s": lambda data: data.decode("utf-8", "surrogateescape"),
+    "i": int,
+    "f": float,
+    "b": bool,
+    "type": decode_dtype,
+    "shape": decode_shape,
+    "tensor": decode_tensor,
+}
+
+
+def decode_attr(value: Message, bindings: Mapping[str, Any]) -> Any:
+    """`bindings` gives the values of placeholders, inside a function."""
+    kind = value.WhichOneof("kind")
+    if kind == "placeholder":
+        if value.placeholder not in bindings:
+            raise InvalidArgumentError(f"no value was given for attr {value.placeholder!r}")
+        return bindings[value.placeholder]
+    if kind in ("list", None):  # early writers left an empty list unset
+        return [
+            _decode_item(field.name, item, bindings)
+            for field, items in value.list.ListFields()
+            for item in items
+        ]
+    return _decode_item(kind, getattr(value, kind), bindings)
+
+
+def _decode_item(kind: str, item: Any, bindings: Mapping[str, Any]) -> Any:
+    if kind != "func":
+        return _DECODERS[kind](item)
+    return FunctionRef(item.name, {key: decode_attr(item.attr[key], bindings) for key in item.attr})
+
+
+class NodeAttrs(Mapping[str, Any]):
+    """A node's stored attrs over its op's defaults.
+
+    As in TensorFlow, an attr that the op does not declare is ignored. Hints such as
+    `_output_shapes`, which start with an underscore, are kept.
+    """
+
+    __slots__ = ("_bindings", "_decoded", "_node", "_op_def")
+
+    def __init__(self, node: Message, op_def: OpDef | None, bindings: Mapping[str, Any]) -> None:
+        self._node = node
+        self._op_def = op_def
+        self._bindings = bindings
+        self._decoded: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._decoded:
+            value = self._decode(name) if self._is_stored(name) else self._defaults[name]
+            self._decoded.setdefault(name, value)
+        return self._decoded[name]
+
+    def __contains__(self, name: Any) -> bool:
+        return name in self._decoded or name in self._defaults or self._is_stored(name)
+
+    def __iter__(self) -> Iterator[str]:
+        # Sorted, because the order of a protobuf map differs from process to process.
+        return iter(sorted({*filter(self._is_known, self._node.attr), *self._defaults}))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return f"NodeAttrs({', '.join(self)})"
+
+    @property
+    def _defaults(self) -> Mapping[str, Any]:
+        return self._op_def.defaults if self._op_def else {}
+
+    def _is_known(self, name: str) -> bool:
+        return self._op_def is None or name in self._op_def.attrs or name.startswith("_")
+
+    def _is_stored(self, name: str) -> bool:
+        return self._is_known(name) and name in self._node.attr
+
+    def _decode(self, name: str) -> Any:
+        declared = self._op_def.attrs.get(name) if self._op_def else None
+        try:
+            value = decode_attr(self._node.attr[name], self._bindings)
+            if declared and not has_attr_type(value, declared.type):
+                raise InvalidArgumentError(f"must be of type {declared.type}, but is {value!r:.80}")
+        except Error as error:
+            error.args = (f"attr {name!r}: {error}",)
+            raise error.at_node(self._node.name, self._node.op) from None
+        return value

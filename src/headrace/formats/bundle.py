@@ -1,0 +1,188 @@
+"""The tensor bundle: `prefix.index` and the `prefix.data-*` shards that it points into."""
+
+from __future__ import annotations
+
+import math
+import os
+import secrets
+import struct
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.dtypes import Array
+from headrace.errors import DataLossError, InvalidArgumentError, UnimplementedError
+from headrace.formats import schema, tensor_proto
+from headrace.formats.encoding import masked_crc, read_varints, varint
+from headrace.formats.files import map_file, translate_os_errors
+from headrace.formats.messages import parse_binary
+from headrace.formats.schema import Message
+from headrace.formats.slices import TensorSlice
+from headrace.formats.stored_tensor import Piece, StoredTensor, decode_key, encode_key
+from headrace.formats.table import encode_table, read_table
+
+Entry: TypeAlias = tuple[str, str, Array]
+"""A key, a slice specification (empty for a whole tensor) and the values."""
+
+_BUNDLE_VERSION = 1
+_HEADER_KEY = b""
+_ALIGNMENT = 64  # so that mapped weights suit any vector load
+
+
+def index_path(prefix: Path) -> Path:
+    return Path(f"{prefix}.index")
+
+
+def _shard_path(prefix: Path, shard: int, shard_count: int) -> Path:
+    return Path(f"{prefix}.data-{shard:05}-of-{shard_count:05}")
+
+
+class BundleReader:
+    def __init__(self, prefix: Path) -> None:
+        self._prefix = prefix
+        self._table = read_table(index_path(prefix))
+        self._shards: dict[int, memoryview] = {}
+        if _HEADER_KEY not in self._table:
+            raise DataLossError(f"{index_path(prefix)} has no header")
+        header = parse_binary("BundleHeader", bytes(self._table.pop(_HEADER_KEY)), "the header")
+        if header.endianness or header.version.min_consumer > _BUNDLE_VERSION:
+            raise UnimplementedError(f"the checkpoint {prefix} is big-endian or of a later format")
+        self._shard_count = header.num_shards
+
+    def keys(self) -> list[str]:
+        return [decode_key(key) for key in self._table if key[0]]  # slices start with a zero
+
+    def find(self, key: str) -> StoredTensor | None:
+        name = encode_key(key)
+        if name not in self._table:
+            return None
+        entry = self._entry(name)
+        shape = tensor_proto.decode_full_shape(entry.shape)
+        parts = [TensorSlice.decode(part, shape) for part in entry.slices]
+        keys = {part.key(name): part for part in parts} or {name: TensorSlice.whole(shape)}
+        pieces = [Piece(part, partial(self._values, at)) for at, part in keys.items()]
+        return StoredTensor(tensor_proto.decode_array_dtype(entry.dtype), shape, pieces)
+
+    def _entry(self, key: bytes) -> Message:
+        if key not in self._table:
+            raise DataLossError("one of its slices is missing")
+        return parse_binary("BundleEntry", bytes(self._table[key]), "its entry")
+
+    def _values(self, key: bytes) -> Array:
+        entry = self._entry(key)
+        dtype = tensor_proto.decode_array_dtype(entry.dtype)
+        shape = tensor_proto.decode_full_shape(entry.shape)
+        content = self._content(entry)
+        if dtype == dtypes.STRING:
+            return _decode_strings(content, shape, entry.crc32c)
+        _verify(entry.crc32c, content)
+        return tensor_proto.array_from_bytes(content, dtype, shape)
+
+    def _content(self, entry: Message) -> memoryview:
+        if not 0 <= entry.shard_id < self._shard_count:
+            raise DataLossError(f"it is in shard {entry.shard_id} of {self._shard_count}")
+        path = _shard_path(self._prefix, entry.shard_id, self._shard_count)
+        if entry.shard_id not in self._shards:
+            self._shards[entry.shard_id] = map_file(path)
+        shard = self._shards[entry.shard_id]
+        if not 0 <= entry.offset <= entry.offset + entry.size <= len(shard):
+            raise DataLossError(f"it lies past the end of {path.name}, which may be cut short")
+        return shard[entry.offset : entry.offset + entry.size]
+
+
+def _verify(checksum: int, *parts: bytes | memoryview) -> None:
+    if masked_crc(*parts) != checksum:
+        raise DataLossError("its checksum does not match, so the file is damaged")
+
+
+def _checked_lengths(lengths: list[int]) -> bytes:
+    """The lengths of strings as checksums see them: in 32 bits where they fit."""
+    return b"".join(length.to_bytes(4 if length < 1 << 32 else 8, "little") for length in lengths)
+
+
+def _decode_strings(content: memoryview, shape: tuple[int, ...], checksum: int) -> Array:
+    """Varint lengths, a checksum of the lengths, then the bytes."""
+    lengths, end_of_lengths = read_varints(content, 0, math.prod(shape))
+    strings = bytes(content[end_of_lengths + 4 :])
+    if sum(lengths) != len(strings):
+        raise DataLossError("the lengths of its strings do not add up, so the file is damaged")
+    _verify(checksum, _checked_lengths(lengths), content[end_of_lengths:])
+    return tensor_proto.split_strings(strings, lengths, shape)
+
+
+def write_bundle(prefix: Path, entries: Iterable[Entry]) -> None:
+    """Files appear by renaming, so arrays that map an older bundle at `prefix` stay valid."""
+    staged = Path(f"{prefix}.{secrets.token_hex(6)}.tmp")
+    with translate_os_errors(prefix):
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with _shard_path(staged, 0, 1).open("wb") as shard:
+                table = _write_entries(shard, entries)
+                shard.flush()
+                os.fsync(shard.fileno())
+            index_path(staged).write_bytes(encode_table(table))
+            _shard_path(staged, 0, 1).replace(_shard_path(prefix, 0, 1))
+            index_path(staged).replace(index_path(prefix))
+        finally:
+            _shard_path(staged, 0, 1).unlink(missing_ok=True)
+            index_path(staged).unlink(missing_ok=True)
+
+
+def _write_entries(shard: BinaryIO, entries: Iterable[Entry]) -> dict[bytes, bytes]:
+    header = schema.new("BundleHeader", num_shards=1, version={"producer": _BUNDLE_VERSION})
+    table = {_HEADER_KEY: header}
+    for key, spec, values in entries:
+        values = np.asarray(values)
+        name = encode_key(key)
+        part = TensorSlice.parse(spec) if spec else TensorSlice.whole(values.shape)
+        if part.shape != values.shape:
+            raise InvalidArgumentError(
+                f"{key!r} has shape {list(values.shape)}, which is not that of the slice {spec!r}"
+            )
+        if part != TensorSlice.whole(values.shape):
+            _list_slice(table, name, part, values)
+            name = part.key(name)
+        if name in table:
+            raise InvalidArgumentError(f"the checkpoint key {key!r} is empty or used twice")
+        table[name] = _write_values(shard, values)
+    return {name: message.SerializeToString() for name, message in table.items()}
+
+
+def _new_entry(values: Array, shape: tuple[int, ...]) -> Message:
+    dtype = dtypes.to_number(values.dtype)
+    return schema.new("BundleEntry", dtype=dtype, shape=tensor_proto.encode_shape(shape))
+
+
+def _list_slice(table: dict[bytes, Message], name: bytes, part: TensorSlice, values: Array) -> None:
+    expected = _new_entry(values, part.full_shape)
+    listing = table.setdefault(name, expected)
+    if listing is not expected and not (
+        name
+        and listing.slices
+        and (listing.dtype, listing.shape) == (expected.dtype, expected.shape)
+    ):
+        raise InvalidArgumentError(f"the entries for {decode_key(name)!r} contradict each other")
+    listing.slices.append(part.encode())
+
+
+def _write_values(shard: BinaryIO, values: Array) -> Message:
+    entry = _new_entry(values, values.shape)
+    shard.write(bytes(-shard.tell() % _ALIGNMENT))
+    entry.offset = shard.tell()
+    if values.dtype == dtypes.STRING:
+        strings = values.ravel().tolist()
+        lengths = [len(string) for string in strings]
+        checked_lengths = _checked_lengths(lengths)
+        rest = struct.pack("<I", masked_crc(checked_lengths)) + b"".join(strings)
+        shard.write(b"".join(map(varint, lengths)) + rest)
+        entry.crc32c = masked_crc(checked_lengths, rest)
+    else:
+        content = tensor_proto.raw_bytes(values)
+        shard.write(content.data)
+        entry.crc32c = masked_crc(content)
+    entry.size = shard.tell() - entry.offset
+    return entry

@@ -1,0 +1,94 @@
+"""The functions of a GraphDef, each decoded when it is first called."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.errors import InvalidArgumentError, NotFoundError
+from headrace.formats.function_def import decode_function, unused_name
+from headrace.formats.op_list import decode_op_def
+from headrace.formats.schema import Message
+from headrace.graph import op_table
+from headrace.graph.model import Function, FunctionRef
+from headrace.graph.opdef import OpDef
+
+
+class StoredLibrary:
+    """Implements `Library`. `custom_ops` are the op definitions that came with the file."""
+
+    def __init__(self, functions: Iterable[Message] = (), custom_ops: Iterable[Message] = ()):
+        self._stored: dict[str, Message] = {}
+        for function in functions:
+            name = function.signature.name
+            if name in self._stored and self._stored[name] != function:
+                raise InvalidArgumentError(f"two different functions are named {name!r}")
+            self._stored[name] = function
+        self._custom_ops = {op.name: op for op in custom_ops}
+        self._op_defs: dict[str, OpDef | None] = {}
+        self._instances: dict[Hashable, Function] = {}
+        self._defined: dict[str, Function] = {}
+        self._naming = threading.Lock()
+
+    def __contains__(self, name: object, /) -> bool:
+        return name in self._stored or name in self._defined
+
+    def names(self) -> list[str]:
+        return [*self._stored, *self._defined]
+
+    def instantiate(self, function: FunctionRef) -> Function:
+        if function.name in self._defined:
+            return self._defined[function.name]
+        if function.name not in self._stored:
+            raise NotFoundError(f"the graph has no function named {function.name!r}")
+        # Attrs with an underscore are hints to TensorFlow's runtime, which bodies cannot name.
+        attrs = {name: function.attrs[name] for name in function.attrs if name[:1] != "_"}
+        key = (function.name, _hashable(attrs))
+        if key not in self._instances:
+            instance = decode_function(self._stored[function.name], attrs, self.find_op)
+            self._instances.setdefault(key, instance)
+        return self._instances[key]
+
+    def define(self, function: Function) -> FunctionRef:
+        with self._naming:
+            # A function hides the op of the same name.
+            is_op = function.name in op_table.names()
+            name = unused_name(f"{function.name}_function" if is_op else function.name, self)
+            if name != function.name:
+                function = dataclasses.replace(function, name=name)
+            self._defined[name] = function
+        return FunctionRef(name)
+
+    def find_op(self, op: str) -> OpDef | None:
+        """What a node's op means here: a stored function, a built-in op, or a custom op."""
+        if op not in self._op_defs:
+            if op in self._stored:
+                self._op_defs[op] = decode_op_def(self._stored[op].signature)
+            elif op in self._custom_ops and op not in op_table.names():
+                self._op_defs[op] = decode_op_def(self._custom_ops[op])
+            else:
+                self._op_defs[op] = op_table.find(op)
+        return self._op_defs[op]
+
+
+def _hashable(value: Any) -> Hashable:
+    """Equal only for values that are interchangeable: 1 and True are not, nor 0.0 and -0.0."""
+    if isinstance(value, Mapping):
+        return tuple((name, _hashable(value[name])) for name in sorted(value))
+    if isinstance(value, list):
+        return ("list", *map(_hashable, value))
+    if isinstance(value, FunctionRef):
+        return ("func", value.name, _hashable(value.attrs))
+    if isinstance(value, np.dtype):
+        return ("type", dtypes.name(value))
+    if isinstance(value, np.ndarray):
+        # A splat may be huge, but one element says it all.
+        stored = value if any(value.strides) else value.flat[:1]
+        content = tuple(stored.flat) if value.dtype == dtypes.STRING else stored.tobytes()
+        return ("tensor", dtypes.name(value.dtype), value.shape, content)
+    return repr(value)

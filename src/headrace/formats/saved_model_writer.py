@@ -1,0 +1,100 @@
+"""Write a SavedModel folder, so that a reader sees all of it or none of it."""
+
+from __future__ import annotations
+
+import secrets
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from headrace.errors import AlreadyExistsError, PermissionDeniedError
+from headrace.formats import schema
+from headrace.formats.checkpoint import Entry, write_checkpoint
+from headrace.formats.detect import StoredModel
+from headrace.formats.files import translate_os_errors
+
+_GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb", "tfhub_module.pb")
+# The fingerprint covers the checkpoint, so an old one is dropped. TensorFlow loads without it.
+_MODEL_PARTS = {*_GRAPH_FILES, *_COMPANIONS, "variables", "fingerprint.pb"}
+
+
+def write(stored: StoredModel, source: Path, destination: Path, entries: Iterable[Entry]) -> None:
+    with translate_os_errors(destination):
+        destination = destination.resolve()
+        _check_replaceable(destination)
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        staging = _hidden_sibling(destination)
+        staging.mkdir()
+        try:
+            _write_graph(stored, staging)
+            for name in _COMPANIONS if stored.kind == "SavedModel" else ["assets"]:
+                if (source / name).exists():
+                    _copy(source / name, staging / name, source)
+            (staging / "variables").mkdir()
+            if entries := list(entries):
+                write_checkpoint(staging / "variables" / "variables", entries)
+            _replace(destination, staging)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def _check_replaceable(destination: Path) -> None:
+    if not destination.exists():
+        return
+    if not destination.is_dir():
+        raise AlreadyExistsError(f"{destination} is a file, but a SavedModel is a folder")
+    is_model = any((destination / name).is_file() for name in _GRAPH_FILES)
+    if not is_model and any(destination.iterdir()):
+        raise AlreadyExistsError(
+            f"{destination} is not empty and holds no SavedModel. Choose another folder."
+        )
+
+
+def _hidden_sibling(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{secrets.token_hex(6)}.tmp")
+
+
+def _write_graph(stored: StoredModel, folder: Path) -> None:
+    message = stored.message
+    if stored.kind == "MetaGraph":
+        message = schema.new("SavedModel", saved_model_schema_version=1, meta_graphs=[message])
+        tags = message.meta_graphs[0].meta_info_def.tags
+        tags.extend([] if tags else ["serve"])
+    elif stored.text is not None:
+        (folder / "saved_model.pbtxt").write_bytes(stored.text)
+        return
+    (folder / "saved_model.pb").write_bytes(message.SerializeToString(deterministic=True))
+
+
+def _copy(source: Path, target: Path, model_folder: Path) -> None:
+    """Follow links only as far as the model reaches, lest a saved copy carry off other files."""
+    # In a Hugging Face cache, every file of a snapshot is a link into the blobs beside it.
+    caches = [up.with_name("blobs") for up in model_folder.parents if up.name == "snapshots"]
+    if not any(source.resolve().is_relative_to(root) for root in [model_folder, *caches]):
+        raise PermissionDeniedError(f"{source} is a link that leads out of the model's folder")
+    if not source.is_dir():
+        shutil.copyfile(source, target)
+        return
+    target.mkdir()
+    for child in source.iterdir():
+        _copy(child, target / child.name, model_folder)
+
+
+def _replace(destination: Path, staging: Path) -> None:
+    """Old files are unlinked and never overwritten, so arrays that map them stay valid."""
+    if not destination.exists():
+        staging.rename(destination)
+        return
+    retired = _hidden_sibling(destination)
+    destination.rename(retired)
+    try:
+        staging.rename(destination)
+    except BaseException:
+        retired.rename(destination)
+        raise
+    # A README or a licence beside the old model is not ours to delete.
+    for child in retired.iterdir():
+        if child.name not in _MODEL_PARTS:
+            child.rename(destination / child.name)
+    shutil.rmtree(retired, ignore_errors=True)

@@ -1,0 +1,155 @@
+"""The messages of TensorFlow's files, as far as headrace reads them.
+
+They live in a private descriptor pool under our own package, so TensorFlow can share the process.
+Fields that are left out survive a binary rewrite as unknown fields.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory
+
+Message: TypeAlias = Any
+"""The classes are built at run time, so a type checker cannot see their fields."""
+
+PACKAGE = "headrace.formats"
+
+# A field is "type name number". "*type" repeats, "{type}" is a map with string keys, and the
+# fields marked "|type" form the message's one `oneof`, which is called "kind".
+_MESSAGES = {
+    "Opaque": "",
+    "Shape": "*Dimension dim 2, bool unknown_rank 3",
+    "Dimension": "int64 size 1",
+    "Tensor": """DataType dtype 1, Shape tensor_shape 2, bytes tensor_content 4,
+        *float float_val 5, *double double_val 6, *int32 int_val 7, *bytes string_val 8,
+        *float scomplex_val 9, *int64 int64_val 10, *bool bool_val 11, *double dcomplex_val 12,
+        *int32 half_val 13, *uint32 uint32_val 16, *uint64 uint64_val 17""",
+    "AttrValue": """|AttrList list 1, |bytes s 2, |int64 i 3, |float f 4, |bool b 5,
+        |DataType type 6, |Shape shape 7, |Tensor tensor 8, |string placeholder 9,
+        |FunctionRef func 10""",
+    "AttrList": """*bytes s 2, *int64 i 3, *float f 4, *bool b 5, *DataType type 6, *Shape shape 7,
+        *Tensor tensor 8, *FunctionRef func 9""",
+    "FunctionRef": "string name 1, {AttrValue} attr 2",
+    "OpList": "*OpDef op 1",
+    "OpDef": """string name 1, *ArgDef input_arg 2, *ArgDef output_arg 3, *AttrDef attr 4,
+        bool is_stateful 17, *string control_output 20""",
+    "ArgDef": """string name 1, DataType type 3, string type_attr 4, string number_attr 5,
+        string type_list_attr 6, bool is_ref 16""",
+    "AttrDef": "string name 1, string type 2, AttrValue default_value 3",
+    "NodeDef": "string name 1, string op 2, *string input 3, string device 4, {AttrValue} attr 5",
+    "FunctionDef": """OpDef signature 1, *NodeDef node_def 3, {string} ret 4, {AttrValue} attr 5,
+        {string} control_ret 6""",
+    "FunctionLibrary": "*FunctionDef function 1",
+    "Versions": "int32 producer 1, int32 min_consumer 2, *int32 bad_consumers 3",
+    "GraphDef": "*NodeDef node 1, FunctionLibrary library 2, Versions versions 4",
+    # SavedModel
+    "SavedModel": "int64 saved_model_schema_version 1, *MetaGraph meta_graphs 2",
+    "MetaGraph": """MetaInfo meta_info_def 1, GraphDef graph_def 2, Saver saver_def 3,
+        {Collection} collection_def 4, {Signature} signature_def 5, *AssetFile asset_file_def 6""",
+    "MetaInfo": "OpList stripped_op_list 2, *string tags 4, string tensorflow_version 5",
+    "Saver": "string filename_tensor_name 1, string save_tensor_name 2, string restore_op_name 3",
+    "Collection": "|StringList node_list 1, |BytesList bytes_list 2, |AnyList any_list 5",
+    "StringList": "*string value 1",
+    "BytesList": "*bytes value 1",
+    "AnyList": "*google.protobuf.Any value 1",
+    "AssetFile": "TensorInfo tensor_info 1, string filename 2",
+    "Variable": "string variable_name 1, VariableSlice save_slice_info_def 4, bool is_resource 5",
+    "VariableSlice": """string full_name 1, *int64 full_shape 2, *int64 var_offset 3,
+        *int64 var_shape 4""",
+    "Signature": """{TensorInfo} inputs 1, {TensorInfo} outputs 2, string method_name 3,
+        {Tensor} defaults 4""",
+    "TensorInfo": """|string name 1, |SparseInfo coo_sparse 4, |CompositeInfo composite_tensor 5,
+        DataType dtype 2, Shape tensor_shape 3""",
+    "SparseInfo": """string values_tensor_name 1, string indices_tensor_name 2,
+        string dense_shape_tensor_name 3""",
+    "CompositeInfo": "TypeSpec type_spec 1, *TensorInfo components 2",
+    "TypeSpec": "TypeSpecClass type_spec_class 1, Structure type_state 2",
+    "Structure": "|Shape tensor_shape_value 31, |StructureList tuple_value 52",
+    "StructureList": "*Structure values 1",
+    # Checkpoints
+    "BundleHeader": "int32 num_shards 1, int32 endianness 2, Versions version 3",
+    "BundleEntry": """DataType dtype 1, Shape shape 2, int32 shard_id 3, int64 offset 4,
+        int64 size 5, fixed32 crc32c 6, *Slice slices 7""",
+    "Slice": "*Extent extent 1",
+    "Extent": "int64 start 1, |int64 length 2",
+    "V1Record": "V1Index meta 1, V1Slice data 2",
+    "V1Index": "*V1Entry tensor 1",
+    "V1Entry": "string name 1, Shape shape 2, DataType type 3, *Slice slice 4",
+    "V1Slice": "string name 1, Slice slice 2, Tensor data 3",
+}
+
+# In the order of their numbers, from 1. Text files spell these out.
+_DATA_TYPES = """FLOAT DOUBLE INT32 UINT8 INT16 INT8 STRING COMPLEX64 INT64 BOOL QINT8 QUINT8 QINT32
+    BFLOAT16 QINT16 QUINT16 UINT16 COMPLEX128 HALF RESOURCE VARIANT UINT32 UINT64 FLOAT8_E5M2
+    FLOAT8_E4M3FN FLOAT8_E4M3FNUZ FLOAT8_E4M3B11FNUZ FLOAT8_E5M2FNUZ INT4 UINT4 INT2 UINT2
+    FLOAT4_E2M1FN"""
+_TYPE_SPEC_CLASSES = """SPARSE_TENSOR INDEXED_SLICES RAGGED_TENSOR TENSOR_ARRAY DATA_DATASET
+    DATA_ITERATOR OPTIONAL PER_REPLICA VARIABLE ROW_PARTITION RESERVED REGISTERED_TYPE
+    EXTENSION_TYPE"""
+_ENUMS = {
+    "DataType": {"DT_INVALID": 0}
+    | {f"DT_{name}": number for number, name in enumerate(_DATA_TYPES.split(), 1)}
+    | {f"DT_{name}_REF": number for number, name in enumerate(_DATA_TYPES.split(), 101)},
+    "TypeSpecClass": {"UNKNOWN": 0}
+    | {f"{name}_SPEC": number for number, name in enumerate(_TYPE_SPEC_CLASSES.split(), 1)},
+}
+
+_Field = descriptor_pb2.FieldDescriptorProto
+
+
+def _add_field(message: Message, spec: str, name: str, number: int) -> None:
+    field = message.field.add(name=name, number=number, label=_Field.LABEL_OPTIONAL)
+    if spec[0] == "{":
+        entry = message.nested_type.add(name=f"{name.title().replace('_', '')}Entry")
+        entry.options.map_entry = True
+        _add_field(entry, "string", "key", 1)
+        _add_field(entry, spec[1:-1], "value", 2)
+        spec = f"*{message.name}.{entry.name}"
+    if spec[0] == "*":
+        field.label = _Field.LABEL_REPEATED
+    if spec[0] == "|":
+        if not message.oneof_decl:
+            message.oneof_decl.add(name="kind")
+        field.oneof_index = 0
+    type_name = spec.lstrip("*|")
+    if type_name.islower():
+        field.type = _Field.Type.Value(f"TYPE_{type_name.upper()}")
+    else:
+        field.type = _Field.TYPE_ENUM if type_name in _ENUMS else _Field.TYPE_MESSAGE
+        field.type_name = f".{type_name}" if type_name[0].islower() else f".{PACKAGE}.{type_name}"
+
+
+def _build_pool() -> descriptor_pool.DescriptorPool:
+    file = descriptor_pb2.FileDescriptorProto(
+        name="headrace/formats.proto",
+        package=PACKAGE,
+        syntax="proto3",
+        dependency=[any_pb2.DESCRIPTOR.name],
+    )
+    for enum_name, values in _ENUMS.items():
+        enum = file.enum_type.add(name=enum_name)
+        for name, number in values.items():
+            enum.value.add(name=name, number=number)
+    for message_name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=message_name)
+        for spec, name, digits in (field.split() for field in fields.split(",") if field):
+            _add_field(message, spec, name, int(digits))
+    pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)
+    pool.AddSerializedFile(file.SerializeToString())
+    return pool
+
+
+_POOL = _build_pool()
+
+
+def new(message_name: str, /, **fields: Any) -> Message:
+    descriptor = _POOL.FindMessageTypeByName(f"{PACKAGE}.{message_name}")
+    return message_factory.GetMessageClass(descriptor)(**fields)
+
+
+def data_type_label(number: int) -> str:
+    """A name for any value of the `DataType` enum, supported or not."""
+    labels = (label for label, value in _ENUMS["DataType"].items() if value == number)
+    return next(labels, f"number {number}")

@@ -1,0 +1,88 @@
+"""The definitions of TensorFlow's ops, from a table that scripts/generate_op_table.py writes.
+
+A line of the table is an op's name, a space and a JSON object. In it, an input or output is
+`name:type`, where the type is an attr's name or `=` and a dtype, led by `N*` if attr `N` counts a
+list and by `&` for a reference.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.graph.opdef import ArgDef, AttrDef, Deprecation, OpDef
+
+TABLE_PATH = Path(__file__).with_suffix(".txt")
+
+
+def find(op: str) -> OpDef | None:
+    return _parse_op(op) if op in _rows() else None
+
+
+def names() -> Collection[str]:
+    return _rows().keys()
+
+
+@cache
+def _rows() -> dict[str, str]:
+    lines = TABLE_PATH.read_text("ascii").splitlines()
+    return dict(line.split(" ", 1) for line in lines if line[0] != "#")
+
+
+@cache
+def _parse_op(op: str) -> OpDef:
+    row = json.loads(_rows()[op])
+    attrs = {name: _parse_attr(name, facts) for name, facts in row.get("attrs", {}).items()}
+    return OpDef(
+        name=op,
+        inputs=tuple(_parse_arg(text, attrs) for text in row.get("in", "").split()),
+        outputs=tuple(_parse_arg(text, attrs) for text in row.get("out", "").split()),
+        attrs=attrs,
+        stateful=row.get("stateful", False),
+        deprecation=Deprecation(*row["removed"]) if "removed" in row else None,
+    )
+
+
+def _parse_arg(text: str, attrs: Mapping[str, AttrDef]) -> ArgDef:
+    name, spec = text.split(":")
+    is_ref = spec.startswith("&")
+    number_attr, _, element = spec.removeprefix("&").rpartition("*")
+    if element.startswith("="):
+        return ArgDef(name, type_name=element[1:], number_attr=number_attr, is_ref=is_ref)
+    if attrs[element].type == "list(type)":
+        return ArgDef(name, type_list_attr=element, is_ref=is_ref)
+    return ArgDef(name, type_attr=element, number_attr=number_attr, is_ref=is_ref)
+
+
+def _parse_attr(name: str, facts: str | dict[str, Any]) -> AttrDef:
+    if isinstance(facts, str):
+        return AttrDef(name, facts)
+    required = "default" not in facts
+    return AttrDef(
+        name,
+        facts["type"],
+        required=required,
+        default=None if required else _parse_value(facts["type"], facts["default"]),
+        allowed=tuple(facts["allowed"].split("|")) if "allowed" in facts else None,
+        minimum=facts.get("min"),
+    )
+
+
+def _parse_value(attr_type: str, value: Any) -> Any:
+    if attr_type.startswith("list("):
+        return [_parse_value(attr_type[len("list(") : -1], item) for item in value]
+    if attr_type == "type":
+        return dtypes.from_name(value)
+    if attr_type == "shape":
+        return None if value is None else tuple(value)
+    if attr_type == "tensor":
+        array = np.array(value["values"], dtypes.from_name(value["dtype"]))
+        array.flags.writeable = False
+        return array
+    return value
