@@ -1,0 +1,69 @@
+"""Run TensorFlow models as native code, without TensorFlow.
+
+Only the names in `__all__` are public. The subpackages are internal and may change.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from headrace.errors import (
+    AlreadyExistsError,
+    CancelledError,
+    DataLossError,
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
+
+if TYPE_CHECKING:
+    from headrace.model import Model, load
+    from headrace.signature import RaggedArray, Signature, SparseArray
+
+__all__ = [
+    "AlreadyExistsError",
+    "CancelledError",
+    "DataLossError",
+    "DeadlineExceededError",
+    "Error",
+    "FailedPreconditionError",
+    "InternalError",
+    "InvalidArgumentError",
+    "Model",
+    "NotFoundError",
+    "OutOfRangeError",
+    "PermissionDeniedError",
+    "RaggedArray",
+    "ResourceExhaustedError",
+    "Signature",
+    "SparseArray",
+    "UnimplementedError",
+    "load",
+]
+
+# Imported on first use, so that `import headrace` loads neither NumPy nor LLVM.
+_MODULE_OF = {
+    "Model": "model",
+    "load": "model",
+    "RaggedArray": "signature",
+    "Signature": "signature",
+    "SparseArray": "signature",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'headrace' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"headrace.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Ways to run IR. They know no graph and no op."""

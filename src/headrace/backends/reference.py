@@ -1,0 +1,135 @@
+"""Interprets IR with NumPy. It defines what the other back ends must compute."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from headrace.backends.interface import Cancellation, Launch
+from headrace.dtypes import Array
+from headrace.ir import primitives, sizes
+from headrace.ir.core import Block, Instruction, Program, Role, Value
+from headrace.ir.evaluate import evaluate, scatter_in_place, update_slice_in_place
+
+
+class ReferenceBackend:
+    def compile(self, program: Program) -> Interpreted:
+        return Interpreted(program)
+
+
+class Interpreted:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._last_uses: dict[Instruction, list[Value]] = {}
+        self._in_place: set[Instruction] = set()
+        self._analyse(program.body)
+
+    def _analyse(self, block: Block) -> None:
+        """Find where each value can be freed, and the loop state that can be updated in place."""
+        last: dict[Value, Instruction] = {}
+        uses = Counter(block.results)
+        for instruction in block.instructions:
+            last.update(dict.fromkeys(instruction.results, instruction))
+            for value in _values_used_by(instruction):
+                uses[value] += 1
+                if value in last:
+                    last[value] = instruction
+            for inner in instruction.blocks:
+                self._analyse(inner)
+        for value in last.keys() - set(block.results):
+            self._last_uses.setdefault(last[value], []).append(value)
+        # An update whose result only feeds itself, one turn later, owns that array.
+        for parameter, result in zip(block.parameters, block.results):
+            is_update = result.op in primitives.UPDATES and result.operands[0] is parameter
+            if is_update and parameter.depth and uses[parameter] == uses[result] == 1:
+                assert result.producer
+                self._in_place.add(result.producer)
+
+    def prepare(self, weights: Sequence[Array]) -> Sequence[Array]:
+        return weights
+
+    def specialize(self, symbols: Mapping[str, int]) -> Launch:
+        size_of = partial(sizes.evaluate, values=symbols)
+        attrs = {
+            instruction: {
+                k: sizes.map_sizes(attr, size_of) for k, attr in instruction.attrs.items()
+            }
+            for instruction in self._program.body.walk()
+        }
+
+        def launch(
+            weights: Any, others: Sequence[Array], cancellation: Cancellation
+        ) -> list[Array]:
+            sources = iter(others), iter(weights)
+            arguments = [next(sources[role is Role.WEIGHT]) for role in self._program.roles]
+            run = _Run(attrs, self._last_uses, self._in_place, cancellation)
+            with np.errstate(all="ignore"):
+                return [np.array(x, order="C") for x in run.block(self._program.body, arguments)]
+
+        return launch
+
+
+def _values_used_by(instruction: Instruction) -> list[Value]:
+    used = list(instruction.operands)
+    for block in instruction.blocks:
+        used += block.results
+        for inner in block.instructions:
+            used += _values_used_by(inner)
+    return used
+
+
+class _Run:
+    def __init__(
+        self,
+        attrs: Mapping[Instruction, dict[str, Any]],
+        last_uses: Mapping[Instruction, list[Value]],
+        in_place: set[Instruction],
+        cancellation: Cancellation,
+    ) -> None:
+        self._attrs, self._last_uses, self._in_place = attrs, last_uses, in_place
+        self._cancellation = cancellation
+        self._arrays: dict[Value, Array] = {}
+
+    def block(self, block: Block, arguments: Sequence[Array]) -> list[Array]:
+        arrays = self._arrays
+        arrays.update(zip(block.parameters, arguments))
+        for instruction in block.instructions:
+            operands = [arrays[operand] for operand in instruction.operands]
+            arrays.update(zip(instruction.results, self._instruction(instruction, operands)))
+            for value in self._last_uses.get(instruction, ()):
+                del arrays[value]
+        return [arrays[result] for result in block.results]
+
+    def _instruction(self, instruction: Instruction, operands: list[Array]) -> Sequence[Array]:
+        op, attrs = instruction.op, self._attrs[instruction]
+        if instruction in self._in_place:
+            update = scatter_in_place if op == "scatter" else update_slice_in_place
+            return [update(*operands, **attrs)]
+        if op in primitives.PURE:
+            return [evaluate(op, operands, attrs)]
+        if op == "while":
+            return self._loop(instruction, operands)
+        if op == "case":
+            index, branches = int(operands[0]), instruction.blocks
+            return self.block(branches[index if 0 <= index < len(branches) else -1], ())
+        if op == "read":
+            return [operands[0].copy()]
+        if op == "write":
+            operands[0][...] = operands[1]
+        elif not operands[0]:
+            raise attrs["failure"].exception(operands[1:])
+        return ()
+
+    def _loop(self, loop: Instruction, state: list[Array]) -> list[Array]:
+        test, step = loop.blocks
+        state = [
+            x.copy() if end.producer in self._in_place else x for x, end in zip(state, step.results)
+        ]
+        while self.block(test, state)[0]:
+            self._cancellation.check()
+            state = self.block(step, state)
+        return state

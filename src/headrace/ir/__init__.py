@@ -1,0 +1,1 @@
+"""Typed SSA primitives with regions. Nothing here knows a TensorFlow op."""

@@ -1,0 +1,279 @@
+"""Appends primitives to blocks, folding, sharing and hoisting them on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.dtypes import Array, DType
+from headrace.errors import Error, InvalidArgumentError
+from headrace.ir import primitives, sizes
+from headrace.ir.core import Block, Instruction, NotCompilable, Program, Role, Token, Value
+from headrace.ir.evaluate import evaluate
+from headrace.ir.failure import Failure
+from headrace.ir.simplify import simplify, splat
+from headrace.ir.sizes import Shape
+
+if TYPE_CHECKING:
+    from headrace.ir.builder import Builder
+
+FOLD_LIMIT = 4096
+"""The most elements folded while building. Larger constant work is left to the prepare step."""
+
+SIZE_LIMIT = 1 << 31
+"""The most elements in one value of a program."""
+
+_SHARED_BY_CONTENT = 64
+
+
+@dataclass
+class _Scope:
+    block: Block
+    token: Token
+    is_loop: bool = False
+    shared: dict[Any, Value] = field(default_factory=dict)
+
+
+class Mark(NamedTuple):
+    instructions: int
+    shared: int
+    token: Token
+
+
+class Emitter:
+    """With `eager`, every primitive is evaluated at once and no program is built."""
+
+    def __init__(self, *, eager: bool = False) -> None:
+        self.eager = eager
+        self.node = ""
+        self.node_op = ""
+        self._builder = cast("Builder", self)
+        self._roles: list[Role] = []
+        body = Block()
+        self._scopes = [_Scope(body, body.entry)]
+        self._stored: dict[Value, Value] = {}  # what each state parameter is known to hold
+
+    @property
+    def depth(self) -> int:
+        return len(self._scopes) - 1
+
+    def parameter(self, dtype: DType, shape: Shape, role: Role = Role.INPUT) -> Value:
+        value = Value(self._builder, dtype, shape)
+        self._scopes[0].block.parameters.append(value)
+        self._roles.append(role)
+        return value
+
+    def finish(self, results: Sequence[Value], symbols: Sequence[str] = ()) -> Program:
+        body = self._scopes[0].block
+        body.results = list(results)
+        return Program(body, self._roles, symbols)
+
+    def constant(self, array: Array) -> Value:
+        if self.eager:
+            return Value(self._builder, array.dtype, array.shape, constant=array)
+        if array.ndim and array.size and _is_uniform(array):
+            first = self.constant(array[(*[0] * array.ndim, ...)])
+            return self.emit("broadcast", [first], shape=array.shape, axes=())
+        by_content = array.size <= _SHARED_BY_CONTENT and array.dtype != dtypes.STRING
+        key = array.dtype, array.shape, array.tobytes() if by_content else id(array)
+        if (value := self._scopes[0].shared.get(key)) is None:
+            value = Value(self._builder, array.dtype, array.shape, constant=array)
+            self._append(0, key, "constant", (), {"value": array}, value)
+        return value
+
+    def emit(self, op: str, operands: Sequence[Value], **attrs: Any) -> Value:
+        """One pure primitive, on operands of exactly the types that it takes."""
+        arrays: list[Any] = [operand.constant for operand in operands]
+        if self.eager:
+            return self.constant(evaluate(op, arrays, attrs))
+        dtype, shape = primitives.result_type(op, operands, attrs)
+        count = sizes.product(map(sizes.hint, shape))
+        folded = None
+        if count <= FOLD_LIMIT and _can_fold(operands, attrs, shape):
+            with np.errstate(all="ignore"):
+                folded = evaluate(op, arrays, attrs)
+            if op not in ("broadcast", "iota") or not shape:
+                return self.constant(folded)
+        elif any(operand.dtype == dtypes.STRING for operand in operands):
+            raise NotCompilable("it works on strings")
+        if count > SIZE_LIMIT:
+            raise NotCompilable(f"it makes a tensor of {count} elements")
+        if (simpler := simplify(self._builder, op, operands, attrs, shape)) is not None:
+            return simpler
+        key = op, *map(id, operands), *attrs.values()
+        for scope in self._scopes:
+            if key in scope.shared:
+                return scope.shared[key]
+        depth = self.depth
+        needed = max((operand.depth for operand in operands), default=0)
+        while depth > needed and self._scopes[depth].is_loop:
+            depth -= 1
+        value = Value(self._builder, dtype, shape, depth, folded)
+        self._append(depth, key, op, tuple(operands), attrs, value)
+        return value
+
+    def _append(
+        self,
+        depth: int,
+        key: Any,
+        op: str,
+        operands: tuple[Value, ...],
+        attrs: dict[str, Any],
+        value: Value,
+    ) -> None:
+        value.producer = Instruction(op, operands, attrs, (value,), self.node)
+        self._scopes[depth].block.instructions.append(value.producer)
+        self._scopes[depth].shared[key] = value
+
+    def _ordered(
+        self,
+        op: str,
+        operands: Sequence[Value],
+        like: Sequence[Value] = (),
+        blocks: Sequence[Block] = (),
+        **attrs: Any,
+    ) -> list[Value]:
+        """Append an instruction to the block's chain of effects."""
+        scope = self._scopes[-1]
+        results = tuple(Value(self._builder, x.dtype, x.shape, self.depth) for x in like)
+        instruction = Instruction(op, tuple(operands), attrs, results, self.node, tuple(blocks))
+        instruction.after, scope.token = scope.token, Token()
+        instruction.token = scope.token
+        for result in results:
+            result.producer = instruction
+        scope.block.instructions.append(instruction)
+        return list(results)
+
+    def check(
+        self,
+        condition: Value,
+        message: str,
+        *details: Value,
+        error: type[Error] = InvalidArgumentError,
+    ) -> None:
+        """Fail the call unless the scalar `condition` holds. Scalar `details` fill each `{}`."""
+        self.fail_unless(condition, Failure(error, message, self.node, self.node_op), details)
+
+    def fail_unless(self, condition: Value, failure: Failure, details: Sequence[Value]) -> None:
+        if splat(condition):
+            return
+        if self.eager:
+            raise failure.exception([detail.constant for detail in details])
+        if any(detail.dtype == dtypes.STRING for detail in details):
+            raise NotCompilable("its message holds strings")
+        self._ordered("check", [condition, *details], failure=failure)
+
+    def read_state(self, state: Value) -> Value:
+        if state not in self._stored:
+            self._stored[state] = self._ordered("read", [state], [state])[0]
+        return self._stored[state]
+
+    def write_state(self, state: Value, value: Value) -> None:
+        self._ordered("write", [state, value])
+        self._stored[state] = value
+
+    @contextmanager
+    def nested(self, like: Sequence[Value] = (), *, is_loop: bool = False) -> Iterator[Block]:
+        """Build a block whose parameters have the types of `like`; the caller sets its results."""
+        block = Block([Value(self._builder, x.dtype, x.shape, self.depth + 1) for x in like])
+        stored, self._stored = self._stored, {} if is_loop else dict(self._stored)
+        origin = self.node, self.node_op
+        self._scopes.append(_Scope(block, block.entry, is_loop))
+        try:
+            yield block
+        finally:
+            self._scopes.pop()
+            self._stored = stored
+            self.node, self.node_op = origin
+
+    @contextmanager
+    def detached(self, like: Sequence[Value]) -> Iterator[Block]:
+        """Like `nested`, for a block that can be copied to any place in the program."""
+        scopes, stored = self._scopes, self._stored
+        self._scopes, self._stored = scopes[:1], {}
+        try:
+            with self.nested(like) as block:
+                yield block
+        finally:
+            self._scopes, self._stored = scopes, stored
+
+    def _control(
+        self, op: str, operands: Sequence[Value], like: Sequence[Value], blocks: Sequence[Block]
+    ) -> list[Value]:
+        for block in blocks:
+            if any(x.dtype == dtypes.STRING for x in (*block.parameters, *block.results)):
+                raise NotCompilable("it passes strings")
+            for instruction in block.walk():
+                if instruction.op == "write":
+                    self._stored.pop(instruction.operands[0], None)
+        return self._ordered(op, operands, like, blocks)
+
+    def while_loop(
+        self,
+        condition: Callable[..., Value],
+        body: Callable[..., Sequence[Value]],
+        initial: Sequence[Value],
+    ) -> list[Value]:
+        """Both callbacks take the state as their arguments. The body keeps its types."""
+        if self.eager:
+            state = list(initial)
+            while splat(condition(*state)):
+                state = list(body(*state))
+            return state
+        with self.nested(initial, is_loop=True) as test:
+            test.results = [condition(*test.parameters)]
+        with self.nested(initial, is_loop=True) as step:
+            step.results = list(body(*step.parameters))
+        return self.loop_of(test, step, initial)
+
+    def loop_of(self, test: Block, step: Block, initial: Sequence[Value]) -> list[Value]:
+        return self._control("while", initial, initial, [test, step])
+
+    def case(self, index: Value, branches: Sequence[Callable[[], Sequence[Value]]]) -> list[Value]:
+        """Run the branch at an int32 index, or the last if that is out of range."""
+        if (known := splat(index)) is not None:
+            return list(branches[known if 0 <= known < len(branches) else -1]())
+        blocks = []
+        for branch in branches:
+            with self.nested() as block:
+                block.results = list(branch())
+            blocks.append(block)
+        return self.case_of(index, blocks)
+
+    def case_of(self, index: Value, blocks: Sequence[Block]) -> list[Value]:
+        return self._control("case", [index], blocks[0].results, blocks)
+
+    def mark(self) -> Mark:
+        scope = self._scopes[-1]
+        return Mark(len(scope.block.instructions), len(scope.shared), scope.token)
+
+    def undo(self, mark: Mark) -> None:
+        """Drop what was added to the current block since `mark`."""
+        scope = self._scopes[-1]
+        del scope.block.instructions[mark.instructions :]
+        while len(scope.shared) > mark.shared:
+            scope.shared.popitem()
+        scope.token = mark.token
+        self._stored = {}
+
+
+def _is_uniform(array: Array) -> bool:
+    if not any(array.strides):
+        return True
+    if array.size > FOLD_LIMIT or array.dtype == dtypes.STRING:
+        return False
+    data = array.tobytes()
+    return data == data[: array.itemsize] * array.size
+
+
+def _can_fold(operands: Sequence[Value], attrs: dict[str, Any], shape: Shape) -> bool:
+    return (
+        all(operand.constant is not None for operand in operands)
+        and sizes.is_static(shape)
+        and all(sizes.is_static(a if type(a) is tuple else (a,)) for a in attrs.values())
+    )

@@ -1,0 +1,259 @@
+"""What each pure primitive computes, in NumPy: for constant folding and the reference back end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.dtypes import Array, DType
+from headrace.ir import primitives
+
+Ints = tuple[int, ...]
+
+
+def evaluate(op: str, operands: Sequence[Array], attrs: dict[str, Any]) -> Array:
+    """The caller silences NumPy's floating-point warnings. The result may be a view."""
+    result = _RULES[op](*operands, **attrs)
+    if isinstance(result, np.ndarray):
+        return result
+    return np.asarray(result, None if isinstance(result, np.generic) else object)
+
+
+def identity(kind: str, dtype: DType) -> Any:
+    """The result of reducing nothing."""
+    if kind in ("max", "max_number", "argmax"):
+        return dtypes.lowest(dtype)
+    if kind in ("min", "argmin"):
+        return dtypes.highest(dtype)
+    return kind in ("mul", "and")
+
+
+def _guarded(divide: Callable[[Array, Array], Any]) -> Callable[[Array, Array], Any]:
+    return lambda a, b: np.where(b == 0, a.dtype.type(0), divide(a, np.where(b == 0, 1, b)))
+
+
+def _div(a: Array, b: Array) -> Any:
+    if dtypes.is_integer(a.dtype):
+        return _guarded(lambda a, b: (a - np.fmod(a, b)) // b)(a, b)
+    return a / b
+
+
+def _through_libm(function: Callable[[float], float]) -> Callable[[Array], Array]:
+    each = np.frompyfunc(function, 1, 1)
+    return lambda x: np.asarray(each(x), x.dtype)
+
+
+def _logistic(x: Array) -> Any:
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+def _convert(x: Array, *, dtype: DType) -> Array:
+    if dtypes.is_float(x.dtype) and dtypes.is_integer(dtype):
+        # As x86 does it, through a signed integer whose lowest value stands for "out of range".
+        wide = dtypes.INT64 if dtype.itemsize == 8 or dtype == dtypes.UINT32 else dtypes.INT32
+        limit = 2.0 ** (8 * wide.itemsize - 1)
+        result = np.where(np.abs(x) < limit, x, -limit).astype(wide).astype(dtype)
+        if dtype == dtypes.UINT64:
+            return np.where((x >= limit) & (x < 2 * limit), x.astype(dtype), result)
+        return result
+    return x.astype(dtype)
+
+
+def _complex(real: Array, imaginary: Array) -> Array:
+    result = np.empty(real.shape, np.result_type(real.dtype, np.complex64))
+    result.real, result.imag = real, imaginary
+    return result
+
+
+def _shift_count(count: Array) -> Any:
+    return count & (8 * count.dtype.itemsize - 1)
+
+
+def _popcount(x: Array) -> Any:
+    return np.bitwise_count(x.view(f"u{x.dtype.itemsize}")).astype(x.dtype)
+
+
+def _broadcast(x: Array, *, shape: Ints, axes: Ints) -> Array:
+    aligned = [size if axis in axes else 1 for axis, size in enumerate(shape)]
+    return np.broadcast_to(x.reshape(aligned), shape)
+
+
+def _slice(x: Array, *, starts: Ints, shape: Ints, steps: Ints) -> Array:
+    tails = x[(*(slice(start, None, step) for start, step in zip(starts, steps)), ...)]
+    return tails[(*(slice(size) for size in shape), ...)]
+
+
+def _windows(x: Array, *, window: Ints, strides: Ints, dilations: Ints) -> Array:
+    counts: Any = primitives.window_counts(x.shape[1:], window, strides, dilations)
+    rest, spatial = 1 + len(window), x.strides[1:]
+    between = (a * b for a, b in zip(spatial, strides))
+    within = (a * b for a, b in zip(spatial, dilations))
+    return np.lib.stride_tricks.as_strided(
+        x,
+        (x.shape[0], *counts, *window, *x.shape[rest:]),
+        (x.strides[0], *between, *within, *x.strides[rest:]),
+        writeable=False,
+    )
+
+
+def _pad(x: Array, fill: Array, *, low: Ints, high: Ints, interior: Ints) -> Array:
+    shape: Any = tuple(map(primitives.padded_size, x.shape, low, high, interior))
+    result = np.full(shape, fill, x.dtype)
+    inside = (slice(a, n - b, gap + 1) for a, n, b, gap in zip(low, shape, high, interior))
+    result[(*inside, ...)] = x
+    return result
+
+
+def _region(whole: Ints, part: Ints, starts: Sequence[Array]) -> tuple[Any, ...]:
+    clamped = (max(0, min(int(at), n - size)) for at, n, size in zip(starts, whole, part))
+    return (*(slice(at, at + size) for at, size in zip(clamped, part)), ...)
+
+
+def update_slice_in_place(x: Array, update: Array, *starts: Array) -> Array:
+    x[_region(x.shape, update.shape, starts)] = update
+    return x
+
+
+def _gather(x: Array, *indices: Array) -> Array:
+    if 0 in x.shape[: len(indices)]:
+        return dtypes.zeros(indices[0].shape + x.shape[len(indices) :], x.dtype)
+    clamped = (np.clip(at.astype(np.int64), 0, n - 1) for at, n in zip(indices, x.shape))
+    return x[(*clamped, ...)]
+
+
+_COMBINE: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "max_number": np.fmax,
+    "div": np.divide,
+}
+
+
+def scatter_in_place(x: Array, updates: Array, *indices: Array, kind: str) -> Array:
+    flat = [at.astype(np.int64).ravel() for at in indices]
+    valid = np.logical_and.reduce([(at >= 0) & (at < n) for at, n in zip(flat, x.shape)])
+    where = tuple(at[valid] for at in flat)
+    rows = updates.reshape(len(valid), *x.shape[len(indices) :])[valid]
+    if kind == "set":
+        x[where] = rows
+    else:
+        _COMBINE[kind].at(x, where, rows)
+    return x
+
+
+def _reduce(x: Array, *, kind: str, axes: Ints) -> Any:
+    start = identity(kind, x.dtype)
+    if kind in primitives.ARG_REDUCTIONS:
+        if x.shape[axes[0]] == 0:
+            return np.zeros(x.shape[: axes[0]] + x.shape[axes[0] + 1 :], np.int32)
+        numbers = np.where(np.isnan(x), start, x) if dtypes.is_float(x.dtype) else x
+        return getattr(numbers, kind)(axes[0]).astype(np.int32)
+    # NumPy sums pairwise only along the innermost axis; float64 is accurate along any.
+    wide = dtypes.FLOAT64 if kind == "add" and dtypes.is_float(x.dtype) else x.dtype
+    return _COMBINE[kind].reduce(x, axes, wide, initial=start).astype(x.dtype)
+
+
+def _argsort(x: Array, *, count: int) -> Array:
+    return np.argsort(x, kind="stable")[..., :count].astype(np.int32)
+
+
+def _dot(a: Array, b: Array, *, batch: int, contract: int) -> Array:
+    leading, rows = a.shape[:batch], a.shape[batch : a.ndim - contract]
+    depth, columns = math.prod(b.shape[batch : batch + contract]), b.shape[batch + contract :]
+    left = np.ascontiguousarray(a.reshape(*leading, math.prod(rows), depth))
+    right = np.ascontiguousarray(b.reshape(*leading, depth, math.prod(columns)))
+    product: Array = left @ right
+    return product.reshape(leading + rows + columns)
+
+
+def _conv(x: Array, filters: Array, *, strides: Ints, dilations: Ints, groups: int) -> Array:
+    window, (inputs, outputs) = filters.shape[:-2], filters.shape[-2:]
+    patches = _windows(x, window=window, strides=strides, dilations=dilations)
+    leading = patches.shape[: 1 + len(window)]
+    if groups == 1:
+        return _dot(patches, filters, batch=0, contract=len(window) + 1)
+    result = np.zeros((*leading, groups, outputs // groups), x.dtype)
+    for tap in np.ndindex(window):
+        pixels = patches[(..., *tap, slice(None))].reshape(*leading, groups, inputs)
+        weights = filters[tap].reshape(inputs, groups, outputs // groups)
+        result += np.einsum("...gi,igo->...go", pixels, weights)
+    return result.reshape(*leading, outputs)
+
+
+_RULES: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _div,
+    "rem": np.fmod,
+    "floordiv": _guarded(np.floor_divide),
+    "mod": _guarded(np.mod),
+    "neg": np.negative,
+    "abs": np.abs,
+    "min": np.minimum,
+    "max": np.maximum,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
+    "logistic": _logistic,
+    "tanh": np.tanh,
+    "erf": _through_libm(math.erf),
+    "erfc": _through_libm(math.erfc),
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "atan2": np.arctan2,
+    # NumPy takes a square root for a broadcast exponent of 0.5, which is wrong at -0 and -inf.
+    "pow": lambda x, y: np.power(x.ravel(), y.flatten()).reshape(x.shape),
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "not": np.invert,
+    "shift_left": lambda x, count: x << _shift_count(count),
+    "shift_right": lambda x, count: x >> _shift_count(count),
+    "popcount": _popcount,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "select": np.where,
+    "convert": _convert,
+    "bitcast": lambda x, *, dtype: x.view(dtype),
+    "complex": _complex,
+    "real": np.real,
+    "imag": np.imag,
+    "constant": lambda *, value: value,
+    "size": lambda *, size, dtype: np.array(size, np.int64).astype(dtype),
+    "iota": lambda *, size, dtype: np.arange(size).astype(dtype),
+    "broadcast": _broadcast,
+    "reshape": lambda x, *, shape: x.reshape(shape),
+    "transpose": lambda x, *, order: x.transpose(order),
+    "slice": _slice,
+    "windows": _windows,
+    "pad": _pad,
+    "concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "dynamic_slice": lambda x, *starts, shape: x[_region(x.shape, shape, starts)].copy(),
+    "dynamic_update_slice": lambda x, *rest: update_slice_in_place(x.copy(), *rest),
+    "gather": _gather,
+    "scatter": lambda x, *rest, kind: scatter_in_place(x.copy(), *rest, kind=kind),
+    "reduce": _reduce,
+    "cumulative": lambda x, *, kind, axis: _COMBINE[kind].accumulate(x, axis, x.dtype),
+    "argsort": _argsort,
+    "dot": _dot,
+    "conv": _conv,
+    "copy": lambda x: np.array(x, order="C"),
+}

@@ -1,0 +1,88 @@
+"""What a program assumes of its symbolic sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from headrace.errors import InternalError
+from headrace.ir import sizes
+from headrace.ir.sizes import Size, Sym
+
+
+@dataclass(frozen=True, eq=False)
+class Guard:
+    """`size <relation> 0`."""
+
+    size: Sym
+    relation: str
+    node: str
+    """The graph node whose lowering asked."""
+
+    def holds(self, values: Mapping[str, int]) -> bool:
+        value = sizes.evaluate(self.size, values)
+        return {"==": value == 0, "!=": value != 0, ">=": value >= 0}[self.relation]
+
+    def __str__(self) -> str:
+        offset = self.size.terms.get((), 0)
+        return f"{self.size - offset} {self.relation} {-offset}"
+
+
+class Guards:
+    """The symbols of one program, and the comparisons that were answered from their hints."""
+
+    def __init__(self) -> None:
+        self.symbols: list[Sym] = []
+        self.recorded: dict[str, Guard] = {}
+        self.node = ""
+        self._frozen = False
+
+    def new_symbol(self, hint: int, *, signed: bool = False) -> Sym:
+        symbol = sizes.symbol(f"s{len(self.symbols)}", hint, self, -math.inf if signed else 0)
+        self.symbols.append(symbol)
+        return symbol
+
+    def is_zero(self, size: Sym) -> bool:
+        if self._frozen:
+            return False  # only equality that is certain counts from here on
+        self._record(size, "==" if size.hint == 0 else "!=")
+        return size.hint == 0
+
+    def is_nonnegative(self, size: Sym) -> bool:
+        self._record(size if size.hint >= 0 else -size - 1, ">=")
+        return size.hint >= 0
+
+    def pin(self, size: Sym) -> int:
+        self._record(size - size.hint, "==")
+        return size.hint
+
+    def _record(self, size: Size, relation: str) -> None:
+        if self._frozen:
+            raise InternalError(f"a pass depends on the value of the symbolic size {size}")
+        assert isinstance(size, Sym)
+        self.recorded.setdefault(f"{size} {relation}", Guard(size, relation, self.node))
+
+    def freeze(self) -> dict[str, Size]:
+        """End lowering. Returns the symbols that the equality guards determine."""
+        self._frozen = True
+        solved: dict[str, Size] = {}
+        for guard in self.recorded.values():
+            if guard.relation == "==":
+                solution = _solve(sizes.substitute(guard.size, solved))
+                solved = {k: sizes.substitute(v, solution) for k, v in solved.items()} | solution
+        return solved
+
+
+def _solve(zero: Size) -> dict[str, Size]:
+    """Solve `zero == 0` for one symbol, preferring a signed one, whose bounds say least."""
+    terms = sizes.terms_of(zero)
+    candidates = [m for m in terms if len(m) == 1 and not m[0].function]
+    for monomial in sorted(candidates, key=lambda m: m[0].low):
+        factor, name = terms[monomial], monomial[0].key
+        rest = {m: f for m, f in terms.items() if m != monomial}
+        if all(f % factor == 0 for f in rest.values()):
+            value = sizes.from_terms({m: -f // factor for m, f in rest.items()})
+            if name not in sizes.names(value):
+                return {name: value}
+    return {}

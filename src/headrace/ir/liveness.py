@@ -1,0 +1,53 @@
+"""Which values a program's results and effects depend on."""
+
+from __future__ import annotations
+
+from headrace.ir.core import Block, Instruction, Value
+
+
+class Liveness:
+    """Loop state and branch results are followed one by one, so unused ones are found dead."""
+
+    def __init__(self, body: Block) -> None:
+        self.values: set[Value] = set()
+        self.instructions: set[Instruction] = set()
+        self._owner: dict[Value, tuple[Instruction, int]] = {}
+        self._work: list[Value] = list(body.results)
+        self._scan(body)
+        while self._work:
+            value = self._work.pop()
+            if value not in self.values:
+                self.values.add(value)
+                self._visit(value)
+
+    def _scan(self, block: Block) -> bool:
+        """Keep the effects of a block, and say whether it has any."""
+        has_effects = False
+        for instruction in block.instructions:
+            inner = [self._scan(nested) for nested in instruction.blocks]
+            for holder in instruction.blocks:
+                self._owner.update((x, (instruction, i)) for i, x in enumerate(holder.parameters))
+            if instruction.blocks:
+                self._owner.update((x, (instruction, i)) for i, x in enumerate(instruction.results))
+            if any(inner) or instruction.op in ("check", "write"):
+                has_effects = True
+                self._keep(instruction)
+        return has_effects
+
+    def _keep(self, instruction: Instruction) -> None:
+        if instruction not in self.instructions:
+            self.instructions.add(instruction)
+            is_loop = instruction.op == "while"
+            self._work += instruction.blocks[0].results if is_loop else instruction.operands
+
+    def _visit(self, value: Value) -> None:
+        if value in self._owner:
+            instruction, i = self._owner[value]
+            self._keep(instruction)
+            if instruction.op == "while":
+                carried = instruction.operands, instruction.results, instruction.blocks[1].results
+                self._work += (values[i] for values in carried)
+            else:
+                self._work += (block.results[i] for block in instruction.blocks)
+        elif value.producer:
+            self._keep(value.producer)

@@ -1,0 +1,1 @@
+"""Graph to IR, by symbolic execution."""

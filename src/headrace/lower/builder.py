@@ -1,0 +1,210 @@
+"""The builder behind a program: its inputs, its variables, and the functions that it calls."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.dtypes import Array
+from headrace.errors import Error, FailedPreconditionError, InvalidArgumentError
+from headrace.graph.dead import DEAD
+from headrace.graph.model import Function, FunctionRef, Port
+from headrace.ir import known, sizes
+from headrace.ir.core import Block, NotCompilable, Role, Value
+from headrace.ir.emitter import SIZE_LIMIT
+from headrace.ir.guards import Guards
+from headrace.ir.rewrite import Rewriter
+from headrace.ir.sizes import Size
+from headrace.lower.expectations import (
+    Expectations,
+    History,
+    Place,
+    form_of,
+    identity_of,
+    is_tensor,
+)
+from headrace.ops.builder import OpBuilder
+from headrace.ops.context import Context
+from headrace.ops.flow import carry
+from headrace.ops.resources import Bundle, Variable
+from headrace.ops.schedule import Step
+
+_MAX_NESTING = 32
+
+
+@dataclass(frozen=True)
+class HostValue:
+    """An input that stays on the host, such as strings or a table. It can only be passed on."""
+
+    port: Port
+
+
+class ProgramBuilder(OpBuilder):
+    def __init__(self, context: Context, values: Mapping[Port, Any], history: History) -> None:
+        super().__init__(context, eager=False)
+        self.guards = Guards()
+        self.expects = Expectations()
+        self.sources: dict[Value, Port | Variable] = {}
+        """Where each parameter of the program comes from."""
+        self._values, self._history = values, history
+        self._states: dict[Variable, Value] = {}
+        self._active: list[Function] = []
+        self._callees: dict[Hashable, tuple[Block, list[Any]] | None] = {}
+        self._specialize = self._elements
+
+    def input(self, port: Port) -> Any:
+        value = self._values[port]
+        if not is_tensor(value):
+            self.expects.objects[port] = identity_of(value)
+            return identity_of(value) or HostValue(port)
+        shape = tuple(self._size_at(Place(port, axis), n) for axis, n in enumerate(value.shape))
+        self.expects.tensors[port] = value.dtype, shape
+        parameter = self.parameter(value.dtype, shape)
+        self.sources[parameter] = port
+        return parameter
+
+    def peek_input(self, port: Port) -> Any:
+        """An input, if it is there yet, without making the program depend on it."""
+        return self._values.get(port)
+
+    def _size_at(self, place: Place, actual: int) -> Size:
+        if place not in self._history.open:
+            return actual
+        symbol = self.guards.new_symbol(actual, signed=place.is_element)
+        self.expects.places[symbol.key] = place
+        return symbol
+
+    def _elements(self, parameter: Value) -> Array:
+        port = self.sources[parameter]
+        assert isinstance(port, Port)  # the value of a variable comes from `read`
+        if port not in self.expects.elements:
+            actual = self._values[port].copy()
+            if actual.size > known.SMALL:
+                raise NotCompilable("it needs the value of a large input")
+            if dtypes.is_integer(actual.dtype):
+                numbers = enumerate(actual.ravel().tolist())
+                elements = [self._size_at(Place(port, i, True), n) for i, n in numbers]
+                if not sizes.is_static(elements):
+                    actual = np.array(elements, object).reshape(actual.shape)
+            self.expects.elements[port] = actual, self.top_node
+        return self.expects.elements[port][0]
+
+    def is_initialized(self, variable: Variable) -> bool:
+        self.expects.variables[variable] = form_of(variable)
+        return variable.content is not None
+
+    def _state(self, variable: Variable) -> Value:
+        if variable not in self._states:
+            if not self.is_initialized(variable):
+                raise FailedPreconditionError(f"variable {variable.name!r} is not initialised")
+            if not is_tensor(variable.content) or variable.content.size > SIZE_LIMIT:
+                raise NotCompilable("its variable holds strings or a list, or is too large")
+            state = self.parameter(variable.dtype, variable.content.shape, Role.STATE)
+            self._states[variable], self.sources[state] = state, variable
+        return self._states[variable]
+
+    def read(self, variable: Variable) -> Value:
+        return self.read_state(self._state(variable))
+
+    def write(self, variable: Variable, value: Any) -> None:
+        if not self.is_initialized(variable):
+            raise NotCompilable("it initialises a variable")
+        state = self._state(variable)
+        if not isinstance(value, Value) or (value.dtype, value.rank) != (state.dtype, state.rank):
+            raise NotCompilable("it changes the type of a variable")
+        if value.shape != state.shape:
+            raise NotCompilable("it changes the shape of a variable")
+        self.write_state(state, self.emit("reshape", [value], shape=state.shape))
+
+    def lower(self, step: Step, inputs: list[Any]) -> list[Any]:
+        """Lower one node. A pure host kernel is run now if its inputs are constant."""
+        if not step.forwards and any(isinstance(x, HostValue) for x in inputs):
+            raise NotCompilable("it takes strings, a list or a resource that lives on the host")
+        if not step.has_lowering and step.is_pure:
+            arrays = [x.constant if isinstance(x, Value) else None for x in inputs]
+            if all(array is not None for array in arrays):
+                return [self.folded(x) for x in step.run(arrays)]
+        return step.lower(self, inputs)
+
+    def folded(self, value: Any) -> Value:
+        if not isinstance(value, np.ndarray):
+            raise NotCompilable("it gives a value that lives on the host")
+        return self.constant(value)
+
+    def call(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
+        schedule = self.context.host.schedule(function)
+        body = schedule.function
+        if len(arguments) != len(body.arguments):
+            counts = f"{len(body.arguments)} arguments, not {len(arguments)}"
+            raise InvalidArgumentError(f"function {body.name!r} takes {counts}")
+        if body in self._active or len(self._active) >= _MAX_NESTING:
+            raise NotCompilable(f"function {body.name!r} is recursive, or nested too deeply")
+        values = {Port(name): x for name, x in zip(body.arguments, arguments)}
+        self._active.append(body)
+        try:
+            for step in schedule.steps:
+                outputs = self._lower_inner(step, [values[port] for port in step.node.inputs])
+                values.update((Port(step.node.name, i), x) for i, x in enumerate(outputs))
+        except KeyError as missing:
+            raise InvalidArgumentError(f"function {body.name!r} has no tensor {missing}") from None
+        finally:
+            self._active.pop()
+        return [values[port] for port in body.results]
+
+    def _lower_inner(self, step: Step, inputs: list[Any]) -> list[Any]:
+        try:
+            outputs = self.lower(step, inputs)
+        except NotCompilable as refusal:
+            raise type(refusal)(f"in it, node {step.node.name!r}: {refusal}") from None
+        if any(x is DEAD for x in outputs):
+            raise NotCompilable(f"in it, node {step.node.name!r} gives a dead tensor")
+        return outputs
+
+    def call_shared(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
+        if any(isinstance(x, Bundle) for x in arguments):
+            return self.call(function, arguments)
+        operands = [x for x in arguments if _is_operand(x)]
+        key = self.context.host.function(function), *map(_argument_class, arguments)
+        if key not in self._callees:
+            self._callees[key] = self._lower_apart(function, arguments)
+        if (callee := self._callees[key]) is None:
+            return self.call(function, arguments)
+        block, results = callee
+        copier = Rewriter(block, self)
+        copier.new.update(zip(block.parameters, operands))
+        return carry.with_parts(results, copier.copy(block))
+
+    def _lower_apart(
+        self, function: FunctionRef, arguments: Sequence[Any]
+    ) -> tuple[Block, list[Any]] | None:
+        """None if the callee has to see where its operands come from."""
+        with self.detached([x for x in arguments if _is_operand(x)]) as block:
+            parameters = iter(block.parameters)
+            inner = [
+                next(parameters) if _is_operand(x) else self.wrap(self.unwrap(x)) for x in arguments
+            ]
+            try:
+                results = [self.dereference(x) for x in self.call(function, inner)]
+            except (NotCompilable, Error):
+                return None
+            block.results = carry.parts(results)
+        return block, results
+
+    def forget_callees(self) -> None:
+        """Needed after an `undo`, which may have dropped constants that they use."""
+        self._callees.clear()
+
+
+def _is_operand(argument: Any) -> bool:
+    return isinstance(argument, Value) and argument.constant is None
+
+
+def _argument_class(argument: Any) -> Hashable:
+    """A parameter by its type; a constant, which is shared by content, and a resource as is."""
+    if _is_operand(argument):
+        return argument.dtype, tuple(map(str, argument.shape))
+    return argument  # type: ignore[no-any-return]

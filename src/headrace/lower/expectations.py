@@ -1,0 +1,130 @@
+"""What a program expects of the values that enter it, and which of their sizes it leaves open."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.dtypes import Array, DType
+from headrace.graph.dead import DEAD
+from headrace.graph.model import Port
+from headrace.ir.guards import Guard
+from headrace.ir.sizes import Shape, Sym
+from headrace.ops.resources import Reference, Variable
+
+
+class Place(NamedTuple):
+    """One integer of an input: a size along an axis, or an element."""
+
+    port: Port
+    position: int
+    is_element: bool = False
+
+    def __str__(self) -> str:
+        return f"{'element' if self.is_element else 'axis'} {self.position} of {self.port}"
+
+
+class Miss(NamedTuple):
+    """Why a program cannot serve a call."""
+
+    reason: str
+    node: str = ""
+    """The node that wanted a constant, if no symbol can stand for what changed."""
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether compiled code can take it."""
+    return isinstance(value, np.ndarray) and value.dtype != dtypes.STRING
+
+
+def identity_of(value: Any) -> Hashable:
+    """All that lowering can tell of a value that is no tensor."""
+    return value if value is DEAD or isinstance(value, Variable | Reference) else None
+
+
+def form_of(variable: Variable) -> Hashable:
+    content = variable.content
+    return content.shape if is_tensor(content) else content is not None
+
+
+@dataclass
+class History:
+    """The sizes seen so far. One that has changed is a symbol in the next program."""
+
+    declared_open: Iterable[Place] = ()
+    open: set[Place] = field(default_factory=set)
+    _first: dict[Place, int] = field(default_factory=dict)
+
+    def observe(self, values: Mapping[Port, Any], by_element: Iterable[Port]) -> None:
+        seen = [
+            (Place(port, axis), size)
+            for port, value in values.items()
+            if is_tensor(value)
+            for axis, size in enumerate(value.shape)
+        ]
+        for port in by_element:
+            if is_tensor(values[port]) and dtypes.is_integer(values[port].dtype):
+                elements = values[port].ravel().tolist()
+                seen += ((Place(port, i, True), element) for i, element in enumerate(elements))
+        changed = {place for place, size in seen if self._first.setdefault(place, size) != size}
+        if any(not place.is_element for place in changed):
+            # Sizes vary in this service, so the others that the model leaves open will, too.
+            changed.update(self.declared_open)
+        self.open |= changed
+
+    def open_leading_axes(self, values: Mapping[Port, Any]) -> None:
+        """What host kernels make of an open batch is likely to have one too."""
+        self.open.update(Place(port, 0) for port, x in values.items() if is_tensor(x) and x.ndim)
+
+
+@dataclass
+class Expectations:
+    tensors: dict[Port, tuple[DType, Shape]] = field(default_factory=dict)
+    elements: dict[Port, tuple[Array, str]] = field(default_factory=dict)
+    """Inputs that an op needed to know, as symbols where they vary, and the node that asked."""
+    objects: dict[Port, Hashable] = field(default_factory=dict)
+    variables: dict[Variable, Hashable] = field(default_factory=dict)
+    guards: list[Guard] = field(default_factory=list)
+    places: dict[str, Place] = field(default_factory=dict)
+    """Where each symbol gets its value."""
+
+    def match(self, values: Mapping[Port, Any]) -> dict[str, int] | Miss:
+        """The symbols' values, if the program serves these inputs. Variables are checked apart."""
+        symbols: dict[str, int] = {}
+        for port, identity in self.objects.items():
+            if is_tensor(values[port]) or identity_of(values[port]) != identity:
+                return Miss(f"{port} is another resource, or is dead or alive anew")
+        for port, (dtype, shape) in self.tensors.items():
+            value = values[port]
+            if not is_tensor(value) or value.dtype != dtype or value.ndim != len(shape):
+                return Miss(f"the dtype or rank of {port} changed")
+            for axis, (size, actual) in enumerate(zip(shape, value.shape)):
+                if isinstance(size, Sym):
+                    symbols[size.key] = actual
+                elif size != actual:
+                    return Miss(f"{Place(port, axis)} is {actual}, not {size}")
+        for port, (expected, node) in self.elements.items():
+            value = values[port]
+            if value.shape != expected.shape:
+                return Miss(f"node {node!r} needs the value of {port}, whose shape changed", node)
+            if not dtypes.is_integer(value.dtype):
+                if value.tobytes() != expected.tobytes():
+                    return Miss(f"node {node!r} needs the value of {port}, which changed", node)
+                continue
+            for i, (size, actual) in enumerate(zip(expected.flat, value.ravel().tolist())):
+                if isinstance(size, Sym):
+                    symbols[size.key] = actual
+                elif size != actual:
+                    return Miss(f"{Place(port, i, True)} is {actual}, not {size}")
+        for guard in self.guards:
+            if not guard.holds(symbols):
+                where = (f"{name} is {self.places[name]}" for name in sorted(guard.size.names))
+                return Miss(f"node {guard.node!r} needs {guard} ({', '.join(where)})", guard.node)
+        return symbols
+
+    def changed_variable(self) -> Variable | None:
+        return next((v for v, form in self.variables.items() if form_of(v) != form), None)

@@ -1,0 +1,176 @@
+"""A loaded model, and `load`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from headrace.dtypes import Array
+from headrace.errors import InvalidArgumentError, NotFoundError
+from headrace.formats.checkpoint import Entry
+from headrace.formats.model_file import ModelFile, read_model, write_saved_model
+from headrace.graph.traversal import parse_port
+from headrace.ops.resources import Variable
+from headrace.runtime.call import Call
+from headrace.runtime.feeds import Feed, as_tensor
+from headrace.runtime.session import Session
+from headrace.runtime.settings import Settings
+from headrace.signature import Signature
+
+PathLike = str | os.PathLike[str]
+
+_DEFAULT_SIGNATURE = "serving_default"
+_MAX_CALLS = 64
+
+
+def load(
+    path: PathLike,
+    *,
+    tags: Iterable[str] | None = None,
+    backend: str = "native",
+    threads: int | None = None,
+    timeout: float | None = None,
+    exact: bool = False,
+    allow_files: Iterable[PathLike] = (),
+) -> Model:
+    """Load a SavedModel, a binary or text GraphDef, or a .meta file with its checkpoint.
+
+    `tags` picks one of a SavedModel's graphs. `threads` defaults to the cores that the process may
+    use. `timeout` limits each call, in seconds. `exact` keeps scales out of weights, so that NaN and
+    infinities land exactly where TensorFlow puts them. `allow_files` lists files and folders outside
+    the model's own that it may read.
+    """
+    allowed = [allow_files] if isinstance(allow_files, str | os.PathLike) else allow_files
+    readable = tuple(Path(os.path.normpath(Path(each).absolute())) for each in allowed)
+    settings = Settings(backend, threads, timeout, exact, readable)
+    return Model(read_model(path, tags), settings)
+
+
+class Model:
+    """Made by `headrace.load`."""
+
+    def __init__(self, file: ModelFile, settings: Settings) -> None:
+        settings.readable += (file.folder,)
+        self._file = file
+        self._session = session = Session(file.graph, settings)
+        self._calls: dict[Any, tuple[Call, list[Feed]]] = {}
+        self.signatures: Mapping[str, Signature] = MappingProxyType(
+            _Signatures({key: Signature(session, key, d) for key, d in file.signatures.items()})
+        )
+        self.variables = Variables(session)
+        if file.restore:
+            prefix = {file.restore.filename_tensor: file.restore.prefix}
+            self._run_once(file.restore.restore_op, prefix)
+        for name in file.init_ops:
+            self._run_once(name, {})
+
+    def _run_once(self, target: str, paths: Mapping[str, Path]) -> None:
+        paths = {**self._file.asset_feeds, **paths}
+        ports = [parse_port(name) for name in paths]
+        call = Call(self._session, ports, [], [target], on_host=True)
+        call([np.array(os.fsencode(path), object) for path in paths.values()])
+
+    def __repr__(self) -> str:
+        return f"<Model {str(self._file.folder)!r} with signatures {list(self.signatures)}>"
+
+    def __call__(self, /, **inputs: Any) -> dict[str, Any]:
+        """Call `serving_default`, or the only signature."""
+        if len(self.signatures) == 1:
+            return next(iter(self.signatures.values()))(**inputs)
+        return self.signatures[_DEFAULT_SIGNATURE](**inputs)
+
+    def run(
+        self,
+        fetches: Sequence[str],
+        feeds: Mapping[str, Any] | None = None,
+        targets: Sequence[str] = (),
+    ) -> list[Array]:
+        """Compute tensors by name. `targets` are nodes to run for their effects."""
+        if isinstance(fetches, str) or isinstance(targets, str):
+            raise InvalidArgumentError("fetches and targets are lists of names, not one string")
+        feeds = feeds or {}
+        call, converters = self._call_for(tuple(fetches), tuple(sorted(feeds)), tuple(targets))
+        return call([feed.convert(feeds[feed.label]) for feed in converters])
+
+    def _call_for(
+        self, fetches: tuple[str, ...], feeds: tuple[str, ...], targets: tuple[str, ...]
+    ) -> tuple[Call, list[Feed]]:
+        if found := self._calls.get(key := (fetches, feeds, targets)):
+            return found
+        fed, wanted = [parse_port(name) for name in feeds], [parse_port(name) for name in fetches]
+        call = Call(self._session, fed, wanted, [parse_port(name).node for name in targets])
+        found = call, [Feed.of(self._file.graph, port, name) for port, name in zip(fed, feeds)]
+        self._calls = dict([*self._calls.items(), (key, found)][-_MAX_CALLS:])
+        return found
+
+    def save(self, path: PathLike) -> None:
+        """Write a SavedModel with the current values of the variables and tables."""
+        entries: list[Entry] = []
+        if restore := self._file.restore:
+            self._session.state.saved = entries
+            try:
+                with self._session.store.lock:
+                    target = parse_port(restore.save_tensor).node
+                    self._run_once(target, {restore.filename_tensor: Path("variables")})
+            finally:
+                self._session.state.saved = None
+        write_saved_model(self._file, path, entries)
+
+
+class _UnknownName(NotFoundError, KeyError):
+    """Also a KeyError, so that `in` and `get` work as on any mapping."""
+
+    __str__ = NotFoundError.__str__
+
+
+class _Signatures(dict[str, Signature]):
+    def __missing__(self, key: str) -> Signature:
+        have = f"it has {list(self)}" if self else "it has none, so name tensors with model.run"
+        raise _UnknownName(f"the model has no signature {key!r}; {have}")
+
+
+class Variables(Mapping[str, Array]):
+    """The initialised variables, by name. Reading gives a copy; assigning keeps dtype and shape."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def _by_name(self) -> dict[str, Variable]:
+        variables = list(self._session.variables.values())
+        return {v.name: v for v in variables if v.name and isinstance(v.content, np.ndarray)}
+
+    def _find(self, name: str) -> Variable:
+        variables = self._by_name()
+        if name not in variables:
+            raise _UnknownName(f"the model has no variable {name!r}; it has {list(variables)[:20]}")
+        return variables[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name())
+
+    def __len__(self) -> int:
+        return len(self._by_name())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._by_name()
+
+    def __getitem__(self, name: str) -> Array:
+        return np.array(self._find(name).read())
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        variable = self._find(name)
+        try:
+            array = as_tensor(value, variable.dtype)
+        except (ValueError, TypeError, OverflowError) as problem:
+            raise InvalidArgumentError(
+                f"variable {name!r} is {variable.dtype}: {problem}"
+            ) from None
+        if array.shape != variable.content.shape:
+            shapes = f"{list(variable.content.shape)}, not {list(array.shape)}"
+            raise InvalidArgumentError(f"variable {name!r} has shape {shapes}")
+        variable.assign(array)

@@ -1,0 +1,83 @@
+"""What a kernel may ask of the model that it runs in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from headrace.dtypes import Array, DType
+from headrace.graph.model import Function, FunctionRef, Node
+from headrace.ops.resources import Variable
+
+if TYPE_CHECKING:
+    from headrace.ops.schedule import Schedule
+
+T = TypeVar("T")
+
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's name for "share with nobody"
+
+
+class Host(Protocol):
+    """The runtime's side of a context."""
+
+    def resource(self, key: Hashable | None, make: Callable[[], T]) -> T: ...
+
+    def variable(self, key: Hashable | None, name: str, dtype: DType) -> Variable: ...
+
+    def schedule(self, function: FunctionRef) -> Schedule: ...
+
+    def function(self, function: FunctionRef) -> Function: ...
+
+    def call(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]: ...
+
+    def readable(self, path: bytes) -> Path: ...
+
+    def saved_tensors(self) -> list[tuple[str, str, Array]]: ...
+
+    def check_cancellation(self) -> None: ...
+
+
+class Context:
+    """One node's view of the model."""
+
+    def __init__(self, host: Host, node: Node, scope: str) -> None:
+        self.host, self.node, self._scope = host, node, scope
+
+    @property
+    def _shared_name(self) -> str:
+        return self.node.attrs.get("shared_name") or self.node.name
+
+    @property
+    def is_anonymous(self) -> bool:
+        """Whether each run of the node makes a new resource."""
+        return self._shared_name == _ANONYMOUS
+
+    def _shared_key(self, kind: str) -> Hashable | None:
+        container = self.node.attrs.get("container", "")
+        return None if self.is_anonymous else (kind, container, self._shared_name)
+
+    def shared(self, kind: str, make: Callable[[], T]) -> T:
+        """The resource that the node's `container` and `shared_name` name, made on first use."""
+        return self.host.resource(self._shared_key(kind), make)
+
+    def shared_variable(self, dtype: DType) -> Variable:
+        return self.host.variable(self._shared_key("variable"), self._shared_name, dtype)
+
+    def private(self, make: Callable[[], T]) -> T:
+        """State of this node alone, which lasts between calls."""
+        return self.host.resource(("private", self._scope, self.node.name), make)
+
+    def private_variable(self, dtype: DType, initial: Callable[[], Any]) -> Variable:
+        """Private state that compiled code can update, such as a random op's counter."""
+        variable = self.host.variable(("private", self._scope, self.node.name), "", dtype)
+        if variable.content is None:
+            variable.assign(initial())
+        return variable
+
+    def call(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
+        return self.host.call(function, arguments)
+
+    def readable(self, path: bytes) -> Path:
+        """The file that a model names. Raises PermissionDeniedError unless it may read it."""
+        return self.host.readable(path)

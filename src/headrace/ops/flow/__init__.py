@@ -1,0 +1,1 @@
+"""Calls, loops, branches and the values that they carry."""

@@ -1,0 +1,183 @@
+"""Calls, loops and branches. Each has a lowering, and a host kernel for when that cannot work."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.dtypes import Array
+from headrace.errors import InvalidArgumentError
+from headrace.graph.model import FunctionRef
+from headrace.ir.core import Block, NotCompilable, Value
+from headrace.ops.builder import OpBuilder
+from headrace.ops.context import Context
+from headrace.ops.flow import carry
+from headrace.ops.registry import host_kernel, lowering
+from headrace.ops.resources import Reference
+
+_CALLS = "PartitionedCall", "StatefulPartitionedCall"
+_MAX_WIDENINGS = 8
+
+
+@lowering(*_CALLS, forwards=True)
+def call(b: OpBuilder, args: list[Any], *, f: FunctionRef) -> list[Any]:
+    results = b.call_shared(f, [b.dereference(x) for x in args])
+    return [b.dereference(x) for x in results]
+
+
+@host_kernel(*_CALLS, forwards=True)
+def call_on_host(context: Context, args: list[Any], *, f: FunctionRef) -> list[Any]:
+    return [_read(x) for x in context.call(f, [_read(x) for x in args])]
+
+
+def _read(value: Any) -> Any:
+    return value.variable.read() if isinstance(value, Reference) else value
+
+
+@lowering("ToBool")
+def truth(b: OpBuilder, x: Any) -> Value:
+    """A scalar is true unless it is zero or empty; any other tensor, if it has elements."""
+    x = b.dereference(x)
+    if not isinstance(x, Value):
+        raise NotCompilable("its condition is on the host")
+    if x.shape:
+        return b.const(x.size, dtypes.INT64) > 0
+    return x if x.dtype == dtypes.BOOL else b.not_equal(x, b.zeros((), x.dtype))
+
+
+def _is_true(value: Any) -> bool:
+    x: Array = _read(value)
+    return bool(x.size if x.ndim else x.item())
+
+
+@lowering("While", "StatelessWhile", forwards=True)
+def while_loop(
+    b: OpBuilder, start: list[Any], *, cond: FunctionRef, body: FunctionRef
+) -> list[Any]:
+    schedule = b.context.host.schedule(body)
+    varying = [i for i in range(len(start)) if not schedule.returns_unchanged(i)]
+    state = [b.dereference(start[i]) for i in varying]
+
+    def arguments(values: Sequence[Value]) -> list[Any]:
+        carried = dict(zip(varying, carry.with_parts(state, values)))
+        return [carried.get(i, invariant) for i, invariant in enumerate(start)]
+
+    # The body may show the shape of a list's elements. It is then lowered again, knowing that.
+    for _ in range(_MAX_WIDENINGS):
+        with b.nested(carry.parts(state), is_loop=True) as step:
+            results = b.call(body, arguments(step.parameters))
+            ends = [b.dereference(results[i]) for i in varying]
+            starts = carry.with_parts(state, step.parameters)
+            differ = "the loop's state changes"
+            if all(carry.widened(x, end, differ) is x for x, end in zip(starts, ends)):
+                step.results = carry.parts(
+                    carry.widened(e, x, differ) for e, x in zip(ends, starts)
+                )
+                break
+        state = [carry.widened(x, end, differ) for x, end in zip(state, ends)]
+    else:
+        raise NotCompilable("the loop's state keeps changing in form")
+    with b.nested(carry.parts(state), is_loop=True) as test:
+        test.results = [truth(b, _only(b.call(cond, arguments(test.parameters))))]
+    return arguments(b.loop_of(test, step, carry.parts(state)))
+
+
+def _only(results: list[Any]) -> Any:
+    if len(results) != 1:
+        raise InvalidArgumentError(f"the loop's condition gives {len(results)} results, not one")
+    return results[0]
+
+
+@host_kernel("While", "StatelessWhile", forwards=True)
+def while_on_host(
+    context: Context, state: list[Any], *, cond: FunctionRef, body: FunctionRef
+) -> list[Any]:
+    schedule = context.host.schedule(body)
+    varying = [i for i in range(len(state)) if not schedule.returns_unchanged(i)]
+    while True:
+        for i in varying:
+            state[i] = _read(state[i])
+        if not _is_true(_only(context.call(cond, state))):
+            return state
+        state = context.call(body, state)
+
+
+@lowering("If", "StatelessIf", forwards=True)
+def if_(
+    b: OpBuilder, cond: Any, args: list[Any], *, then_branch: FunctionRef, else_branch: FunctionRef
+) -> list[Any]:
+    return _choose(b, b.convert(truth(b, cond), dtypes.INT32), [else_branch, then_branch], args)
+
+
+@host_kernel("If", "StatelessIf", forwards=True)
+def if_on_host(
+    context: Context,
+    cond: Any,
+    args: list[Any],
+    *,
+    then_branch: FunctionRef,
+    else_branch: FunctionRef,
+) -> list[Any]:
+    return context.call(then_branch if _is_true(cond) else else_branch, args)
+
+
+@lowering("Case", "StatelessCase", forwards=True)
+def case(b: OpBuilder, index: Any, args: list[Any], *, branches: list[FunctionRef]) -> list[Any]:
+    index = b.dereference(index)
+    if not isinstance(index, Value) or index.shape or index.dtype != dtypes.INT32:
+        raise NotCompilable("its index is no int32 scalar")
+    return _choose(b, index, branches, args)
+
+
+@host_kernel("Case", "StatelessCase", forwards=True)
+def case_on_host(
+    context: Context, index: Any, args: list[Any], *, branches: list[FunctionRef]
+) -> list[Any]:
+    if np.ndim(index := _read(index)):
+        raise InvalidArgumentError("the branch index must be a scalar")
+    return context.call(_branch(branches, int(index)), args)
+
+
+def _branch(branches: list[FunctionRef], index: int) -> FunctionRef:
+    return branches[index if 0 <= index < len(branches) else -1]
+
+
+def _choose(b: OpBuilder, index: Value, branches: list[FunctionRef], args: list[Any]) -> list[Any]:
+    if index.constant is not None:
+        return b.call(_branch(branches, int(index.constant)), args)
+    try:
+        return _both_ways(b, index, branches, args)
+    except NotCompilable:
+        # An index that follows from sizes alone can still be settled, at the price of a guard.
+        if (settled := b.peek(index)) is None:
+            raise
+    return b.call(_branch(branches, int(settled)), args)
+
+
+def _both_ways(
+    b: OpBuilder, index: Value, branches: list[FunctionRef], args: list[Any]
+) -> list[Any]:
+    differ = "the branches' results differ"
+    common: list[Any] | None = None
+    # As in a loop: if one branch shows the shape of a list's elements, the others go again.
+    for _ in range(_MAX_WIDENINGS):
+        blocks: list[Block] = []
+        for branch in branches:
+            with b.nested() as block:
+                ends = [b.dereference(x) for x in b.call(branch, args)]
+                before = common = ends if common is None else common
+                common = [
+                    carry.widened(x, end, differ) for x, end in zip(before, ends, strict=True)
+                ]
+                block.results = carry.parts(
+                    carry.widened(e, x, differ) for e, x in zip(ends, common)
+                )
+            if any(x is not y for x, y in zip(before, common)):
+                break
+            blocks.append(block)
+        else:
+            return carry.with_parts(common or (), b.case_of(index, blocks))
+    raise NotCompilable(f"{differ} in form")

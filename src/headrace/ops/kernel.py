@@ -1,0 +1,185 @@
+"""A node joined to its op's definition: checked once, then lowered or run any number of times."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.errors import (
+    Error,
+    InternalError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
+from headrace.graph import op_table
+from headrace.graph.opdef import ArgDef
+from headrace.ir.core import NotCompilable, Value
+from headrace.ops.builder import OpBuilder
+from headrace.ops.context import Context
+from headrace.ops.registry import Definition, definitions
+from headrace.ops.resources import Reference
+
+# What NumPy and Python raise when a kernel meets inputs that its op does not allow.
+_BAD_INPUT = (ValueError, IndexError, TypeError, ArithmeticError, AttributeError)
+
+
+def unsupported(op: str, attrs: Mapping[str, Any]) -> str | None:
+    """How to name the op in a list of unsupported ones, or None if it is supported."""
+    candidates = definitions().get(op)
+    if not candidates or op_table.find(op) is None:
+        return op
+    if any(candidate.covers(attrs) for candidate in candidates):
+        return None
+    types = (f"{name}={dtypes.name(attrs[name])}" for name in candidates[0].types if name in attrs)
+    return f"{op} ({', '.join(types)})"
+
+
+class Kernel:
+    def __init__(self, context: Context, producer: int) -> None:
+        self.context = context
+        self.node = node = context.node
+        try:
+            opdef = op_table.find(node.op)
+            if opdef is None or unsupported(node.op, node.attrs):
+                raise UnimplementedError("headrace does not support this op")
+            opdef.validate(node, producer)
+            found = [d for d in definitions()[node.op] if d.covers(node.attrs)]
+            for definition in found:
+                if definition.validate:
+                    definition.validate(**_keywords(definition.validate, node.attrs))
+        except Error as error:
+            raise error.at_node(node.name, node.op) from None
+        self._lowering = self._bind(next((d for d in reversed(found) if not d.on_host), None))
+        self._host = self._bind(next((d for d in reversed(found) if d.on_host), None))
+        self.has_lowering = self._lowering is not None
+        self._inputs = _spans(opdef.inputs, node.attrs)
+        self._outputs = opdef.outputs
+        self.output_count = sum(arg.count(node.attrs) for arg in opdef.outputs)
+        self.writes = any(definition.writes for definition in found)
+        self.forwards = any(definition.forwards for definition in found)
+        self._takes_reference = [
+            self.forwards or arg.is_ref
+            for arg in opdef.inputs
+            for _ in range(arg.count(node.attrs))
+        ]
+        self._input_dtypes = [] if self.forwards else opdef.input_dtypes(node.attrs)
+        self.takes_strings = dtypes.STRING in self._input_dtypes
+        self._takes_context = self._host is not None and _takes_context(self._host.func)
+        self.is_pure = not (
+            opdef.stateful or self._takes_context or any(arg.is_ref for arg in opdef.inputs)
+        )
+
+    def _bind(self, definition: Definition | None) -> functools.partial[Any] | None:
+        if definition is None:
+            return None
+        function = definition.function
+        return functools.partial(function, **_keywords(function, self.node.attrs))
+
+    def lower(self, b: OpBuilder, inputs: Sequence[Any]) -> list[Any]:
+        if self._lowering is None:
+            raise NotCompilable("its op is a host kernel")
+        outer = b.context, b.node, b.node_op
+        b.context, b.node, b.node_op = self.context, self.node.name, self.node.op
+        try:
+            inputs = [
+                x if ref else b.dereference(x) for x, ref in zip(inputs, self._takes_reference)
+            ]
+            self._check_dtypes(inputs)
+            return self._flatten(self._lowering(b, *(inputs[span] for span in self._inputs)))
+        except (Error, MemoryError, *_BAD_INPUT) as error:
+            raise self._located(error) from error.__cause__ or _unless_ours(error)
+        finally:
+            b.context, b.node, b.node_op = outer
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        """Run on the host. The caller silences NumPy's floating-point warnings."""
+        if self._host is None:
+            b = OpBuilder(self.context)
+            return [b.unwrap(x) for x in self.lower(b, [b.wrap(x) for x in inputs])]
+        try:
+            inputs = [
+                x.variable.read() if isinstance(x, Reference) and not ref else x
+                for x, ref in zip(inputs, self._takes_reference)
+            ]
+            self._check_dtypes(inputs)
+            first = (self.context,) if self._takes_context else ()
+            outputs = self._flatten(self._host(*first, *[inputs[span] for span in self._inputs]))
+        except (Error, MemoryError, *_BAD_INPUT) as error:
+            raise self._located(error) from error.__cause__ or _unless_ours(error)
+        return [_as_array(x) if isinstance(x, np.generic | bytes) else x for x in outputs]
+
+    def _check_dtypes(self, inputs: Sequence[Any]) -> None:
+        for position, (value, dtype) in enumerate(zip(inputs, self._input_dtypes)):
+            if isinstance(value, Value | np.ndarray) and value.dtype != dtype:
+                types = f"{dtypes.name(value.dtype)}, not {dtypes.name(dtype)}"
+                raise InvalidArgumentError(f"input {position} is {types}")
+
+    def _flatten(self, returned: Any) -> list[Any]:
+        groups = [returned] if len(self._outputs) == 1 else (returned if self._outputs else ())
+        outputs = [
+            output
+            for arg, group in zip(self._outputs, groups)
+            for output in (group if arg.is_list else (group,))
+        ]
+        if len(outputs) != self.output_count:
+            raise InvalidArgumentError(f"it gives {len(outputs)} outputs, not {self.output_count}")
+        return outputs
+
+    def _located(self, error: BaseException) -> Error:
+        if isinstance(error, MemoryError):
+            error = ResourceExhaustedError(f"out of memory: {error}")
+        elif isinstance(error, AttributeError):
+            error = InternalError(f"an input is of the wrong kind: {error}")
+        elif not isinstance(error, Error):
+            error = InvalidArgumentError(str(error))
+        return error.at_node(self.node.name, self.node.op)
+
+
+def _unless_ours(error: BaseException) -> BaseException | None:
+    return None if isinstance(error, Error) else error
+
+
+def _as_array(scalar: Any) -> Any:
+    return np.array(scalar, object if isinstance(scalar, bytes) else None)
+
+
+def _spans(args: Sequence[ArgDef], attrs: Mapping[str, Any]) -> list[Any]:
+    """For each named input its flat position, or a slice if it is a list."""
+    spans: list[int | slice] = []
+    start = 0
+    for arg in args:
+        end = start + arg.count(attrs)
+        spans.append(slice(start, end) if arg.is_list else start)
+        start = end
+    return spans
+
+
+@functools.cache
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function).parameters
+
+
+def _takes_context(function: Callable[..., Any]) -> bool:
+    return next(iter(_parameters(function)), None) == "context"
+
+
+def _keywords(function: Callable[..., Any], attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """The attrs that a definition names. It gets text as bytes where it is annotated so."""
+    keywords = {}
+    for name, parameter in _parameters(function).items():
+        if parameter.kind is parameter.KEYWORD_ONLY and name in attrs:
+            value = attrs[name]
+            keywords[name] = _encoded(value) if "bytes" in str(parameter.annotation) else value
+    return keywords
+
+
+def _encoded(text: Any) -> Any:
+    if isinstance(text, str):
+        return text.encode(errors="surrogateescape")
+    return [_encoded(item) for item in text] if isinstance(text, list | tuple) else text

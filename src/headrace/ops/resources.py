@@ -1,0 +1,112 @@
+"""Variables, and the values other than tensors that pass between nodes."""
+
+from __future__ import annotations
+
+import mmap
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.dtypes import Array, DType
+from headrace.errors import FailedPreconditionError, InvalidArgumentError
+from headrace.graph.model import PartialShape
+from headrace.ir.core import Value
+
+
+class Store:
+    """What all of a model's variables share."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.epoch = 0
+        """Counts writes, so that one comparison shows that no variable has changed."""
+
+
+class Variable:
+    """Copy-on-write: an array that `read` gave never changes, and is the same until a write."""
+
+    def __init__(self, name: str, dtype: DType, store: Store) -> None:
+        self.name, self.dtype, self._store = name, dtype, store
+        self.is_written_often = False
+        self.content: Any = None
+        self._is_shared = True
+
+    def read(self) -> Any:
+        with self._store.lock:
+            if self.content is None:
+                raise FailedPreconditionError(f"variable {self.name!r} is not initialised")
+            if not self._is_shared:
+                self.content.flags.writeable = False
+                self._is_shared = True
+            return self.content
+
+    def assign(self, content: Any) -> None:
+        if isinstance(content, np.ndarray):
+            if content.dtype != self.dtype:
+                have, got = dtypes.name(self.dtype), dtypes.name(content.dtype)
+                raise InvalidArgumentError(f"variable {self.name!r} holds {have}, not {got}")
+            if not _is_read_only_mapping(content):
+                content = np.array(content, order="C")
+                content.flags.writeable = False
+        self.restore(content)
+
+    def restore(self, content: Any) -> None:
+        """Go back to what `read` once gave, or to None for "not initialised"."""
+        with self._store.lock:
+            self.content, self._is_shared = content, True
+            self._store.epoch += 1
+
+    def buffer(self) -> Array:
+        """The content, to be changed in place by a caller that holds the store's lock."""
+        if self._is_shared:
+            self.content, self._is_shared = np.array(self.content, order="C"), False
+        self.is_written_often = True
+        self._store.epoch += 1
+        content: Array = self.content
+        return content
+
+
+def _is_read_only_mapping(array: Array) -> bool:
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return isinstance(owner, mmap.mmap) and memoryview(owner).readonly
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A TF1 reference tensor. It is read when a node takes it as an ordinary tensor."""
+
+    variable: Variable
+    shape: PartialShape = None
+    """As declared, which the first assignment has to match."""
+
+
+class Bundle(ABC):
+    """A value made of IR values, such as a list in a buffer. It exists only while lowering.
+
+    Loops and branches carry it as its parts. If it would have to leave the program, the node that
+    made it runs on the host instead.
+    """
+
+    origin: str
+    """`OpBuilder.top_node` at the time of its making."""
+
+    @abstractmethod
+    def parts(self) -> list[Value]: ...
+
+    @abstractmethod
+    def with_parts(self, parts: Sequence[Value]) -> Self: ...
+
+    @abstractmethod
+    def widened_to(self, other: Bundle) -> Self:
+        """This value in a form that can also hold `other`: itself, if it can already.
+
+        A loop's body shows so what shape the elements of an empty list have. Only the types of
+        `other`'s parts may be used, not their values. Raises NotCompilable if there is no such form.
+        """

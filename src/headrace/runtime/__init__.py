@@ -1,0 +1,1 @@
+"""Splits a graph into compiled regions and host kernels, runs it, and owns its state."""

@@ -1,0 +1,47 @@
+"""The choices that `headrace.load` and the environment make."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from headrace.backends.interface import Backend
+from headrace.errors import InvalidArgumentError, UnimplementedError
+
+
+@dataclass
+class Settings:
+    backend: str = "native"
+    threads: int | None = None
+    timeout: float | None = None
+    exact: bool = False
+    readable: tuple[Path, ...] = ()
+    """Files and folders that the model may read."""
+    always_compile: bool = field(
+        default_factory=lambda: os.environ.get("HEADRACE_COMPILE") == "always"
+    )
+    keep_programs: bool = False
+    """Whether the log holds on to each program's IR, to show it."""
+    on_progress: Callable[[str], None] | None = None
+    """Told what a slow first call is busy with."""
+
+    def __post_init__(self) -> None:
+        if self.backend == "xla":
+            raise UnimplementedError("there is no xla back end yet; use 'native' or 'reference'")
+        if self.backend not in ("native", "reference"):
+            raise InvalidArgumentError(f"backend is 'native' or 'reference', not {self.backend!r}")
+        if self.threads is not None and (not isinstance(self.threads, int) or self.threads < 1):
+            raise InvalidArgumentError(f"threads must be a positive integer, not {self.threads!r}")
+        if self.timeout is not None and not self.timeout > 0:
+            raise InvalidArgumentError(f"timeout must be positive seconds, not {self.timeout!r}")
+
+    def make_backend(self) -> Backend:
+        if self.backend == "reference":
+            from headrace.backends.reference import ReferenceBackend
+
+            return ReferenceBackend()
+        from headrace.backends.native.backend import NativeBackend
+
+        return NativeBackend(threads=self.threads, exact=self.exact)

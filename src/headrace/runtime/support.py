@@ -1,0 +1,45 @@
+"""Reports, all at once, the ops that headrace cannot run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from headrace.errors import UnimplementedError
+from headrace.graph.control_flow import FRAME_OPS, FRAMES
+from headrace.graph.model import ARGUMENT, Function, Library, Node
+from headrace.graph.traversal import reachable_nodes
+from headrace.ops.kernel import unsupported
+
+_BUILT_IN = FRAME_OPS | {ARGUMENT, FRAMES}
+_PYTHON_CALLS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
+
+
+def unsupported_nodes(nodes: Iterable[Node], library: Library) -> dict[str, list[str]]:
+    """Node names, by op."""
+    found: dict[str, list[str]] = {}
+    for node in nodes:
+        is_ordinary = node.op not in _BUILT_IN and node.op not in library
+        if is_ordinary and (label := unsupported(node.op, node.attrs)):
+            found.setdefault(label, []).append(node.name)
+    return dict(sorted(found.items()))
+
+
+def unsupported_in(function: Function, library: Library) -> dict[str, list[str]]:
+    return unsupported_nodes((node for _, node in reachable_nodes(function, library)), library)
+
+
+def unsupported_error(function: Function, library: Library) -> UnimplementedError | None:
+    found = unsupported_in(function, library)
+    if not found:
+        return None
+    lines = [f"this call needs {_counted(len(found), 'op')} that headrace cannot run:"]
+    for op, names in found.items():
+        more = f", and {len(names) - 1} more" if len(names) > 1 else ""
+        why = " (it calls Python code, which a model does not store)" if op in _PYTHON_CALLS else ""
+        lines.append(f"  {op}: node {names[0]!r}{more}{why}")
+    lines.append("To start after these nodes, feed their outputs by name with model.run.")
+    return UnimplementedError("\n".join(lines))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' if count != 1 else ''}"

@@ -1,0 +1,148 @@
+"""One program of a stage, joined to the variables and values that it works on."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from headrace.backends.interface import Cancellation, Executable, Launch
+from headrace.backends.reference import Interpreted
+from headrace.dtypes import Array
+from headrace.graph.model import Port
+from headrace.ir import sizes
+from headrace.ir.core import Program, Role
+from headrace.lower.expectations import Miss
+from headrace.lower.region import Region
+from headrace.ops.resources import Variable
+
+if TYPE_CHECKING:
+    from headrace.runtime.plan import Stage
+    from headrace.runtime.session import Session
+
+_SMALL_PROGRAM = 100_000  # elements, over all its instructions
+_COMPILE_SECONDS = 0.02
+_COMPILE_SECONDS_PER_INSTRUCTION = 0.0005
+
+
+class Variant:
+    def __init__(
+        self, session: Session, region: Region, following: Stage | None, *, compile_now: bool
+    ) -> None:
+        self.next = following
+        self._session, self._store, self._expects = session, session.store, region.expects
+        self._computed, self._known = region.computed, region.known
+        self._forwarded = list(region.forwarded.items())
+        sources = list(zip(region.sources, region.program.roles))
+        self._weights = [
+            x for x, role in sources if role is Role.WEIGHT and isinstance(x, Variable)
+        ]
+        self._others = [(x, role) for x, role in sources if role is not Role.WEIGHT]
+        self._ports = [x for x, _ in self._others if isinstance(x, Port)]
+        self._takes_variables = len(self._ports) < len(self._others)
+        self._writes = Role.STATE in region.program.roles
+        self._executable = _executable(session, region.program, compile_now)
+        self._prepared: Any = None
+        self._snapshot: list[Array] | None = None
+        self._epoch = -1
+
+    def match(self, values: Mapping[Port, Any]) -> dict[str, int] | Miss:
+        if self._epoch != self._store.epoch and (variable := self._expects.changed_variable()):
+            return Miss(f"variable {variable.name!r} changed its shape, or was initialised")
+        return self._expects.match(values)
+
+    def specialize(self, symbols: Mapping[str, int]) -> Launch:
+        return self._executable.specialize(symbols)
+
+    def run(self, launch: Launch, values: dict[Port, Any]) -> bool:
+        """False, with nothing done, if a variable no longer has the shape that it expects."""
+        cancellation = self._session.state.cancellation
+        if self._takes_variables or self._epoch != self._store.epoch:
+            with self._store.lock:
+                if not self._refresh():
+                    return False
+                prepared = self._prepared
+                arguments = [_argument(x, role, values) for x, role in self._others]
+                if self._writes:
+                    results = launch(prepared, arguments, cancellation)
+            if not self._writes:
+                results = launch(prepared, arguments, cancellation)
+        else:
+            results = launch(self._prepared, [values[port] for port in self._ports], cancellation)
+        values.update(zip(self._computed, results))
+        if self._known:
+            values.update(self._known)
+        for port, source in self._forwarded:
+            values[port] = values[source]
+        return True
+
+    def prepare(self) -> None:
+        with self._store.lock:
+            self._refresh()
+
+    def _refresh(self) -> bool:
+        if self._epoch != self._store.epoch:
+            if self._expects.changed_variable():
+                return False
+            snapshot = [variable.read() for variable in self._weights]
+            if self._snapshot is None or any(a is not b for a, b in zip(snapshot, self._snapshot)):
+                self._prepared, self._snapshot = self._executable.prepare(snapshot), snapshot
+            self._epoch = self._store.epoch
+        return True
+
+
+def _argument(source: Port | Variable, role: Role, values: Mapping[Port, Any]) -> Any:
+    if isinstance(source, Variable):
+        return source.buffer() if role is Role.STATE else source.read()
+    return values[source]
+
+
+def _executable(session: Session, program: Program, compile_now: bool) -> Executable:
+    if not program.body.instructions or session.settings.backend == "reference":
+        return Interpreted(program)
+    if compile_now or session.settings.always_compile or not _is_small(program):
+        return session.backend.compile(program)
+    return _CompiledWhenHot(session, program)
+
+
+def _is_small(program: Program) -> bool:
+    instructions = list(program.body.walk())
+    elements = sum(sizes.hint(x.size) for step in instructions for x in step.results)
+    return elements <= _SMALL_PROGRAM and not any(step.op == "while" for step in instructions)
+
+
+class _CompiledWhenHot:
+    """Interprets a small program until that has cost about as much as compiling it would."""
+
+    def __init__(self, session: Session, program: Program) -> None:
+        self._session, self._program = session, program
+        self._interpreted = Interpreted(program)
+        self._compiled: Executable | None = None
+        count = sum(1 for _ in program.body.walk())
+        self._budget = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_INSTRUCTION * count
+
+    def prepare(self, weights: Sequence[Array]) -> list[Any]:
+        """The weights, then their prepared form once that is needed."""
+        return [weights]
+
+    def specialize(self, symbols: Mapping[str, int]) -> Launch:
+        slow = None if self._compiled else self._interpreted.specialize(symbols)
+        fast: Launch | None = None
+
+        def launch(
+            weights: Any, others: Sequence[Array], cancellation: Cancellation
+        ) -> list[Array]:
+            nonlocal fast
+            if slow and self._budget > 0:
+                start = time.perf_counter()
+                results = slow(weights[0], others, cancellation)
+                self._budget -= time.perf_counter() - start
+                return results
+            if fast is None or len(weights) == 1:
+                with self._session.store.lock, self._session.compile_lock:
+                    self._compiled = self._compiled or self._session.backend.compile(self._program)
+                    fast = fast or self._compiled.specialize(symbols)
+                    weights[1:] = [self._compiled.prepare(weights[0])]
+            return fast(weights[1], others, cancellation)
+
+        return launch

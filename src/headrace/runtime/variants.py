@@ -1,0 +1,117 @@
+"""The programs of one stage, and the choice among them for each call."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from headrace.backends.interface import Launch
+from headrace.errors import InvalidArgumentError
+from headrace.graph.model import Port
+from headrace.ir.known import SMALL
+from headrace.lower.expectations import History, Miss, identity_of
+from headrace.lower.region import lower_region
+from headrace.ops.schedule import Step
+from headrace.runtime.log import Compilation
+from headrace.runtime.variant import Variant
+
+if TYPE_CHECKING:
+    from headrace.runtime.plan import Plan, Stage
+
+MAX_PROGRAMS = 16
+"""For one stage. The program that was least lately chosen goes first."""
+
+MAX_BLAME = 3
+"""How many compiles one node may cause, before it is moved to the host."""
+
+_MAX_REMEMBERED_CALLS = 512
+
+
+class Variants:
+    def __init__(self, plan: Plan, steps: Sequence[Step], ports: list[Port], is_all: bool) -> None:
+        self._plan, self._steps, self._ports, self._is_all = plan, steps, ports, is_all
+        self._variants: list[Variant] = []
+        self._chosen: dict[Hashable, tuple[Variant, Launch]] = {}
+        self._by_element: list[Port] = []
+        self._history = History(plan.open_sizes)
+        self._blame: Counter[str] = Counter()
+        self._barred: dict[str, str] = {}
+
+    def run(self, values: dict[Port, Any]) -> Stage | None:
+        while True:
+            variant, launch = self._chosen.get(self._key(values)) or self.choose(values)
+            if variant.run(launch, values):
+                return variant.next
+            self._chosen.clear()  # a variable has changed its shape
+
+    def _key(self, values: dict[Port, Any]) -> Hashable:
+        """Calls with equal keys get the same program and the same sizes."""
+        key: list[Hashable] = []
+        for port in self._ports:
+            x = values.get(port)
+            is_tensor = type(x) is np.ndarray and not x.dtype.hasobject
+            key.append((x.dtype, x.shape) if is_tensor else identity_of(x))  # type: ignore[union-attr]
+        for port in self._by_element:
+            x = values[port]
+            key.append(x.tobytes() if isinstance(x, np.ndarray) and x.size <= SMALL else None)
+        return tuple(key)
+
+    def choose(self, values: dict[Port, Any]) -> tuple[Variant, Launch]:
+        session = self._plan.session
+        # The store's lock comes first everywhere, and keeps variables still while they are lowered.
+        with session.store.lock, session.compile_lock:
+            if missing := [port for port in self._ports if port not in values]:
+                raise InvalidArgumentError(f"tensor {missing[0]} does not exist")
+            misses = []
+            for variant in self._variants:
+                symbols = variant.match(values)
+                if not isinstance(symbols, Miss):
+                    self._variants.remove(variant)
+                    break
+                misses.append(symbols)
+            else:
+                variant = self._compile({port: values[port] for port in self._ports}, misses)
+                symbols = variant.match(values)
+                assert not isinstance(symbols, Miss), symbols
+            self._variants.insert(0, variant)
+            if len(self._chosen) >= _MAX_REMEMBERED_CALLS:
+                self._chosen.clear()
+            choice = self._chosen[self._key(values)] = variant, variant.specialize(symbols)
+            return choice
+
+    def _compile(self, values: dict[Port, Any], misses: list[Miss]) -> Variant:
+        plan, session = self._plan, self._plan.session
+        # A guard is the nearest miss: the inputs passed every other test of that program.
+        miss = next((miss for miss in misses if miss.node), misses[0] if misses else None)
+        if miss and miss.node:
+            self._blame[miss.node] += 1
+            if self._blame[miss.node] >= MAX_BLAME:
+                self._barred[miss.node] = "a value that it needs as a constant keeps changing"
+        self._history.observe(values, self._by_element)
+        self._history.open |= plan.open_now
+        if plan.open_now and not self._is_all:
+            self._history.open_leading_axes(values)
+        if session.settings.on_progress:
+            session.settings.on_progress(f"compiling {len(self._steps)} nodes of {plan.name}")
+        region = lower_region(
+            plan.schedule, plan.weights, self._steps, values, self._history, self._barred
+        )
+        self._by_element = list(dict.fromkeys([*self._by_element, *region.expects.elements]))
+        self._history.observe(values, self._by_element)
+        following = plan.stage(region.remaining, region.refused)
+        variant = Variant(session, region, following, compile_now=self._is_all and not following)
+        del self._variants[MAX_PROGRAMS - 1 :]
+        self._chosen.clear()
+        log = session.state.log
+        log.compiled.update(((plan.name, step.node.name), step.node) for step in region.lowered)
+        if region.program.body.instructions:
+            log.count += 1
+            reason = miss.reason if miss else "first call"
+            symbols = tuple(map(str, region.expects.places.values()))
+            log.compilations.append(Compilation(plan.name, len(region.lowered), reason, symbols))
+            if session.settings.keep_programs:
+                log.programs.append(region.program)
+        return variant

@@ -1,0 +1,58 @@
+"""Compiles a call ahead of its first request, and leaves no trace in the model's state."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from headrace import dtypes
+from headrace.errors import Error
+from headrace.graph import op_table
+from headrace.graph.model import Port
+from headrace.graph.traversal import reachable_nodes
+from headrace.lower.expectations import Place
+from headrace.lower.region import LIVENESS
+from headrace.ops.registry import definitions
+from headrace.runtime.call import Call
+from headrace.runtime.session import Session
+
+# Stand-ins for open sizes. Equal axes get equal ones, as inputs often have to agree, and an image
+# must survive several halvings.
+_BATCH, _LENGTH = 4, 64
+
+
+def warm_up(
+    session: Session, call: Call, types: Sequence[tuple[dtypes.DType, Sequence[int | None]]]
+) -> None:
+    plan, arguments = call.plan, []
+    ports = [Port(name) for name in plan.schedule.function.arguments]
+    for port, (dtype, shape) in zip(ports, call.in_own_order(types)):
+        plan.open_now.update(Place(port, axis) for axis, n in enumerate(shape) if n is None)
+        sizes = [(_LENGTH if axis else _BATCH) if n is None else n for axis, n in enumerate(shape)]
+        arguments.append(dtypes.zeros(tuple(sizes), dtype))
+    session.state.log, session.state.on_host = call.log, False
+    first = plan.first
+    if first and first.variants and not first.host_steps:
+        values = dict(zip(ports, arguments)) | {Port(p.node, LIVENESS): None for p in ports}
+        variant, _ = first.variants.choose(values)
+        variant.prepare()
+        if variant.next is None:
+            return
+    # Later programs are found only by running the earlier ones.
+    if not _has_lasting_effects(session, call):
+        with session.store.lock:
+            before = {v: v.read() for v in session.variables.values() if v.content is not None}
+            with contextlib.suppress(Error):  # zeros need not be valid inputs
+                plan.run(arguments)
+            for variable in session.variables.values():
+                if variable.content is not before.get(variable):
+                    variable.restore(before.get(variable))
+
+
+def _has_lasting_effects(session: Session, call: Call) -> bool:
+    """Effects other than on variables, which can be put back."""
+    for _, node in reachable_nodes(call.function, session.graph.library):
+        opdef, found = op_table.find(node.op), definitions().get(node.op, ())
+        if opdef and opdef.stateful and all(d.on_host and not d.harmless for d in found):
+            return True
+    return False

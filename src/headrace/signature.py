@@ -1,0 +1,161 @@
+"""A named way to call a model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from headrace.dtypes import Array
+from headrace.errors import InvalidArgumentError
+from headrace.formats.signature_def import SignatureDef, TensorInfo
+from headrace.graph.model import Port
+from headrace.graph.traversal import parse_port
+from headrace.runtime.call import Call, UnfedError
+from headrace.runtime.feeds import Feed, describe, fits
+from headrace.runtime.log import Compilation, Log
+from headrace.runtime.session import Session
+from headrace.runtime.warm_up import warm_up
+
+
+class SparseArray(NamedTuple):
+    """A sparse input or output, as in `tf.SparseTensor`."""
+
+    indices: Array
+    values: Array
+    dense_shape: Array
+
+
+class RaggedArray(NamedTuple):
+    """A ragged input or output, as in `tf.RaggedTensor`. The values may be ragged in turn."""
+
+    values: Array | RaggedArray
+    row_splits: Array
+
+
+class Signature:
+    """Call it with its inputs as keywords, for a dict of its outputs."""
+
+    def __init__(self, session: Session, name: str, definition: SignatureDef) -> None:
+        self.name = name
+        self.inputs: Mapping[str, TensorInfo] = MappingProxyType(definition.inputs)
+        self.outputs: Mapping[str, TensorInfo] = MappingProxyType(definition.outputs)
+        self._session, self._defaults = session, definition.defaults
+        self._calls: dict[tuple[str, ...], tuple[Call, list[Feed]]] = {}
+        self._log = Log()
+        self._output_names = list(self.outputs)
+        self._is_dense = not any(
+            x.components for x in (*self.inputs.values(), *self.outputs.values())
+        )
+
+    def __repr__(self) -> str:
+        return f"<Signature {self.name!r}: ({_listed(self.inputs)}) -> ({_listed(self.outputs)})>"
+
+    def __call__(self, /, **inputs: Any) -> dict[str, Any]:
+        if self._defaults:
+            inputs = self._defaults | inputs
+        call, feeds = self._calls.get(tuple(inputs)) or self._call_for(tuple(inputs))
+        if self._is_dense:
+            return dict(
+                zip(self._output_names, call(list(map(Feed.convert, feeds, inputs.values()))))
+            )
+        given = (part for key, x in inputs.items() for part in _split(key, self.inputs[key], x))
+        results = iter(call(list(map(Feed.convert, feeds, given))))
+        return {key: _assemble(info, results) for key, info in self.outputs.items()}
+
+    def compile(self, /, **shapes: Sequence[int | None]) -> None:
+        """Compile now, so that the first request need not. None stands for a size that will vary.
+
+        An input that is not named keeps the shape that the model declares.
+        """
+        self._refuse_unknown(shapes)
+        call, feeds = self._calls.get(tuple(self.inputs)) or self._call_for(tuple(self.inputs))
+        types = []
+        for feed in feeds:
+            shape = shapes.get(feed.label, feed.shape)
+            if shape is None:
+                raise InvalidArgumentError(f"input {feed.label!r} has no declared rank: give one")
+            sizes = tuple(shape)
+            is_shape = all(n is None or (isinstance(n, int) and n >= 0) for n in sizes)
+            if feed.shape is not None and len(sizes) == len(feed.shape):
+                sizes = tuple(fixed if n is None else n for n, fixed in zip(sizes, feed.shape))
+            if not is_shape or not fits(sizes, feed.shape):
+                expected = describe(feed.dtype, feed.shape)
+                raise InvalidArgumentError(f"input {feed.label!r} is {expected}, not {list(shape)}")
+            types.append((feed.dtype, sizes))
+        warm_up(self._session, call, types)
+
+    @property
+    def compilations(self) -> tuple[Compilation, ...]:
+        """The latest programs built for this signature, each with the reason for it."""
+        return tuple(self._log.compilations)
+
+    def _refuse_unknown(self, keys: Any) -> None:
+        if unknown := [key for key in keys if key not in self.inputs]:
+            problem = f"has no input {', '.join(map(repr, unknown))}"
+            raise InvalidArgumentError(self._expectation(problem))
+
+    def _expectation(self, problem: str) -> str:
+        return f"signature {self.name!r} {problem}; it takes {_listed(self.inputs) or 'no inputs'}"
+
+    def _call_for(self, keys: tuple[str, ...]) -> tuple[Call, list[Feed]]:
+        """One call serves every order of the same keywords."""
+        self._refuse_unknown(keys)
+        labelled = [(key, port) for key in keys for port in _ports(self.inputs[key])]
+        ports = [port for _, port in labelled]
+        like = (call for other, (call, _) in self._calls.items() if set(other) == set(keys))
+        call = next(like, None) or self._build(keys, ports)
+        feeds = [Feed.of(self._session.graph, port, key) for key, port in labelled]
+        return self._calls.setdefault(keys, (call.taking(ports), feeds))
+
+    def _build(self, keys: tuple[str, ...], ports: list[Port]) -> Call:
+        fetches = [port for info in self.outputs.values() for port in _ports(info)]
+        try:
+            return Call(self._session, list(dict.fromkeys(ports)), fetches, log=self._log)
+        except UnfedError:
+            if missing := [key for key in self.inputs if key not in keys]:
+                problem = f"was not given {', '.join(map(repr, missing))}"
+                raise InvalidArgumentError(self._expectation(problem)) from None
+            raise
+
+
+def _listed(infos: Mapping[str, TensorInfo]) -> str:
+    return ", ".join(f"{key}: {describe(info.dtype, info.shape)}" for key, info in infos.items())
+
+
+def _ports(info: TensorInfo) -> list[Port]:
+    return [parse_port(part.name) for part in info.components or (info,)]
+
+
+def _split(key: str, info: TensorInfo, value: Any) -> list[Any]:
+    if not info.components:
+        return [value]
+    parts: list[Any] = []
+    if info.kind == "sparse" and hasattr(value, "dense_shape"):
+        parts = [value.indices, value.values, value.dense_shape]
+    elif hasattr(value, "row_splits"):
+        while hasattr(value, "row_splits"):
+            parts.append(value.row_splits)
+            value = value.values
+        parts.insert(0, value)
+    elif isinstance(value, tuple):
+        parts = list(value)
+    if len(parts) != len(info.components):
+        kinds = {"sparse": "a SparseArray", "ragged": "a RaggedArray"}
+        expected = f"{kinds.get(info.kind, 'a tuple')} of {len(info.components)} arrays"
+        raise InvalidArgumentError(f"input {key!r} must be {expected}")
+    return parts
+
+
+def _assemble(info: TensorInfo, results: Iterator[Array]) -> Any:
+    if not info.components:
+        return next(results)
+    parts = [next(results) for _ in info.components]
+    if info.kind == "sparse":
+        return SparseArray(*parts)
+    if info.kind != "ragged":
+        return tuple(parts)
+    ragged: Array | RaggedArray = parts[0]
+    for row_splits in reversed(parts[1:]):
+        ragged = RaggedArray(ragged, row_splits)
+    return ragged

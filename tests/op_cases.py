@@ -1,0 +1,266 @@
+"""Cases as data, and the run that holds each against TensorFlow in every mode.
+
+A module under tests/ops lists its cases in `CASES`; test_ops.py finds and runs them.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from oracle import plain_session
+
+import headrace
+from headrace import dtypes
+from headrace.formats.graph_def import parse_graph
+from headrace.graph.model import Port
+from headrace.graph.traversal import parse_port
+from headrace.lower.expectations import Place
+from headrace.runtime.call import Call
+from headrace.runtime.session import Session
+from headrace.runtime.settings import Settings
+
+v1 = tf.compat.v1
+
+ALL_MODES = "host,reference,reference-symbolic,native,native-symbolic"
+MODES = os.environ.get("HEADRACE_TEST_MODES", ALL_MODES).split(",")
+
+_RELATIVE_ERROR = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-5, "float64": 1e-11}
+
+
+@dataclass
+class Program:
+    """A function of placeholders that builds a graph, with the inputs of each call to it.
+
+    The function runs in graph mode and returns a tensor or a nest of them. Variables and tables
+    are initialised first, and keep their state from call to call.
+    """
+
+    ops: str
+    """The ops that it tests, separated by spaces. They must be in the graph."""
+    label: str
+    build: Callable
+    calls: list[tuple]
+    error: bool = False
+    """TensorFlow refuses at least one call, and headrace must with the same class."""
+    host: bool = False
+    """Some of `ops` have a lowering, but cannot use it here."""
+    rtol: float | None = None
+    """Of the result's largest finite magnitude. Only for maths that is ill-conditioned."""
+    resize: bool = True
+    """Add a call with a longer first axis. Off where repeated rows make the answer arbitrary."""
+    compare: Callable | None = None
+    """Takes our results and TensorFlow's, where equality is not what the op promises."""
+    tf1_control_flow: bool = False
+    producer: int | None = None
+    """The GraphDef version, for ops that later versions retire."""
+    known_rank: bool = field(default=True, repr=False)
+
+    def __str__(self):
+        return f"{self.ops.split()[0]}-{self.label}"
+
+
+def Case(op, label, /, *, options=None, **arguments):
+    """One call of `tf.raw_ops.<op>`. NumPy arrays and scalars are fed, also inside lists.
+
+    Anything else is an attr or a constant; `const(array)` makes an array a constant.
+    `options` are fields of `Program`.
+    """
+    leaves = tf.nest.flatten(arguments)
+    fed = [i for i, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray | np.generic)]
+
+    def build(*placeholders):
+        given = dict(zip(fed, placeholders))
+        flat = [tf.constant(x.value) if isinstance(x, const) else x for x in leaves]
+        flat = [given.get(i, leaf) for i, leaf in enumerate(flat)]
+        return getattr(tf.raw_ops, op)(**tf.nest.pack_sequence_as(arguments, flat))
+
+    call = tuple(np.asarray(leaves[i]) for i in fed)
+    return Program(op, label, build, [call], known_rank=False, **(options or {}))
+
+
+def Refused(op, label, /, **arguments):
+    """A `Case` that TensorFlow refuses at run time."""
+    return Case(op, label, options={"error": True}, **arguments)
+
+
+@dataclass
+class const:
+    value: np.ndarray
+
+
+def normal(*shape, dtype=np.float32, seed=0):
+    rng = np.random.default_rng([seed, *shape])
+    values = rng.standard_normal(shape)
+    if np.dtype(dtype).kind == "c":
+        values = values + 1j * rng.standard_normal(shape)
+    return np.asarray(values).astype(dtype)
+
+
+def integers(low, high, *shape, dtype=np.int32, seed=0):
+    return np.asarray(np.random.default_rng([seed, *shape]).integers(low, high, shape)).astype(
+        dtype
+    )
+
+
+def f32(values):
+    return np.array(values, np.float32)
+
+
+def i32(values):
+    return np.array(values, np.int32)
+
+
+def i64(values):
+    return np.array(values, np.int64)
+
+
+def strings(values):
+    given = np.array(values, object)
+    encoded = np.empty(given.size, object)
+    encoded[:] = [x.encode() if isinstance(x, str) else x for x in given.flat]
+    return encoded.reshape(given.shape)
+
+
+SPECIAL = f32([0.0, -0.0, 1, -1, 0.5, -2.5, 1e-20, 30, -30, 1e20, -1e20, np.inf, -np.inf, np.nan])
+
+
+def check(program, folder: Path):
+    graph, feeds, fetches, targets, initializers = _build(program)
+    graph_def = graph.as_graph_def()
+    nodes = [*graph_def.node, *(n for f in graph_def.library.function for n in f.node_def)]
+    assert set(program.ops.split()) <= {node.op for node in nodes}
+
+    calls, expected = list(program.calls), []
+    with plain_session(graph) as session:
+        for initializer in initializers:
+            session.run(initializer)
+        for call in calls:
+            expected.append(_outcome(session.run, (fetches, targets), dict(zip(feeds, call))))
+        assert program.error == any(isinstance(x, Exception) for x in expected), expected
+        if program.resize and not program.error and (longer := _longer(calls[-1])):
+            outcome = _outcome(session.run, (fetches, targets), dict(zip(feeds, longer)))
+            if not isinstance(outcome, Exception):
+                calls.append(longer)
+                expected.append(outcome)
+
+    for mode in MODES:
+        try:
+            run = _load(graph_def, feeds, fetches, targets, initializers, mode, folder)
+            if "symbolic" in mode:
+                _open_every_size(run, calls)
+            for index, (call, want) in enumerate(zip(calls, expected)):
+                if index == len(program.calls) and "symbolic" not in mode:
+                    break
+                _check_call(program, run, call, want)
+            if mode != "host" and not program.host and not program.error:
+                _check_compiled(program, run)
+        except BaseException as failure:
+            failure.add_note(f"in mode {mode}")
+            raise
+
+
+def _build(program):
+    graph = tf.Graph()
+    if program.producer is not None:
+        graph.graph_def_versions.producer = program.producer
+    if program.tf1_control_flow:
+        v1.disable_control_flow_v2()
+    try:
+        with graph.as_default():
+            feeds = [
+                v1.placeholder(
+                    tf.as_dtype(x.dtype), [None] * x.ndim if program.known_rank else None
+                )
+                for x in map(np.asarray, program.calls[0])
+            ]
+            results = [x for x in tf.nest.flatten(program.build(*feeds)) if x is not None]
+            initializers = [v1.global_variables_initializer().name, v1.tables_initializer().name]
+    finally:
+        v1.enable_control_flow_v2()
+    fetches = [x.name for x in results if not isinstance(x, tf.Operation)]
+    targets = [x.name for x in results if isinstance(x, tf.Operation)]
+    return graph, [x.name for x in feeds], fetches, targets, initializers
+
+
+def _outcome(run, *arguments):
+    try:
+        return run(*arguments)[0]
+    except tf.errors.OpError as error:
+        return error
+
+
+def _longer(call):
+    """The inputs with one more row, along every axis that is as long as the first."""
+    size = next((np.shape(x)[0] for x in call if np.ndim(x)), 0)
+    if size < 2:
+        return None
+    longer = []
+    for x in map(np.asarray, call):
+        for axis in [axis for axis, n in enumerate(x.shape) if n == size]:
+            x = np.concatenate([x, x.take([-1], axis)], axis)
+        longer.append(x)
+    return tuple(longer)
+
+
+def _load(graph_def, feeds, fetches, targets, initializers, mode, folder):
+    backend = "native" if mode.startswith("native") else "reference"
+    settings = Settings(backend, readable=(folder,), always_compile=True)
+    session = Session(parse_graph(graph_def.SerializeToString()), settings)
+    for initializer in initializers:
+        Call(session, [], [], [initializer], on_host=True)([])
+    ports = [list(map(parse_port, names)) for names in (feeds, fetches)]
+    return Call(session, *ports, targets, on_host=mode == "host")
+
+
+def _open_every_size(run, calls):
+    for name, x in zip(run.plan.schedule.function.arguments, calls[0]):
+        run.plan.open_now.update(Place(Port(name), axis) for axis in range(np.ndim(x)))
+        run.plan.open_now.update(Place(Port(name), i, True) for i in range(min(np.size(x), 64)))
+
+
+def _check_call(program, run, call, want):
+    arguments = [np.array(x) for x in call]
+    if isinstance(want, Exception):
+        with pytest.raises(getattr(headrace, type(want).__name__)):
+            run(arguments)
+        return
+    got = run(arguments)
+    for argument, original in zip(arguments, call):
+        assert_matches(argument, np.asarray(original), 0)  # a kernel must not change its inputs
+    want = [np.array(x, object) if isinstance(x, bytes) else np.asarray(x) for x in want]
+    if program.compare:
+        program.compare(got, want)
+        return
+    for ours, theirs in zip(got, want, strict=True):
+        assert_matches(ours, theirs, program.rtol)
+
+
+def assert_matches(got, want, rtol=None):
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if not (dtypes.is_float(want.dtype) or dtypes.is_complex(want.dtype)):
+        np.testing.assert_array_equal(got, want)
+        return
+    wide = np.complex128 if dtypes.is_complex(want.dtype) else np.float64
+    tight = _RELATIVE_ERROR[dtypes.real_part(want.dtype).name]
+    got, want = got.astype(wide), want.astype(wide)
+    finite = np.abs(want[np.isfinite(want)])
+    # Sums cancel, so an element is also judged by its neighbours' usual size.
+    usual = np.median(finite) if finite.size else 0.0
+    atol = tight * min(usual, 100.0) if rtol is None else rtol * finite.max(initial=0.0)
+    np.testing.assert_allclose(got, want, tight if rtol is None else rtol, max(atol, 1e-37))
+
+
+def _check_compiled(program, run):
+    """A lowering that gives up still gets the right answer, on the host. That must not go unseen."""
+    fallen = {
+        node.op: reason
+        for node, reason in run.log.on_host.values()
+        if node.op in program.ops.split()
+        and "host kernel" not in reason
+        and "strings" not in reason
+    }
+    assert not fallen
