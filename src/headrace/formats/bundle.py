@@ -159,12 +159,9 @@ def _new_entry(values: Array, shape: tuple[int, ...]) -> Message:
 
 def _list_slice(table: dict[bytes, Message], name: bytes, part: TensorSlice, values: Array) -> None:
     expected = _new_entry(values, part.full_shape)
-    listing = table.setdefault(name, expected)
-    if listing is not expected and not (
-        name
-        and listing.slices
-        and (listing.dtype, listing.shape) == (expected.dtype, expected.shape)
-    ):
+    listing: Message = table.setdefault(name, expected)
+    is_sliced = listing is expected or (name != _HEADER_KEY and listing.slices)
+    if not is_sliced or (listing.dtype, listing.shape) != (expected.dtype, expected.shape):
         raise InvalidArgumentError(f"the entries for {decode_key(name)!r} contradict each other")
     listing.slices.append(part.encode())
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headrace.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError
-from headrace.formats.files import translate_os_errors
+from headrace.formats.files import LFS_POINTER, translate_os_errors
 from headrace.formats.messages import parse_binary, parse_text
 from headrace.formats.schema import Message
 
@@ -39,7 +39,7 @@ _CHECKPOINT = (
     "Pass the .meta file beside it, or the SavedModel folder."
 )
 _FOREIGN_BY_MAGIC = {
-    rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the real file.",
+    LFS_POINTER: "a Git LFS pointer. Run `git lfs pull` to get the real file.",
     rb"\x89HDF\r\n": _KERAS_HDF5,
     rb"(?s).{4}TFL3": _TFLITE,
     rb"PK\x03\x04|\x1f\x8b": "an archive. Unpack it and pass the folder.",
@@ -84,12 +84,13 @@ def read_stored_model(path: Path) -> StoredModel:
 
 
 def _find_file(path: Path) -> Path:
+    # People name a checkpoint by its prefix.
+    is_model = path.is_dir() or path.suffix in (".pb", ".pbtxt")
+    if not is_model and (meta := Path(f"{path}.meta")).is_file():
+        return meta
     if path.is_file():
         return path
     if not path.is_dir():
-        # Checkpoints go by their prefix, which is not a file.
-        if path.name and (meta := path.with_name(f"{path.name}.meta")).is_file():
-            return meta
         problem = "is not a regular file" if path.exists() else "does not exist"
         raise NotFoundError(f"{path} {problem}. {_EXPECTED}")
     for name in ("saved_model.pb", "saved_model.pbtxt"):
@@ -109,7 +110,7 @@ def _refuse_foreign(file: Path, head: bytes) -> None:
     if file.suffix.startswith(".data-"):
         by_suffix = _CHECKPOINT
     # A .keras file is also a zip archive, but a pointer to one is just a pointer.
-    what = by_magic if head.startswith(b"version ") else by_suffix or by_magic
+    what = by_magic if head.startswith(LFS_POINTER) else by_suffix or by_magic
     if what:
         raise InvalidArgumentError(f"{file} is {what}")
     if not head:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from headrace import errors
 
+LFS_POINTER = b"version https://git-lfs"
+
 _ERROR_BY_ERRNO: dict[int | None, type[errors.Error]] = {
     errno.ENOENT: errors.NotFoundError,
     errno.ENOTDIR: errors.NotFoundError,
@@ -40,7 +42,7 @@ def map_file(path: Path) -> memoryview:
             return memoryview(b"")
         with path.open("rb") as file:
             content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    if content[:23] == b"version https://git-lfs":
+    if bytes(content[:64]).startswith(LFS_POINTER):
         raise errors.DataLossError(
             f"{path} is a Git LFS pointer. Run `git lfs pull` to get the real file."
         )

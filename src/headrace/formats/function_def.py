@@ -7,12 +7,16 @@ from functools import cached_property
 from itertools import count
 from typing import Any
 
-from headrace.errors import Error, InvalidArgumentError
+from headrace.errors import Error, InvalidArgumentError, ResourceExhaustedError
 from headrace.formats.attrs import NodeAttrs
 from headrace.formats.op_list import decode_op_def
 from headrace.formats.schema import Message
 from headrace.graph.model import ARGUMENT, Function, Node, Port
 from headrace.graph.opdef import OpDef
+
+MAX_ARGUMENTS = 1 << 17
+MAX_EDGES = 1 << 21
+"""Lists are flattened, so without these limits a few bytes could stand for any number of ports."""
 
 
 def decode_function(
@@ -46,6 +50,7 @@ class _FunctionReader:
         self._nodes: dict[str, Node] = {}
         self._arguments: dict[str, list[str]] = {}
         self._output_ranges: dict[str, Mapping[str, range]] = {}
+        self._edge_count = 0
 
     def read(self) -> Function:
         # Edges come last: what a reference means depends on the attrs of the node it names.
@@ -76,6 +81,8 @@ class _FunctionReader:
         )
 
     def _add_arguments(self) -> None:
+        if sum(arg.count(self._bindings) for arg in self._signature.inputs) > MAX_ARGUMENTS:
+            raise ResourceExhaustedError(f"it has more than {MAX_ARGUMENTS} arguments")
         for arg in self._signature.inputs:
             if arg.name in self._arguments:
                 raise InvalidArgumentError(f"two arguments are named {arg.name!r}")
@@ -118,6 +125,7 @@ class _FunctionReader:
         if self._is_body_node(name):
             return [name]
         if name in self._arguments:
+            self._count_edges(len(self._arguments[name]))
             return self._arguments[name]
         raise InvalidArgumentError(f"a control edge comes from {name!r}, which does not exist")
 
@@ -136,7 +144,13 @@ class _FunctionReader:
             raise InvalidArgumentError(f"{reference!r} names no argument and no output of a node")
         if not ports and pick.start is not None:
             raise InvalidArgumentError(f"the index in {reference!r} is out of range")
+        self._count_edges(len(ports))
         return ports
+
+    def _count_edges(self, added: int) -> None:
+        self._edge_count += added
+        if self._edge_count > MAX_EDGES:
+            raise ResourceExhaustedError(f"the body has more than {MAX_EDGES} edges")
 
     def _outputs(self, name: str) -> Mapping[str, range]:
         if name not in self._output_ranges:
@@ -169,7 +183,7 @@ class _FunctionReader:
         for reference in references:
             name, _, rest = reference.partition(":")
             output, _, index = rest.partition(":")
-            if output:
+            if output and not (is_index(index) and int(index) > MAX_EDGES):
                 lengths = used.setdefault(name, {})
                 length = int(index) + 1 if is_index(index) else 1
                 lengths[output] = max(lengths.get(output, 0), length)

@@ -67,6 +67,8 @@ class StoredLibrary:
     def find_op(self, op: str) -> OpDef | None:
         """What a node's op means here: a stored function, a built-in op, or a custom op."""
         if op not in self._op_defs:
+            if not op.isprintable():  # messages show op names as they are
+                raise InvalidArgumentError(f"{op!r} is not the name of an op")
             if op in self._stored:
                 self._op_defs[op] = decode_op_def(self._stored[op].signature)
             elif op in self._custom_ops and op not in op_table.names():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -161,6 +162,8 @@ def _asset_feeds(meta_graph: Message, folder: Path) -> dict[str, Path]:
 
 def _restore(meta_graph: Message, graph: Graph, prefix: Path) -> Restore | None:
     if not checkpoint_exists(prefix):
+        if any(prefix.parent.glob(f"{glob.escape(prefix.name)}.data-*")):
+            raise NotFoundError(f"the checkpoint has data, but {prefix}.index does not exist")
         return None
     saver = meta_graph.saver_def
     if not saver.restore_op_name:

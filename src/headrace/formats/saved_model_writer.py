@@ -76,6 +76,8 @@ def _copy(source: Path, target: Path, model_folder: Path) -> None:
     if not source.is_dir():
         shutil.copyfile(source, target)
         return
+    if source.is_symlink():  # it could lead back to a folder above it
+        raise PermissionDeniedError(f"{source} is a link to a folder")
     target.mkdir()
     for child in source.iterdir():
         _copy(child, target / child.name, model_folder)

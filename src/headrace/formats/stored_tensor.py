@@ -40,7 +40,8 @@ class StoredTensor:
         for piece in self.pieces:
             index = piece.part.overlap(wanted)
             if all(axis.start < axis.stop for axis in index):
-                shares.append((wanted.overlap(piece.part), self._load(piece)[*index, ...]))
+                values = self._load(piece)
+                shares.append((wanted.overlap(piece.part), values[index] if index else values))
         # Counting comes first, so that a false shape cannot make us allocate.
         if sum(values.size for _, values in shares) != math.prod(wanted.shape):
             raise DataLossError("its stored slices leave gaps or overlap")
