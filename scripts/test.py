@@ -1,0 +1,9 @@
+"""Run the tests, after setting up .venv if need be. Any arguments go to pytest."""
+
+import sys
+
+import environment
+
+if __name__ == "__main__":
+    python = environment.prepare(".venv", extra="dev")
+    sys.exit(environment.run(python, "-m", "pytest", "--numprocesses=2", *sys.argv[1:]))
