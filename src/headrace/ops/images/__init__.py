@@ -1,0 +1,1 @@
+"""Image ops: resampling, colour, box selection and file formats."""

@@ -1,0 +1,1 @@
+"""The layers of neural networks: convolution, pooling, normalisation and recurrent cells."""

@@ -1,0 +1,78 @@
+"""The Philox 4x32-10 generator (Salmon et al., 2011), and the ways in which ops get one.
+
+Words of 32 bits are held in uint64, where one multiplication gives both halves of a product.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.dtypes import Array
+from headrace.ir.core import Operand, Value
+from headrace.ir.sizes import Size
+from headrace.ops.builder import OpBuilder
+
+WORD = 0xFFFFFFFF
+BLOCKS_PER_OUTPUT = 256
+"""How far TensorFlow moves a stateful generator for each element, however few it used."""
+
+_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
+_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A key and the halves of a 128-bit counter, all uint64. Each count gives a block of 4 words."""
+
+    b: OpBuilder
+    key: Value
+    low: Value
+    high: Value
+
+    def skip(self, blocks: Operand) -> Stream:
+        """With a tensor of distances, a stream for each of them."""
+        distance = self.b.convert(self.b.operand(blocks, dtypes.UINT64), dtypes.UINT64)
+        low = self.low + distance
+        carry = self.b.convert(low < distance, dtypes.UINT64)
+        return Stream(self.b, self.key, low, self.high + carry)
+
+    def block(self) -> list[Value]:
+        """The four words at the counter."""
+        words = [self.low & WORD, self.low >> 32, self.high & WORD, self.high >> 32]
+        keys = self.key, self.key >> 32
+        for turn in range(_ROUNDS):
+            first, second = words[0] * _MULTIPLIERS[0], words[2] * _MULTIPLIERS[1]
+            salts = [(key + turn * step) & WORD for key, step in zip(keys, _KEY_STEPS)]
+            words = [
+                (second >> 32) ^ words[1] ^ salts[0],
+                second & WORD,
+                (first >> 32) ^ words[3] ^ salts[1],
+                first & WORD,
+            ]
+        return words
+
+    def blocks(self, count: Size) -> list[Value]:
+        """Four vectors: each word of the next `count` blocks."""
+        return self.skip(self.b.iota(count, dtypes.INT64)).block()
+
+
+def initial_state(seed: int, seed2: int) -> Array:
+    """The counter's halves and the key. Two zeros ask for a seed from the operating system."""
+    if seed == 0 and seed2 == 0:
+        seed, seed2 = np.frombuffer(os.urandom(16), np.int64)
+    return np.array([0, seed2, seed], np.int64).view(np.uint64)
+
+
+def reserve(b: OpBuilder, seed: int, seed2: int, blocks: Size) -> Stream:
+    """The node's own stream, whose next call starts `blocks` further on."""
+    variable = b.context.private_variable(dtypes.UINT64, lambda: initial_state(seed, seed2))
+    state = b.read(variable)
+    stream = Stream(b, state[2], state[0], state[1])
+    after = stream.skip(blocks)
+    b.write(variable, b.stack([after.low, after.high, after.key]))
+    return stream
