@@ -1,0 +1,1 @@
+"""Elementwise maths, special functions, reductions, matrix products and quantisation."""

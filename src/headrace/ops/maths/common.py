@@ -1,0 +1,71 @@
+"""What the elementwise ops share: precision, shape checks and small formulas."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from headrace import dtypes
+from headrace.errors import InvalidArgumentError
+from headrace.ir.core import Operand, Value
+from headrace.ops.builder import OpBuilder
+
+Formula = Callable[..., Value]
+
+
+def rounded_once(formula: Formula) -> Formula:
+    """Compute half types in float32 from the inputs to the result."""
+
+    @functools.wraps(formula)
+    def widened(b: OpBuilder, *inputs: Value, **attrs: Any) -> Value:
+        return b.convert(formula(b, *map(b.widen, inputs), **attrs), inputs[0].dtype)
+
+    return widened
+
+
+def in_double(formula: Formula) -> Formula:
+    """Compute in float64, for a formula whose terms cancel."""
+
+    @functools.wraps(formula)
+    def widened(b: OpBuilder, *inputs: Value) -> Value:
+        doubles = (b.convert(x, dtypes.FLOAT64) for x in inputs)
+        return b.convert(formula(b, *doubles), inputs[0].dtype)
+
+    return widened
+
+
+def require_same_shape(*values: Value) -> None:
+    for value in values[1:]:
+        if value.shape != values[0].shape:
+            shapes = f"{list(values[0].shape)} and {list(value.shape)}"
+            raise InvalidArgumentError(f"the inputs must have one shape, but have {shapes}")
+
+
+def require_rank(name: str, value: Value, rank: int) -> None:
+    if value.rank != rank:
+        raise InvalidArgumentError(f"{name} must have rank {rank}, not shape {list(value.shape)}")
+
+
+def is_finite(b: OpBuilder, x: Value) -> Value:
+    return b.abs(x) < math.inf
+
+
+def truncate(b: OpBuilder, x: Value) -> Value:
+    return b.select(x < 0, b.ceil(x), b.floor(x))
+
+
+def piecewise(b: OpBuilder, *pieces: tuple[Value, Operand], otherwise: Value) -> Value:
+    """The value that goes with the first condition that holds."""
+    for condition, value in reversed(pieces):
+        otherwise = b.select(condition, value, otherwise)
+    return otherwise
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Horner's rule. The constant term comes first."""
+    result = x * coefficients[-1] + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
+        result = result * x + coefficient
+    return result
