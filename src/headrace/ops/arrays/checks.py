@@ -1,0 +1,65 @@
+"""Checks of shapes and indices that many array ops share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace import dtypes
+from headrace.errors import InvalidArgumentError
+from headrace.ir.core import Value
+from headrace.ir.sizes import Size
+from headrace.ops.builder import OpBuilder
+
+
+def require_rank(x: Value, rank: int, name: str) -> Value:
+    if x.rank != rank:
+        raise InvalidArgumentError(f"{name} must have rank {rank}, but has shape {list(x.shape)}")
+    return x
+
+
+def require_min_rank(x: Value, rank: int, name: str) -> Value:
+    if x.rank < rank:
+        problem = f"{name} must have rank {rank} or more, but has shape {list(x.shape)}"
+        raise InvalidArgumentError(problem)
+    return x
+
+
+def require_shape(shape: Sequence[Size], wanted: Sequence[Size], name: str) -> None:
+    if len(shape) != len(wanted) or tuple(shape) != tuple(wanted):
+        raise InvalidArgumentError(f"{name} must have shape {list(wanted)}, not {list(shape)}")
+
+
+def count_of(b: OpBuilder, scalar: Value, name: str) -> Size:
+    """A scalar input that becomes a size."""
+    count = b.size(require_rank(scalar, 0, name))
+    if count < 0:
+        raise InvalidArgumentError(f"{name} must not be negative, but is {count}")
+    return count
+
+
+def as_indices(b: OpBuilder, indices: Value) -> Value:
+    """Narrow integers as int32, so that they can be compared with any size."""
+    return b.convert(indices, dtypes.INT32) if indices.dtype.itemsize < 4 else indices
+
+
+def check_range(
+    b: OpBuilder, indices: Value, limit: Size, name: str = "index", *, work: Size = 1
+) -> None:
+    """Fail unless every index is in [0, limit).
+
+    `work` counts the elements that one index moves. Where it is 0, TensorFlow does not look.
+    """
+    least, most = (b.convert(b.reduce(kind, indices), dtypes.INT64) for kind in ("min", "max"))
+    bound = b.const(limit, dtypes.INT64)
+    valid = ((least >= 0) & (most < bound)) | b.equal(b.const(work, dtypes.INT64), 0)
+    b.check(valid, name + " {} is not in [0, {})", b.select(least < 0, least, most), bound)
+
+
+def coordinates(b: OpBuilder, indices: Value) -> list[Value]:
+    """One index tensor per axis, from a tensor whose last axis holds coordinates."""
+    return [as_indices(b, indices[..., axis]) for axis in range(indices.shape[-1])]
+
+
+def validate_policy(*, bad_indices_policy: str = "") -> None:
+    if bad_indices_policy not in ("", "DEFAULT", "ERROR", "IGNORE"):
+        raise InvalidArgumentError(f"unknown bad_indices_policy {bad_indices_policy!r}")

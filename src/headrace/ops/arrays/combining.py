@@ -1,0 +1,58 @@
+"""Updates of chosen rows, each in turn, so that one row may be chosen more than once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.dtypes import Array
+from headrace.ir.core import Value
+from headrace.ops.builder import OpBuilder
+
+RowRule = Callable[[list[Value], Value], Sequence[Value]]
+"""Takes some rows of each table and as many updates, and gives the new rows."""
+
+
+def scatter(b: OpBuilder, kind: str, x: Value, updates: Value, *indices: Value) -> Value:
+    """`Builder.scatter`, with the kinds `sub` and `div` too, and `mul` on complex numbers."""
+    if kind == "sub":
+        return b.scatter("add", x, -updates, *indices)
+    if kind != "div" and not (kind == "mul" and dtypes.is_complex(x.dtype)):
+        return b.scatter(kind, x, updates, *indices)
+    (index,) = indices
+    rows = b.reshape(b.broadcast_to(updates, index.shape + x.shape[1:]), (index.size, *x.shape[1:]))
+    (result,) = update_rows(
+        b, [x], b.reshape(index, [index.size]), rows, lambda old, y: [b.elementwise(kind, *old, y)]
+    )
+    return result
+
+
+def update_rows(
+    b: OpBuilder, tables: Sequence[Value], indices: Value, updates: Value, rule: RowRule
+) -> list[Value]:
+    """Apply `rule` at each of a vector of indices. Those out of range are dropped."""
+
+    def apply(tables: Sequence[Value], at: Value, update: Value) -> list[Value]:
+        rows = rule([b.gather(table, at) for table in tables], update)
+        return [b.scatter("set", table, row, at) for table, row in zip(tables, rows)]
+
+    if b.eager:
+        # On the host each step copies the tables, so take as few as the repeats allow.
+        for turn in map(b.const, _turns(b.array(indices))):
+            tables = apply(tables, b.gather(indices, turn), b.gather(updates, turn))
+        return list(tables)
+
+    def step(i: Value, *tables: Value) -> list[Value]:
+        return [i + 1, *apply(tables, b.gather(indices, i), b.gather(updates, i))]
+
+    start = b.const(0, dtypes.INT64)
+    return b.while_loop(lambda i, *_: i < indices.shape[0], step, [start, *tables])[1:]
+
+
+def _turns(indices: Array) -> list[Array]:
+    """The positions of every index's first occurrence, then of the second ones, and so on."""
+    order = np.argsort(indices, kind="stable")
+    earlier = np.arange(len(order)) - np.searchsorted(indices[order], indices[order])
+    return np.split(order[np.argsort(earlier)], np.cumsum(np.bincount(earlier))[:-1])
