@@ -1,0 +1,1 @@
+"""Ops for speech models: WAV files, features and CTC."""

@@ -1,0 +1,22 @@
+"""Reading the files that a model names."""
+
+from __future__ import annotations
+
+from headrace.dtypes import Array
+from headrace.errors import FailedPreconditionError, NotFoundError, PermissionDeniedError
+from headrace.ops.context import Context
+from headrace.ops.host_arrays import scalar
+from headrace.ops.registry import host_kernel
+
+
+@host_kernel("ReadFile", harmless=True)
+def read_file(context: Context, filename: Array) -> bytes:
+    path = context.readable(scalar(filename, "filename"))
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise NotFoundError(f"there is no file {str(path)!r}") from None
+    except OSError as error:
+        denied = isinstance(error, PermissionError)
+        failure = PermissionDeniedError if denied else FailedPreconditionError
+        raise failure(f"cannot read {str(path)!r}: {error.strerror}") from None

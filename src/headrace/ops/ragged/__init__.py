@@ -1,0 +1,1 @@
+"""Ops on ragged tensors, each given as row partitions and flat values."""

@@ -1,0 +1,1 @@
+"""Ops on strings, which are NumPy object arrays of bytes."""

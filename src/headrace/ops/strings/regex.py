@@ -1,0 +1,101 @@
+"""Regular expressions, by RE2: a model's pattern takes time linear in the text."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from headrace import dtypes
+from headrace.dtypes import Array
+from headrace.errors import InvalidArgumentError
+from headrace.ops.host_arrays import map_elements, scalar
+from headrace.ops.registry import host_kernel
+
+_ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
+_ONE_CHARACTER = re.compile(
+    rb"[\xc2-\xdf][\x80-\xbf]"
+    rb"|(?:\xe0[\xa0-\xbf]|[\xe1-\xef][\x80-\xbf])[\x80-\xbf]"
+    rb"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2}"
+)
+
+
+@functools.lru_cache(maxsize=128)
+def _compile(pattern: bytes) -> Any:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        raise InvalidArgumentError(f"the pattern {pattern!r} is not valid: {error}") from None
+
+
+def _check_pattern(*, pattern: bytes) -> None:
+    _compile(pattern)
+
+
+@host_kernel("StaticRegexFullMatch", validate=_check_pattern)
+def static_full_match(x: Array, *, pattern: bytes) -> Array:
+    match = _compile(pattern).fullmatch
+    return map_elements(lambda text: match(text) is not None, x, dtypes.BOOL)
+
+
+@host_kernel("RegexFullMatch")
+def full_match(x: Array, pattern: Array) -> Array:
+    return static_full_match(x, pattern=scalar(pattern, "pattern"))
+
+
+@host_kernel("StaticRegexReplace", validate=_check_pattern)
+def static_replace(x: Array, *, pattern: bytes, rewrite: bytes, replace_global: bool) -> Array:
+    return map_elements(_replacer(pattern, rewrite, replace_global), x)
+
+
+@host_kernel("RegexReplace")
+def replace(x: Array, pattern: Array, rewrite: Array, *, replace_global: bool) -> Array:
+    replacer = _replacer(scalar(pattern, "pattern"), scalar(rewrite, "rewrite"), replace_global)
+    return map_elements(replacer, x)
+
+
+def _parse_rewrite(rewrite: bytes) -> tuple[list[bytes | int], bool]:
+    """Literal text and group numbers up to the first bad escape, and whether there is none."""
+    parts: list[bytes | int] = []
+    for position, piece in enumerate(_ESCAPE.split(rewrite)):
+        if position % 2 == 0 or piece == b"\\":
+            parts.append(piece)
+        elif piece.isdigit():
+            parts.append(int(piece))
+        else:
+            return parts, False
+    return parts, True
+
+
+@functools.lru_cache(maxsize=128)
+def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[bytes], bytes]:
+    """RE2's own replacement. The binding's `sub` is Python's, in escapes and in empty matches."""
+    regex = _compile(pattern)
+    parts, is_valid = _parse_rewrite(rewrite)
+    highest_group = max((int(d) for d in _ESCAPE.findall(rewrite) if d.isdigit()), default=0)
+    if highest_group > regex.groups or not (is_valid or everywhere):
+        return bytes
+
+    def replace_in(text: bytes) -> bytes:
+        pieces, position, last_end = [], 0, -1
+        while position <= len(text) and (match := regex.search(text, position)):
+            start, end = match.span()
+            if end == last_end:  # an empty match may not touch the one before it
+                character = _ONE_CHARACTER.match(text, position)
+                end = character.end() if character else position + 1
+                pieces.append(text[position:end])
+            else:
+                pieces.append(text[position:start])
+                pieces += [(match[p] or b"") if isinstance(p, int) else p for p in parts]
+                last_end = end
+            position = end
+            if not everywhere:
+                break
+        return b"".join([*pieces, text[position:]])
+
+    return replace_in
