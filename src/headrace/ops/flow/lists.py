@@ -1,0 +1,267 @@
+"""The TensorList ops. A list is a `BufferList` in a program, and a `HostList` when run at once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from headrace.dtypes import DType
+from headrace.errors import InvalidArgumentError
+from headrace.graph.model import PartialShape
+from headrace.ir import sizes
+from headrace.ir.core import NotCompilable, Value
+from headrace.ir.sizes import Size
+from headrace.ops.builder import OpBuilder
+from headrace.ops.flow import variants
+from headrace.ops.flow.buffer_list import BufferList
+from headrace.ops.flow.element_shapes import (
+    Declared,
+    declared_by,
+    identical,
+    merged,
+    without_first,
+)
+from headrace.ops.flow.host_list import HostList
+from headrace.ops.flow.tensor_list import TensorList
+from headrace.ops.registry import lowering
+
+
+def _list(handle: Any, dtype: DType | None = None) -> TensorList:
+    if not isinstance(handle, TensorList):
+        raise InvalidArgumentError("its input is not a list")
+    return handle if dtype is None else handle.require_dtype(dtype)
+
+
+def scalar(x: Value, what: str) -> Value:
+    if x.shape:
+        raise InvalidArgumentError(f"{what} must be a scalar, but is {x}")
+    return x
+
+
+def length_from(b: OpBuilder, x: Value) -> Size:
+    length = b.size(scalar(x, "the length"))
+    if length < 0:
+        raise InvalidArgumentError(f"the length must not be negative, but is {length}")
+    return length
+
+
+def _bound_from(b: OpBuilder, x: Value) -> Size | None:
+    return None if b.size(scalar(x, "the bound")) == -1 else length_from(b, x)
+
+
+def row_shape(tensor: Any, indices: Value | None = None) -> sizes.Shape:
+    """The shape of a tensor's rows, of which there is one for each of `indices`."""
+    if not (shape := variants.shape_of(tensor)):
+        raise InvalidArgumentError("the tensor must be at least a vector, but is a scalar")
+    if indices is not None and (indices.rank != 1 or indices.size != shape[0]):
+        raise InvalidArgumentError(f"indices {indices} do not match {shape[0]} rows")
+    return shape[1:]
+
+
+def _reserved(b: OpBuilder, dtype: DType, declared: Declared, length: Size) -> TensorList:
+    if b.eager:
+        return HostList(dtype, declared, None, int(length))
+    return BufferList.reserved(b, dtype, declared, length)
+
+
+@lowering("EmptyTensorList")
+def empty(b: OpBuilder, shape: Value, bound: Value, *, element_dtype: DType) -> TensorList:
+    limit = None if b.size(scalar(bound, "the bound")) == -1 else sizes.maximum(b.size(bound), 0)
+    if b.eager:
+        return HostList(element_dtype, declared_by(b, shape), limit, 0)
+    return BufferList.empty(b, element_dtype, declared_by(b, shape), limit)
+
+
+@lowering("TensorListReserve")
+def reserve(b: OpBuilder, shape: Value, length: Value, *, element_dtype: DType) -> TensorList:
+    return _reserved(b, element_dtype, declared_by(b, shape), length_from(b, length))
+
+
+@lowering("TensorListFromTensor")
+def from_tensor(b: OpBuilder, tensor: Any, shape: Value, *, element_dtype: DType) -> TensorList:
+    declared = declared_by(b, shape)
+    merged(declared, row_shape(tensor))
+    if b.eager:
+        return HostList.of(element_dtype, declared, variants.rows_of(b.unwrap(tensor)))
+    return BufferList.of(b, declared, tensor)
+
+
+@lowering("TensorListScatter", "TensorListScatterV2")
+def scatter(
+    b: OpBuilder,
+    tensor: Any,
+    indices: Value,
+    shape: Value,
+    length: Value | None = None,
+    *,
+    element_dtype: DType,
+) -> TensorList:
+    declared = declared_by(b, shape)
+    merged(declared, row_shape(tensor, indices))
+    count = None if length is None else _bound_from(b, length)
+    count = reach(b, indices) if count is None else count
+    return _reserved(b, element_dtype, declared, count).scatter(b, indices, tensor)
+
+
+def reach(b: OpBuilder, indices: Value) -> Size:
+    """The least length that has all these indices."""
+    if indices.op == "iota":
+        return indices.size
+    if not b.eager and b.peek(indices) is None:
+        raise NotCompilable("its indices decide the length of a list")
+    return max([*b.integers(indices), -1]) + 1
+
+
+def _grown(b: OpBuilder, tensors: TensorList, indices: Value) -> TensorList:
+    return tensors.resized(b, sizes.maximum(reach(b, indices), b.size(tensors.count(b))))
+
+
+@lowering("TensorListScatterIntoExistingList")
+def scatter_into(
+    b: OpBuilder, handle: Any, tensor: Any, indices: Value, *, element_dtype: DType
+) -> TensorList:
+    row_shape(tensor, indices)
+    return _grown(b, _list(handle, element_dtype), indices).scatter(b, indices, tensor)
+
+
+@lowering("TensorListSplit")
+def split(b: OpBuilder, tensor: Value, shape: Value, lengths: Value) -> TensorList:
+    declared = declared_by(b, shape)
+    merged(without_first(declared), row_shape(tensor))
+    if b.eager:
+        return HostList.of(tensor.dtype, declared, pieces(b, tensor, lengths))
+    rows = equal_pieces(b, tensor, lengths)
+    if declared and declared[0] is not None and declared[0] != rows.shape[1]:
+        raise NotCompilable("its pieces are not of the declared size")
+    return BufferList.of(b, declared, rows)
+
+
+def _piece_sizes(b: OpBuilder, tensor: Value, lengths: Value) -> list[Size]:
+    counts = b.sizes(lengths)
+    if lengths.rank != 1 or any(n < 0 for n in counts) or sizes.total(counts) != tensor.shape[0]:
+        raise InvalidArgumentError(f"cannot split {tensor.shape[0]} rows into {counts}")
+    return counts
+
+
+def pieces(b: OpBuilder, tensor: Value, lengths: Value) -> list[Any]:
+    """On the host: `tensor` cut along its first axis."""
+    ends = np.cumsum(np.array(_piece_sizes(b, tensor, lengths), np.int64))
+    return np.split(b.array(tensor), ends)[:-1]
+
+
+def equal_pieces(b: OpBuilder, tensor: Value, lengths: Value) -> Value:
+    """In a program: the same pieces, stacked."""
+    counts = _piece_sizes(b, tensor, lengths)
+    if not counts or any(n != counts[0] for n in counts):
+        raise NotCompilable("its pieces differ in size")
+    return b.reshape(tensor, [len(counts), counts[0], *tensor.shape[1:]])
+
+
+@lowering("TensorListLength")
+def length_of(b: OpBuilder, handle: Any) -> Value:
+    return _list(handle).count(b)
+
+
+@lowering("TensorListElementShape")
+def element_shape(b: OpBuilder, handle: Any, *, shape_type: DType) -> Value:
+    if (declared := _list(handle).declared) is None:
+        return b.const(-1, shape_type)
+    return b.from_sizes([-1 if size is None else size for size in declared], shape_type)
+
+
+@lowering("TensorListGetItem")
+def get_item(b: OpBuilder, handle: Any, index: Value, shape: Value, *, element_dtype: DType) -> Any:
+    return _list(handle, element_dtype).get(b, scalar(index, "the index"), shape)
+
+
+@lowering("TensorListSetItem")
+def set_item(
+    b: OpBuilder,
+    handle: Any,
+    index: Value,
+    item: Any,
+    *,
+    element_dtype: DType,
+    resize_if_index_out_of_bounds: bool,
+) -> TensorList:
+    tensors, index = _list(handle, element_dtype), scalar(index, "the index")
+    merged(tensors.declared, variants.shape_of(item))
+    if resize_if_index_out_of_bounds:
+        tensors = _grown(b, tensors, index)
+    return tensors.set(b, index, item)
+
+
+@lowering("TensorListPushBack")
+def push_back(b: OpBuilder, handle: Any, item: Any, *, element_dtype: DType) -> TensorList:
+    tensors = _list(handle, element_dtype)
+    merged(tensors.declared, variants.shape_of(item))
+    return tensors.push(b, item)
+
+
+@lowering("TensorListPushBackBatch")
+def push_back_batch(b: OpBuilder, handles: Any, items: Any, *, element_dtype: DType) -> Any:
+    row_shape(items)
+    shape = variants.shape_of(handles)
+    if shape != variants.shape_of(items)[:1]:
+        raise InvalidArgumentError("there must be a vector of lists, with one for each row")
+    pairs = zip(variants.elements_of(handles), variants.rows_of(b.unwrap(items)))
+    pushed = (push_back(b, x, b.wrap(row), element_dtype=element_dtype) for x, row in pairs)
+    return variants.tensor_of(pushed, shape)
+
+
+@lowering("TensorListPopBack")
+def pop_back(
+    b: OpBuilder, handle: Any, shape: Value, *, element_dtype: DType
+) -> tuple[TensorList, Any]:
+    return _list(handle, element_dtype).pop(b, shape)
+
+
+@lowering("TensorListStack")
+def stack(
+    b: OpBuilder, handle: Any, shape: Value, *, element_dtype: DType, num_elements: int
+) -> Any:
+    tensors = _list(handle, element_dtype)
+    expected = None if num_elements == -1 else num_elements
+    return tensors.stack(b, tensors.narrowed(b, shape), expected)
+
+
+@lowering("TensorListGather")
+def gather(b: OpBuilder, handle: Any, indices: Value, shape: Value, *, element_dtype: DType) -> Any:
+    tensors = _list(handle, element_dtype)
+    return tensors.gather(b, b.reshape(indices, [indices.size]), tensors.narrowed(b, shape))
+
+
+@lowering("TensorListConcat")
+def concat(
+    b: OpBuilder, handle: Any, *, element_dtype: DType, element_shape: PartialShape
+) -> tuple[Value, Value]:
+    rest = without_first(element_shape)
+    return _list(handle, element_dtype).concat(b, None if rest is None else (None, *rest))
+
+
+@lowering("TensorListConcatV2")
+def concat_v2(
+    b: OpBuilder, handle: Any, shape: Value, leading: Value, *, element_dtype: DType
+) -> tuple[Value, Value]:
+    tensors = _list(handle, element_dtype)
+    return tensors.concat(b, tensors.narrowed(b, shape), leading)
+
+
+@lowering("TensorListResize")
+def resize(b: OpBuilder, handle: Any, length: Value) -> TensorList:
+    return _list(handle).resized(b, length_from(b, length))
+
+
+@lowering("TensorListConcatLists")
+def concat_lists(b: OpBuilder, first: Any, second: Any, *, element_dtype: DType) -> Any:
+    if (shape := variants.shape_of(first)) != variants.shape_of(second):
+        raise InvalidArgumentError("the two tensors of lists differ in shape")
+    if not b.eager:
+        raise NotCompilable("it joins lists")
+    joined = []
+    for x, y in zip(variants.elements_of(first), variants.elements_of(second)):
+        if not identical(_list(x, element_dtype).declared, _list(y, element_dtype).declared):
+            raise InvalidArgumentError("the lists differ in their element shapes")
+        joined.append(x.joined(y))
+    return variants.tensor_of(joined, shape)
