@@ -1,0 +1,1 @@
+"""The steps of `functionalize`, which turns TF1 control flow into While and If."""
