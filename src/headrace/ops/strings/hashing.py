@@ -11,7 +11,7 @@ from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
 from headrace.ops.host_arrays import elements, scalar
 from headrace.ops.registry import host_kernel
-from headrace.ops.strings.hashes import fingerprints, hash_each, keyed_hashes, murmur
+from headrace.ops.strings.hashes import fingerprints, keyed_hashes, murmur_hashes
 
 
 def buckets_of(hashes: Array, count: int) -> Array:
@@ -25,7 +25,7 @@ def hash_bucket_fast(x: Array, *, num_buckets: int) -> Array:
 
 @host_kernel("StringToHashBucket")
 def hash_bucket(x: Array, *, num_buckets: int) -> Array:
-    return buckets_of(hash_each(murmur, elements(x)), num_buckets).reshape(x.shape)
+    return buckets_of(murmur_hashes(elements(x)), num_buckets).reshape(x.shape)
 
 
 def _check_key(*, key: Sequence[int]) -> None:
