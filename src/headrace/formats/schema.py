@@ -43,6 +43,14 @@ _MESSAGES = {
     "FunctionLibrary": "*FunctionDef function 1",
     "Versions": "int32 producer 1, int32 min_consumer 2, *int32 bad_consumers 3",
     "GraphDef": "*NodeDef node 1, FunctionLibrary library 2, Versions versions 4",
+    "ConvolutionAxes": """int64 input_batch 1, int64 input_feature 2, *int64 input_spatial 3,
+        int64 kernel_input 4, int64 kernel_output 5, *int64 kernel_spatial 6, int64 output_batch 7,
+        int64 output_feature 8, *int64 output_spatial 9""",
+    # TensorBoard
+    "Summary": "*SummaryValue value 1",
+    "SummaryValue": "bytes tag 1, |float simple_value 2, |Histogram histo 5",
+    "Histogram": """double min 1, double max 2, double num 3, double sum 4, double sum_squares 5,
+        *double bucket_limit 6, *double bucket 7""",
     # SavedModel
     "SavedModel": "int64 saved_model_schema_version 1, *MetaGraph meta_graphs 2",
     "MetaGraph": """MetaInfo meta_info_def 1, GraphDef graph_def 2, Saver saver_def 3,

@@ -29,6 +29,7 @@ SIZE_LIMIT = 1 << 31
 """The most elements in one value of a program."""
 
 _SHARED_BY_CONTENT = 64
+_SHAPE_LENGTH = 8
 
 
 @dataclass
@@ -61,6 +62,11 @@ class Emitter:
     @property
     def depth(self) -> int:
         return len(self._scopes) - 1
+
+    @property
+    def loop_depths(self) -> list[int]:
+        """The depths of the enclosing blocks that repeat, from the outermost in."""
+        return [depth for depth, scope in enumerate(self._scopes) if scope.is_loop]
 
     def parameter(self, dtype: DType, shape: Shape, role: Role = Role.INPUT) -> Value:
         value = Value(self._builder, dtype, shape)
@@ -111,7 +117,9 @@ class Emitter:
                 return scope.shared[key]
         depth = self.depth
         needed = max((operand.depth for operand in operands), default=0)
-        while depth > needed and self._scopes[depth].is_loop:
+        # Shape arithmetic leaves branches too, so that what passes out of them is still known.
+        is_slight = dtypes.is_integer(dtype) and sizes.high(sizes.product(shape)) <= _SHAPE_LENGTH
+        while depth > needed and (is_slight or self._scopes[depth].is_loop):
             depth -= 1
         value = Value(self._builder, dtype, shape, depth, folded)
         self._append(depth, key, op, tuple(operands), attrs, value)

@@ -22,6 +22,7 @@ from headrace.ops.flow.element_shapes import (
     merged,
     without_first,
 )
+from headrace.ops.flow.pieces import counts_up_to
 from headrace.ops.flow.slots import Slots, sum_of
 from headrace.ops.flow.tensor_list import BAD_INDEX, EMPTY, FULL, TensorList
 from headrace.ops.resources import Bundle
@@ -210,7 +211,7 @@ class BufferList(TensorList, Bundle):
     def scatter(self, b: OpBuilder, indices: Value, rows: Any) -> Self:
         new = Slots.of(b, rows)
         buffer = self._buffer(b, self._slots_for(new))
-        if _counts_up_to(indices, self.capacity) and _is_size(self.length, self.capacity):
+        if self.length is self.capacity and counts_up_to(indices, self.capacity):
             buffer = rows
         else:
             self._check_indices(b, indices)
@@ -268,16 +269,3 @@ def _compilable(dtype: DType) -> DType:
     if dtype in (dtypes.STRING, dtypes.RESOURCE):
         raise NotCompilable("its list holds strings or resources")
     return dtype
-
-
-def _is_size(length: Size | Value, size: Size) -> bool:
-    return not isinstance(length, Value) and sizes.same(length, size)
-
-
-def _counts_up_to(indices: Value, size: Size) -> bool:
-    """Whether the indices are plainly 0, 1, ... and so name each of `size` rows in order."""
-    if not sizes.same_shape(indices.shape, [size]):
-        return False
-    if indices.constant is None:
-        return indices.op == "iota"
-    return bool(indices.constant.tolist() == list(range(len(indices.constant))))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from headrace.ir.core import Block, NotCompilable, Value
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.flow import carry
+from headrace.ops.flow.pieces import scalar
 from headrace.ops.registry import host_kernel, lowering
 from headrace.ops.resources import Reference
 
@@ -58,7 +59,23 @@ def while_loop(
     b: OpBuilder, start: list[Any], *, cond: FunctionRef, body: FunctionRef
 ) -> list[Any]:
     schedule = b.context.host.schedule(body)
-    varying = [i for i in range(len(start)) if not schedule.returns_unchanged(i)]
+    return _loop(
+        b,
+        start,
+        [i for i in range(len(start)) if not schedule.returns_unchanged(i)],
+        lambda state: truth(b, _only(b.call(cond, state))),
+        lambda state: b.call(body, state),
+    )
+
+
+def _loop(
+    b: OpBuilder,
+    start: list[Any],
+    varying: list[int],
+    goes_on: Callable[[list[Any]], Value],
+    advance: Callable[[list[Any]], list[Any]],
+) -> list[Any]:
+    """Only the positions in `varying` become the loop's state."""
     state = [b.dereference(start[i]) for i in varying]
 
     def arguments(values: Sequence[Value]) -> list[Any]:
@@ -68,7 +85,7 @@ def while_loop(
     # The body may show the shape of a list's elements. It is then lowered again, knowing that.
     for _ in range(_MAX_WIDENINGS):
         with b.nested(carry.parts(state), is_loop=True) as step:
-            results = b.call(body, arguments(step.parameters))
+            results = advance(arguments(step.parameters))
             ends = [b.dereference(results[i]) for i in varying]
             starts = carry.with_parts(state, step.parameters)
             differ = "the loop's state changes"
@@ -81,7 +98,7 @@ def while_loop(
     else:
         raise NotCompilable("the loop's state keeps changing in form")
     with b.nested(carry.parts(state), is_loop=True) as test:
-        test.results = [truth(b, _only(b.call(cond, arguments(test.parameters))))]
+        test.results = [goes_on(arguments(test.parameters))]
     return arguments(b.loop_of(test, step, carry.parts(state)))
 
 
@@ -103,6 +120,45 @@ def while_on_host(
         if not _is_true(_only(context.call(cond, state))):
             return state
         state = context.call(body, state)
+
+
+def _check_range(b: OpBuilder, bounds: Sequence[Any]) -> list[Value]:
+    """A For's start, limit and step, as int64 so that the counter cannot wrap around."""
+    if not all(isinstance(b.dereference(x), Value) for x in bounds):
+        raise NotCompilable("its bounds are on the host")
+    start, limit, delta = (
+        b.convert(scalar(b.dereference(x), "a bound"), dtypes.INT64) for x in bounds
+    )
+    ends = b.equal(start, limit) | ((limit - start) * delta > 0)
+    b.check(ends, "a loop from {} never gets to {} by steps of {}", start, limit, delta)
+    return [start, limit, delta]
+
+
+@lowering("For", forwards=True)
+def for_loop(
+    b: OpBuilder, first: Any, last: Any, step: Any, start: list[Any], *, body: FunctionRef
+) -> list[Any]:
+    counter, limit, delta = _check_range(b, [first, last, step])
+
+    def advance(state: list[Any]) -> list[Any]:
+        return [state[0] + delta, *b.call(body, [b.convert(state[0], dtypes.INT32), *state[1:]])]
+
+    def goes_on(state: list[Any]) -> Value:
+        remains: Value = (limit - state[0]) * delta > 0
+        return remains
+
+    return _loop(b, [counter, *start], list(range(1 + len(start))), goes_on, advance)[1:]
+
+
+@host_kernel("For", forwards=True)
+def for_on_host(
+    context: Context, first: Any, last: Any, step: Any, state: list[Any], *, body: FunctionRef
+) -> list[Any]:
+    b = OpBuilder(context)
+    start, limit, delta = map(b.integer, _check_range(b, [b.wrap(x) for x in (first, last, step)]))
+    for i in range(start, limit, delta or 1):
+        state = context.call(body, [np.array(i, np.int32), *map(_read, state)])
+    return state
 
 
 @lowering("If", "StatelessIf", forwards=True)

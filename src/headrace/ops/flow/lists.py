@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError
 from headrace.graph.model import PartialShape
@@ -23,6 +21,7 @@ from headrace.ops.flow.element_shapes import (
     without_first,
 )
 from headrace.ops.flow.host_list import HostList
+from headrace.ops.flow.pieces import equal_pieces, length_from, pieces, row_shape, scalar
 from headrace.ops.flow.tensor_list import TensorList
 from headrace.ops.registry import lowering
 
@@ -33,30 +32,8 @@ def _list(handle: Any, dtype: DType | None = None) -> TensorList:
     return handle if dtype is None else handle.require_dtype(dtype)
 
 
-def scalar(x: Value, what: str) -> Value:
-    if x.shape:
-        raise InvalidArgumentError(f"{what} must be a scalar, but is {x}")
-    return x
-
-
-def length_from(b: OpBuilder, x: Value) -> Size:
-    length = b.size(scalar(x, "the length"))
-    if length < 0:
-        raise InvalidArgumentError(f"the length must not be negative, but is {length}")
-    return length
-
-
 def _bound_from(b: OpBuilder, x: Value) -> Size | None:
     return None if b.size(scalar(x, "the bound")) == -1 else length_from(b, x)
-
-
-def row_shape(tensor: Any, indices: Value | None = None) -> sizes.Shape:
-    """The shape of a tensor's rows, of which there is one for each of `indices`."""
-    if not (shape := variants.shape_of(tensor)):
-        raise InvalidArgumentError("the tensor must be at least a vector, but is a scalar")
-    if indices is not None and (indices.rank != 1 or indices.size != shape[0]):
-        raise InvalidArgumentError(f"indices {indices} do not match {shape[0]} rows")
-    return shape[1:]
 
 
 def _reserved(b: OpBuilder, dtype: DType, declared: Declared, length: Size) -> TensorList:
@@ -100,11 +77,11 @@ def scatter(
     declared = declared_by(b, shape)
     merged(declared, row_shape(tensor, indices))
     count = None if length is None else _bound_from(b, length)
-    count = reach(b, indices) if count is None else count
+    count = _reach(b, indices) if count is None else count
     return _reserved(b, element_dtype, declared, count).scatter(b, indices, tensor)
 
 
-def reach(b: OpBuilder, indices: Value) -> Size:
+def _reach(b: OpBuilder, indices: Value) -> Size:
     """The least length that has all these indices."""
     if indices.op == "iota":
         return indices.size
@@ -114,7 +91,7 @@ def reach(b: OpBuilder, indices: Value) -> Size:
 
 
 def _grown(b: OpBuilder, tensors: TensorList, indices: Value) -> TensorList:
-    return tensors.resized(b, sizes.maximum(reach(b, indices), b.size(tensors.count(b))))
+    return tensors.resized(b, sizes.maximum(_reach(b, indices), b.size(tensors.count(b))))
 
 
 @lowering("TensorListScatterIntoExistingList")
@@ -135,27 +112,6 @@ def split(b: OpBuilder, tensor: Value, shape: Value, lengths: Value) -> TensorLi
     if declared and declared[0] is not None and declared[0] != rows.shape[1]:
         raise NotCompilable("its pieces are not of the declared size")
     return BufferList.of(b, declared, rows)
-
-
-def _piece_sizes(b: OpBuilder, tensor: Value, lengths: Value) -> list[Size]:
-    counts = b.sizes(lengths)
-    if lengths.rank != 1 or any(n < 0 for n in counts) or sizes.total(counts) != tensor.shape[0]:
-        raise InvalidArgumentError(f"cannot split {tensor.shape[0]} rows into {counts}")
-    return counts
-
-
-def pieces(b: OpBuilder, tensor: Value, lengths: Value) -> list[Any]:
-    """On the host: `tensor` cut along its first axis."""
-    ends = np.cumsum(np.array(_piece_sizes(b, tensor, lengths), np.int64))
-    return np.split(b.array(tensor), ends)[:-1]
-
-
-def equal_pieces(b: OpBuilder, tensor: Value, lengths: Value) -> Value:
-    """In a program: the same pieces, stacked."""
-    counts = _piece_sizes(b, tensor, lengths)
-    if not counts or any(n != counts[0] for n in counts):
-        raise NotCompilable("its pieces differ in size")
-    return b.reshape(tensor, [len(counts), counts[0], *tensor.shape[1:]])
 
 
 @lowering("TensorListLength")

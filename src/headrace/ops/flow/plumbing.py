@@ -10,6 +10,7 @@ from headrace.errors import InvalidArgumentError
 from headrace.graph.dead import DEAD
 from headrace.ir.core import NotCompilable, Value
 from headrace.ops.builder import OpBuilder
+from headrace.ops.flow.pieces import scalar
 from headrace.ops.registry import host_kernel, lowering
 
 
@@ -18,7 +19,9 @@ def const(b: OpBuilder, *, value: Array) -> Value:
     return b.constant(value)
 
 
-@lowering("Identity", "RefIdentity", "IdentityN", "LoopCond", forwards=True)
+@lowering(
+    "Identity", "RefIdentity", "IdentityN", "LoopCond", "DebugGradientRefIdentity", forwards=True
+)
 def identity(b: OpBuilder, x: Any) -> Any:
     return x
 
@@ -31,6 +34,9 @@ def identity(b: OpBuilder, x: Any) -> Any:
     "GuaranteeConst",
     "PlaceholderWithDefault",
     "DebugGradientIdentity",
+    "DebugIdentity",
+    "DebugIdentityV2",
+    "DebugIdentityV3",
     forwards=True,
 )
 def snapshot(b: OpBuilder, x: Any) -> Any:
@@ -58,6 +64,20 @@ def merge(b: OpBuilder, inputs: list[Any]) -> tuple[Any, Value]:
     index = next(i for i, x in enumerate(inputs) if x is not DEAD)
     value = inputs[index] if b.node_op == "RefMerge" else b.dereference(inputs[index])
     return value, b.const(index, dtypes.INT32)
+
+
+@lowering("RefSelect", forwards=True)
+def select_reference(b: OpBuilder, index: Any, inputs: list[Any]) -> Any:
+    position = b.integer(scalar(b.dereference(index), "the index"))
+    if not 0 <= position < len(inputs):
+        raise InvalidArgumentError(f"index {position} is out of range for {len(inputs)} inputs")
+    return inputs[position]
+
+
+@lowering("DeviceIndex")
+def device_index(b: OpBuilder, *, device_names: list[str]) -> Value:
+    """Which of a function's versions to run: the CPU's, or else the default after the last."""
+    return b.const([*device_names, "CPU"].index("CPU"), dtypes.INT32)
 
 
 @host_kernel("Placeholder", "PlaceholderV2")

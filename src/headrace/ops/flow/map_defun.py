@@ -1,0 +1,99 @@
+"""MapDefun: a function of each row of its arguments, with the results stacked."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from headrace import dtypes
+from headrace.dtypes import DType
+from headrace.errors import InternalError, InvalidArgumentError
+from headrace.graph.model import FunctionRef, PartialShape
+from headrace.ir.core import NotCompilable, Value
+from headrace.ir.sizes import Size
+from headrace.ops.builder import OpBuilder
+from headrace.ops.context import Context
+from headrace.ops.flow import variants
+from headrace.ops.flow.element_shapes import Declared, complete, merged, require_complete
+from headrace.ops.flow.slots import row_of, with_row
+from headrace.ops.registry import host_kernel, lowering
+
+_NO_ROWS = "with no rows, the output shapes must be fully known"
+
+
+def _check_attrs(*, output_types: list[DType], output_shapes: list[PartialShape]) -> None:
+    if len(output_types) != len(output_shapes):
+        raise InvalidArgumentError("there must be one output shape for each output type")
+
+
+def _row_count(arguments: list[Any]) -> Size:
+    shapes = [variants.shape_of(x) for x in arguments]
+    if not all(shapes) or any(shape[0] != shapes[0][0] for shape in shapes):
+        listed = ", ".join(str(list(shape)) for shape in shapes)
+        raise InvalidArgumentError(
+            f"the arguments must have as many rows, but have shapes {listed}"
+        )
+    return shapes[0][0]
+
+
+def _row_shapes(results: list[Any], types: list[DType], shapes: list[Any]) -> list[Declared]:
+    """`shapes`, with what one row's results add to them."""
+    if len(results) != len(types):
+        raise InvalidArgumentError(f"the function gives {len(results)} results, not {len(types)}")
+    for result, dtype in zip(results, types):
+        if getattr(result, "dtype", dtype) != dtype != dtypes.VARIANT:
+            found = f"{dtypes.name(result.dtype)}, not {dtypes.name(dtype)}"
+            raise InvalidArgumentError(f"the function gives {found}")
+    return [merged(shape, variants.shape_of(x)) for shape, x in zip(shapes, results)]
+
+
+@lowering("MapDefun", validate=_check_attrs)
+def map_defun(
+    b: OpBuilder,
+    arguments: list[Any],
+    captured: list[Any],
+    *,
+    f: FunctionRef,
+    output_types: list[DType],
+    output_shapes: list[PartialShape],
+) -> list[Value]:
+    count = _row_count(arguments)
+    if any(dtype in (dtypes.STRING, dtypes.VARIANT) for dtype in output_types):
+        raise NotCompilable("it gives strings or variants")
+    rows, first = b.const(count, dtypes.INT32), b.const(0, dtypes.INT32)
+    if any(complete(shape) is None for shape in output_shapes):
+        b.check(rows > 0, _NO_ROWS, error=InternalError)
+
+    def results_at(i: Value) -> list[Any]:
+        results = b.call(f, [*(row_of(b, x, i) for x in arguments), *captured])
+        return [b.dereference(x) for x in results]
+
+    def step(i: Value, *outputs: Value) -> list[Value]:
+        return [i + 1, *(with_row(b, x, i, row) for x, row in zip(outputs, results_at(i)))]
+
+    with b.nested([first], is_loop=True) as trial:  # only to learn the shapes
+        shapes = _row_shapes(results_at(trial.parameters[0]), output_types, output_shapes)
+    blank = [b.zeros((count, *require_complete(s)), t) for s, t in zip(shapes, output_types)]
+    return b.while_loop(lambda i, *_: i < rows, step, [first, *blank])[1:]
+
+
+@host_kernel("MapDefun")
+def map_defun_on_host(
+    context: Context,
+    arguments: list[Any],
+    captured: list[Any],
+    *,
+    f: FunctionRef,
+    output_types: list[DType],
+    output_shapes: list[PartialShape],
+) -> list[Any]:
+    if not _row_count(arguments) and any(complete(shape) is None for shape in output_shapes):
+        raise InternalError(_NO_ROWS)
+    shapes: list[Declared] = list(output_shapes)
+    results = []
+    for row in zip(*map(variants.rows_of, arguments)):
+        results.append(context.call(f, [*row, *captured]))
+        shapes = _row_shapes(results[-1], output_types, shapes)
+    return [
+        variants.stacked([result[i] for result in results], require_complete(shape), dtype)
+        for i, (shape, dtype) in enumerate(zip(shapes, output_types))
+    ]

@@ -1,0 +1,62 @@
+"""The stacks on which a TF1 loop leaves values for its gradient."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.dtypes import Array, DType
+from headrace.errors import InvalidArgumentError
+from headrace.ops.context import Context
+from headrace.ops.registry import host_kernel
+
+# Each kernel takes a context, which marks it as one with effects: the first versions do not say so.
+
+
+@dataclass(eq=False)
+class Stack:
+    dtype: DType
+    limit: int
+    """Negative for none."""
+    items: list[Any] = field(default_factory=list)
+    is_closed: bool = False
+
+
+def _open(handle: Any) -> Stack:
+    if not isinstance(handle, Stack) or handle.is_closed:
+        raise InvalidArgumentError("its input is not an open stack")
+    return handle
+
+
+@host_kernel("Stack", "StackV2")
+def stack(context: Context, max_size: Array | None = None, *, elem_type: DType) -> Stack:
+    if np.ndim(max_size):
+        raise InvalidArgumentError("the stack's size must be a scalar")
+    return Stack(elem_type, -1 if max_size is None else int(max_size))
+
+
+@host_kernel("StackPush", "StackPushV2")
+def push(context: Context, handle: Any, item: Any, *, T: DType) -> Any:
+    stack = _open(handle)
+    if stack.dtype != T:
+        types = f"{dtypes.name(stack.dtype)}, not {dtypes.name(T)}"
+        raise InvalidArgumentError(f"the stack holds {types}")
+    if len(stack.items) == stack.limit:
+        raise InvalidArgumentError(f"the stack is full at {stack.limit} elements")
+    stack.items.append(item)
+    return item
+
+
+@host_kernel("StackPop", "StackPopV2")
+def pop(context: Context, handle: Any) -> Any:
+    if not (items := _open(handle).items):
+        raise InvalidArgumentError("cannot pop from an empty stack")
+    return items.pop()
+
+
+@host_kernel("StackClose", "StackCloseV2")
+def close(context: Context, handle: Stack) -> None:
+    handle.items, handle.is_closed = [], True
