@@ -43,14 +43,14 @@ def as_indices(b: OpBuilder, indices: Value) -> Value:
 
 
 def check_range(
-    b: OpBuilder, indices: Value, limit: Size, name: str = "index", *, work: Size = 1
+    b: OpBuilder, indices: Value, limit: Size | Value, name: str = "index", *, work: Size = 1
 ) -> None:
     """Fail unless every index is in [0, limit).
 
     `work` counts the elements that one index moves. Where it is 0, TensorFlow does not look.
     """
     least, most = (b.convert(b.reduce(kind, indices), dtypes.INT64) for kind in ("min", "max"))
-    bound = b.const(limit, dtypes.INT64)
+    bound = b.operand(limit, dtypes.INT64)
     valid = ((least >= 0) & (most < bound)) | b.equal(b.const(work, dtypes.INT64), 0)
     b.check(valid, name + " {} is not in [0, {})", b.select(least < 0, least, most), bound)
 

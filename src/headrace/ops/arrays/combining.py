@@ -16,9 +16,11 @@ RowRule = Callable[[list[Value], Value], Sequence[Value]]
 
 
 def scatter(b: OpBuilder, kind: str, x: Value, updates: Value, *indices: Value) -> Value:
-    """`Builder.scatter`, with the kinds `sub` and `div` too, and `mul` on complex numbers."""
+    """`Builder.scatter`, with `sub` and `div` too, `mul` of complex numbers, `add` of strings."""
     if kind == "sub":
         return b.scatter("add", x, -updates, *indices)
+    if kind == "add" and x.dtype == dtypes.STRING:
+        return b.emit("scatter", [x, updates, *indices], kind=kind)
     if kind != "div" and not (kind == "mul" and dtypes.is_complex(x.dtype)):
         return b.scatter(kind, x, updates, *indices)
     (index,) = indices

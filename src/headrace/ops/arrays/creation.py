@@ -32,7 +32,7 @@ def fill(b: OpBuilder, dims: Value, value: Value) -> Value:
     return b.broadcast_to(_scalar(b, value, "value"), shape_input(b, dims))
 
 
-@lowering("Empty", harmless=True)
+@lowering("Empty")
 def empty(b: OpBuilder, shape: Value, *, dtype: DType) -> Value:
     return b.zeros(b.sizes(require_rank(shape, 1, "shape")), dtype)
 

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate
 
+import numpy as np
+
+from headrace import dtypes
 from headrace.errors import InvalidArgumentError
+from headrace.graph.model import PartialShape
 from headrace.ir import sizes
-from headrace.ir.core import Value
+from headrace.ir.core import NotCompilable, Value
 from headrace.ir.shaping import normalize_axis
 from headrace.ir.sizes import Size
 from headrace.ops.arrays.checks import require_rank, require_shape
@@ -36,6 +40,33 @@ def concat(b: OpBuilder, values: list[Value], axis: Value) -> Value:
 @lowering("Concat")
 def concat_axis_first(b: OpBuilder, axis: Value, values: list[Value]) -> Value:
     return concat(b, values, axis)
+
+
+@lowering("ParallelConcat")
+def parallel_concat(b: OpBuilder, values: list[Value], *, shape: PartialShape) -> Value:
+    if shape is None or any(value.shape != (1, *shape[1:]) for value in values):
+        raise InvalidArgumentError(f"each value must be one row of shape {shape}")
+    return b.concat(values)
+
+
+@lowering("DynamicStitch", "ParallelDynamicStitch")
+def dynamic_stitch(b: OpBuilder, indices: list[Value], data: list[Value]) -> Value:
+    """A gather, through which the symbolic sizes in a reduction's gradient can pass."""
+    row = data[0].shape[indices[0].rank :]
+    for index, part in zip(indices, data):
+        require_shape(part.shape, index.shape + row, "data")
+    known = [index.constant.ravel() for index in indices if index.constant is not None]
+    if len(known) < len(indices):
+        raise NotCompilable("its indices decide the size of its result")
+    targets = np.concatenate(known)
+    if targets.min(initial=0) < 0:
+        raise InvalidArgumentError(f"index {targets.min()} is negative")
+    rows = [b.reshape(part, (index.size, *row)) for index, part in zip(indices, data)]
+    sources = np.full(int(targets.max(initial=-1)) + 1, len(targets))
+    sources[targets] = np.arange(len(targets))
+    if (sources == len(targets)).any():
+        rows.append(b.zeros((1, *row), data[0].dtype))
+    return b.gather(b.concat(rows), b.const(sources, dtypes.INT64))
 
 
 @lowering("ConcatOffset")

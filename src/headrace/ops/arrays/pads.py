@@ -34,8 +34,6 @@ def _require_reflectable(size: Size, low: Size, high: Size, mode: str) -> int:
 @lowering("MirrorPad")
 def mirror_pad(b: OpBuilder, x: Value, paddings: Value, *, mode: str) -> Value:
     for axis, (low, high) in enumerate(zip(*_amounts(b, x, paddings))):
-        if sizes.same(low, 0) and sizes.same(high, 0):
-            continue
         size = x.shape[axis]
         edge = _require_reflectable(size, low, high, mode)
         before = b.reverse(b.slice_axis(x, axis, edge, low), [axis])
@@ -54,10 +52,10 @@ def mirror_pad_grad(b: OpBuilder, grad: Value, paddings: Value, *, mode: str) ->
 
     x = b.widen(grad)
     for axis, (low, high) in enumerate(zip(*_amounts(b, x, paddings))):
-        if sizes.same(low, 0) and sizes.same(high, 0):
-            continue
         size = x.shape[axis] - low - high
         edge = _require_reflectable(size, low, high, mode)
+        if sizes.same(low, 0) and sizes.same(high, 0):
+            continue
         before = placed(b.slice_axis(x, axis, 0, low), axis, edge, size)
         after = placed(b.slice_axis(x, axis, low + size, high), axis, size - edge - high, size)
         x = b.slice_axis(x, axis, low, size) + before + after

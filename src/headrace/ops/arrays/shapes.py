@@ -12,14 +12,15 @@ from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.shaping import broadcast_shapes
 from headrace.ir.sizes import Shape, Size
-from headrace.ops.arrays.checks import require_rank
+from headrace.ops.arrays.checks import check_range, require_rank
 from headrace.ops.builder import OpBuilder
+from headrace.ops.flow.variants import VariantTensor
 from headrace.ops.registry import lowering
 
 
 def _shape_of(x: Any) -> Shape:
     """A list or a handle is a scalar."""
-    return x.shape if isinstance(x, Value) else ()
+    return x.shape if isinstance(x, Value | VariantTensor) else ()
 
 
 def shape_input(b: OpBuilder, shape: Value) -> list[Size]:
@@ -96,6 +97,20 @@ def tile(b: OpBuilder, x: Value, multiples: Value) -> Value:
     spaced = b.reshape(x, [size for n in x.shape for size in (1, n)])
     copies = b.broadcast_to(spaced, [size for pair in zip(counts, x.shape) for size in pair])
     return b.reshape(copies, [count * n for count, n in zip(counts, x.shape)])
+
+
+@lowering("UnravelIndex")
+def unravel_index(b: OpBuilder, indices: Value, dims: Value) -> Value:
+    if indices.rank > 1 or indices.size < 1:
+        raise InvalidArgumentError(f"indices must be a scalar or a filled vector, not {indices}")
+    b.check(b.all(require_rank(dims, 1, "dims") > 0), "dims must be positive")
+    wide = b.convert(dims, dtypes.INT64)
+    count = b.reduce("mul", wide)
+    b.check(count <= dtypes.highest(dims.dtype), "{} elements are too many to index", count)
+    check_range(b, indices, count)
+    strides = b.convert(count / b.cumulative("mul", wide, 0), dims.dtype)
+    column = (*dims.shape, *(1,) * indices.rank)
+    return b.rem(indices / b.reshape(strides, column), b.reshape(dims, column))
 
 
 def _two_shapes(b: OpBuilder, s0: Value, s1: Value) -> list[Shape]:
