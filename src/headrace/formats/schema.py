@@ -128,7 +128,7 @@ def _add_field(message: Message, spec: str, name: str, number: int) -> None:
         field.type_name = f".{type_name}" if type_name[0].islower() else f".{PACKAGE}.{type_name}"
 
 
-def _build_pool() -> descriptor_pool.DescriptorPool:
+def build_pool(messages: dict[str, str]) -> descriptor_pool.DescriptorPool:
     file = descriptor_pb2.FileDescriptorProto(
         name="headrace/formats.proto",
         package=PACKAGE,
@@ -139,7 +139,7 @@ def _build_pool() -> descriptor_pool.DescriptorPool:
         enum = file.enum_type.add(name=enum_name)
         for name, number in values.items():
             enum.value.add(name=name, number=number)
-    for message_name, fields in _MESSAGES.items():
+    for message_name, fields in messages.items():
         message = file.message_type.add(name=message_name)
         for spec, name, digits in (field.split() for field in fields.split(",") if field):
             _add_field(message, spec, name, int(digits))
@@ -149,7 +149,7 @@ def _build_pool() -> descriptor_pool.DescriptorPool:
     return pool
 
 
-_POOL = _build_pool()
+_POOL = build_pool(_MESSAGES)
 
 
 def new(message_name: str, /, **fields: Any) -> Message:

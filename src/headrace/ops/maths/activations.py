@@ -68,7 +68,7 @@ def selu(b: OpBuilder, features: Value) -> Value:
 @rounded_once
 def selu_grad(b: OpBuilder, gradients: Value, outputs: Value) -> Value:
     require_same_shape(gradients, outputs)
-    return gradients * b.select(outputs < 0, outputs + _SELU_LIMIT, _SELU_SCALE)
+    return gradients * b.select(outputs >= 0, _SELU_SCALE, outputs + _SELU_LIMIT)
 
 
 @lowering("Softplus")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 
 from headrace import dtypes
 from headrace.errors import Error, InternalError, InvalidArgumentError
@@ -62,7 +63,13 @@ def minimum(b: OpBuilder, x: Value, y: Value) -> Value:
 @lowering("ClipByValue")
 def clip_by_value(b: OpBuilder, t: Value, low: Value, high: Value) -> Value:
     require_same_shape(t, *(bound for bound in (low, high) if bound.rank))
-    return b.maximum(b.minimum(t, high), low)
+
+    def clip(part: Callable[[Value], Value]) -> Value:
+        # Not `minimum` and `maximum`: a bound that is NaN does not bind.
+        below = b.select(part(high) < part(t), part(high), part(t))
+        return b.select(below < part(low), part(low), below)
+
+    return b.complex(clip(b.real), clip(b.imag)) if dtypes.is_complex(t.dtype) else clip(b.real)
 
 
 def _check_right_operand(

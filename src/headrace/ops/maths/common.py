@@ -69,3 +69,16 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     for coefficient in reversed(coefficients[:-2]):
         result = result * x + coefficient
     return result
+
+
+def round_half_away(b: OpBuilder, x: Value) -> Value:
+    """C's `round`."""
+    size = b.abs(x)
+    whole = b.floor(size)
+    rounded = b.select(size - whole >= 0.5, whole + 1, whole)
+    return b.select(x < 0, -rounded, rounded)
+
+
+def along(b: OpBuilder, vector: Value, axis: int, rank: int) -> Value:
+    """A vector, shaped to broadcast along one axis of a tensor."""
+    return b.reshape(vector, (*vector.shape, *[1] * (rank - 1 - axis)))

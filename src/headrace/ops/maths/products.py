@@ -7,7 +7,7 @@ from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
 from headrace.ops.builder import OpBuilder
-from headrace.ops.maths.common import require_rank, require_same_shape
+from headrace.ops.maths.common import along, require_rank, require_same_shape
 from headrace.ops.registry import lowering
 
 
@@ -72,7 +72,7 @@ def bias_add(b: OpBuilder, value: Value, bias: Value, *, data_format: str = "NHW
     if bias.shape != (value.shape[axis],):
         shapes = f"{list(bias.shape)} does not fit axis {axis} of shape {list(value.shape)}"
         raise InvalidArgumentError(f"a bias of shape {shapes}")
-    return value + b.reshape(bias, (*bias.shape, *[1] * (value.rank - 1 - axis)))
+    return value + along(b, bias, axis, value.rank)
 
 
 @lowering("BiasAddGrad")

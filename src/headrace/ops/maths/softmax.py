@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from headrace import dtypes
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
 from headrace.ir.shaping import broadcast_shapes

@@ -1,0 +1,1 @@
+"""Quantisation: simulated in floats, by ranges, and by scales and zero points."""

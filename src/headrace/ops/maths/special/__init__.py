@@ -1,0 +1,1 @@
+"""Special functions. Their series and quadratures are worked out from the definitions."""
