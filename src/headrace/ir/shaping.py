@@ -41,7 +41,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
                 result[axis] = have if isinstance(size, Sym) else size
             elif sizes.hint(have) == 1 and have == 1:
                 result[axis] = size
-            elif size != 1:
+            elif size != 1 and size != have:  # guarded too, since a caller may act on the error
                 listed = " and ".join(str(list(shape)) for shape in shapes)
                 raise InvalidArgumentError(f"shapes {listed} do not broadcast")
     return tuple(result)
@@ -290,7 +290,10 @@ class ShapingBuilder(Emitter):
         """NumPy's `x[i, j, ...]` on the leading axes. The indices broadcast, and are clamped."""
         if len(indices) > x.rank:
             raise InvalidArgumentError(f"too many indices for shape {list(x.shape)}")
-        return self.emit("gather", [x, *self.broadcast(*indices)])
+        at = self.broadcast(*indices)
+        if 0 in x.shape[: len(at)]:  # there is no element to clamp to
+            return self.zeros((*at[0].shape, *x.shape[len(at) :]), x.dtype)
+        return self.emit("gather", [x, *at])
 
     def take(self, x: Value, indices: Value, axis: int) -> Value:
         """NumPy's `take`, with clamped indices."""
