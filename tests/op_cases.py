@@ -149,7 +149,12 @@ def check(program, folder: Path):
 
     for mode in MODES:
         try:
-            run = _load(graph_def, feeds, fetches, targets, initializers, mode, folder)
+            try:
+                run = _load(graph_def, feeds, fetches, targets, initializers, mode, folder)
+            except headrace.Error as error:  # a bad attr is refused before the first call
+                if any(type(want).__name__ != type(error).__name__ for want in expected):
+                    raise
+                continue
             if "symbolic" in mode:
                 _open_every_size(run, calls)
             for index, (call, want) in enumerate(zip(calls, expected)):
@@ -166,7 +171,8 @@ def check(program, folder: Path):
 def _build(program):
     graph = tf.Graph()
     if program.producer is not None:
-        graph.graph_def_versions.producer = program.producer
+        with graph.as_default():  # a graph takes the oldest version of those imported into it
+            tf.import_graph_def(v1.GraphDef(versions={"producer": program.producer}))
     if program.tf1_control_flow:
         v1.disable_control_flow_v2()
     try:
