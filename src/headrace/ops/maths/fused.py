@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from headrace.errors import InvalidArgumentError, UnimplementedError
@@ -12,15 +11,8 @@ from headrace.ops.maths import activations
 from headrace.ops.maths.products import bias_add, matmul
 from headrace.ops.registry import lowering
 
-
-def _gelu_by_tanh(b: OpBuilder, x: Value) -> Value:
-    return 0.5 * x * (1 + b.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-
-
 _ACTIVATIONS: dict[str, Callable[[OpBuilder, Value], Value]] = {
     "Elu": activations.elu,
-    "GeluApproximate": _gelu_by_tanh,
-    "GeluExact": lambda b, x: 0.5 * x * (1 + b.erf(x * math.sqrt(0.5))),
     "Relu": activations.relu,
     "Relu6": activations.relu6,
     "Sigmoid": OpBuilder.logistic,

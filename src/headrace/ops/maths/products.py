@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from headrace import dtypes
 from headrace.dtypes import DType
-from headrace.errors import InvalidArgumentError
+from headrace.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.ir.core import Value
 from headrace.ops.builder import OpBuilder
 from headrace.ops.maths.common import along, require_rank, require_same_shape
@@ -55,7 +55,7 @@ def batch_matmul_v3(
 def cross(b: OpBuilder, x: Value, y: Value) -> Value:
     require_same_shape(x, y)
     if not x.rank or x.shape[-1] != 3:
-        raise InvalidArgumentError(f"the last axis of shape {list(x.shape)} must have size 3")
+        raise FailedPreconditionError(f"the last axis of shape {list(x.shape)} must have size 3")
     pairs = (1, 2), (2, 0), (0, 1)
     return b.stack([x[..., i] * y[..., j] - x[..., j] * y[..., i] for i, j in pairs], -1)
 

@@ -20,12 +20,18 @@ class Affine(NamedTuple):
 
     @classmethod
     def of(cls, b: OpBuilder, shape: Shape, scales: Value, zero_points: Value, axis: int) -> Affine:
+        b.check(b.all(scales > 0), "the scales must all be positive")
+        return cls.of_any_sign(b, shape, scales, zero_points, axis)
+
+    @classmethod
+    def of_any_sign(
+        cls, b: OpBuilder, shape: Shape, scales: Value, zero_points: Value, axis: int
+    ) -> Affine:
         """An axis of -1 means one scale for the whole tensor."""
         require_same_shape(scales, zero_points)
         if not -1 <= axis < len(shape) or scales.shape != (() if axis == -1 else (shape[axis],)):
             shapes = f"{list(scales.shape)} do not fit axis {axis} of shape {list(shape)}"
             raise InvalidArgumentError(f"scales of shape {shapes}")
-        b.check(b.all(scales > 0), "the scales must all be positive")
         if axis == -1:
             return cls(scales, zero_points)
         return cls(along(b, scales, axis, len(shape)), along(b, zero_points, axis, len(shape)))

@@ -197,7 +197,7 @@ def dequantize(
     if dtype != dtypes.FLOAT32 and mode != "MIN_COMBINED":
         raise InvalidArgumentError(f"a bfloat16 result needs mode MIN_COMBINED, not {mode}")
     low, high = _spread(b, min_range, x, axis), _spread(b, max_range, x, axis)
-    first, last = dtypes.lowest(x.dtype), dtypes.highest(x.dtype)
+    first, last = int(np.iinfo(x.dtype).min), int(np.iinfo(x.dtype).max)
     level = b.convert(x, dtypes.FLOAT32)
     if mode == "SCALED":
         step = b.maximum(low / (first + int(narrow_range)), high / last) if first else high / last

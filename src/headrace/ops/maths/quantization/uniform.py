@@ -30,7 +30,7 @@ def uniform_quantize(
     quantization_min_val: int,
     quantization_max_val: int,
 ) -> Value:
-    scale, zero = Affine.of(b, x.shape, scales, zero_points, quantization_axis)
+    scale, zero = Affine.of_any_sign(b, x.shape, scales, zero_points, quantization_axis)
     levels = quantize(b, x, 1 / scale, zero, quantization_min_val, quantization_max_val)
     return b.convert(levels, Tout)
 
