@@ -4,6 +4,7 @@ A module under tests/ops lists its cases in `CASES`; test_ops.py finds and runs 
 """
 
 import os
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +29,7 @@ v1 = tf.compat.v1
 ALL_MODES = "host,reference,reference-symbolic,native,native-symbolic"
 MODES = os.environ.get("HEADRACE_TEST_MODES", ALL_MODES).split(",")
 
+_SCRATCH = tempfile.TemporaryDirectory()
 _RELATIVE_ERROR = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-5, "float64": 1e-11}
 
 
@@ -125,6 +127,13 @@ def strings(values):
     return encoded.reshape(given.shape)
 
 
+def scratch_file(name, content):
+    """The path of a new file that a case may read, as a string tensor."""
+    path = Path(_SCRATCH.name, name)
+    path.write_bytes(content)
+    return strings(os.fsencode(path))
+
+
 SPECIAL = f32([0.0, -0.0, 1, -1, 0.5, -2.5, 1e-20, 30, -30, 1e20, -1e20, np.inf, -np.inf, np.nan])
 
 
@@ -214,7 +223,7 @@ def _longer(call):
 
 def _load(graph_def, feeds, fetches, targets, initializers, mode, folder):
     backend = "native" if mode.startswith("native") else "reference"
-    settings = Settings(backend, readable=(folder,), always_compile=True)
+    settings = Settings(backend, readable=(folder, Path(_SCRATCH.name)), always_compile=True)
     session = Session(parse_graph(graph_def.SerializeToString()), settings)
     for initializer in initializers:
         Call(session, [], [], [initializer], on_host=True)([])
