@@ -7,6 +7,7 @@ from typing import cast
 
 from headrace import dtypes
 from headrace.dtypes import DType
+from headrace.errors import InvalidArgumentError
 from headrace.graph import op_table
 from headrace.graph.model import ARGUMENT, Node, Port
 
@@ -71,7 +72,7 @@ def port_dtype(nodes: Mapping[str, Node], port: Port) -> DType:
                 if output.type_attr:
                     return cast(DType, node.attrs[output.type_attr])
                 return dtypes.from_name(output.type_name)
-        except KeyError:  # a missing attr is reported when the node runs
+        except (KeyError, InvalidArgumentError):  # a missing attr is reported when the node runs
             break
         position -= count
     return UNKNOWN_DTYPE

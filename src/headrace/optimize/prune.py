@@ -19,26 +19,23 @@ def extract(
     """The ancestors of the fetches and targets, with an argument in place of each fed tensor.
 
     As in TensorFlow, a control edge from a fed placeholder is satisfied, while one from any other
-    fed node still runs that node.
+    fed node still runs that node. A signature may name one tensor twice; the last feed counts.
     """
     for port in (*feeds, *fetches):
         _check_port(graph, port)
     for name in targets:
         _find_node(graph, name)
-    fed: set[Port] = set()
-    for port in feeds:
-        if port in fed:
-            raise InvalidArgumentError(f"tensor '{port}' is fed more than once")
-        fed.add(port)
+    fed = set(feeds)
     satisfied = {port.node for port in feeds if graph.nodes[port.node].op in _PLACEHOLDERS}
     control_results = distinct(name for name in targets if name not in satisfied)
 
     roots = [*(port.node for port in fetches if port not in fed), *control_results]
     needed = _needed_nodes(graph, roots, fed, satisfied)
     names = UniqueNames(needed)
-    arguments = {port: Port(names.claim(port.node)) for port in feeds}
+    argument_names = tuple(names.claim(port.node) for port in feeds)
+    arguments = {port: Port(name) for port, name in zip(feeds, argument_names)}
 
-    nodes = {port.node: Node(port.node, ARGUMENT) for port in arguments.values()}
+    nodes = {name: Node(name, ARGUMENT) for name in argument_names}
     for name, node in needed.items():
         nodes[name] = rewired(
             node,
@@ -48,7 +45,7 @@ def extract(
     return Function(
         "main",
         nodes,
-        tuple(port.node for port in arguments.values()),
+        argument_names,
         tuple(arguments.get(port, port) for port in fetches),
         control_results,
     )

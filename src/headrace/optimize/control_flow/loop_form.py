@@ -25,6 +25,7 @@ from headrace.graph.traversal import ancestors, descendants, is_stateful, predec
 from headrace.optimize.control_flow.pieces import (
     Constants,
     is_loop_constant,
+    is_loop_merge,
     scalar_check,
     without_idle_controls,
 )
@@ -46,6 +47,8 @@ class Loop:
     """The Enter of each loop constant that the functions have a copy of."""
     exits: list[tuple[Node, int]]
     """Each Exit, with the position of the value that it gives."""
+    deciders: set[str]
+    """The variables' Enter nodes that are each enough, when dead, to keep all else from running."""
     cond: Function
     body: Function
 
@@ -53,10 +56,6 @@ class Loop:
         groups = self.variables, self.constants, self.copied
         variables, constants, copied = ([change(node) for node in group] for group in groups)
         return replace(self, variables=variables, constants=constants, copied=copied)
-
-
-def is_loop_merge(node: Node, nodes: dict[str, Node]) -> bool:
-    return node.op in MERGE and any(nodes[port.node].op in NEXT_ITERATION for port in node.inputs)
 
 
 def read_loop(
@@ -92,7 +91,7 @@ def read_loop(
     positions = {argument: index for index, argument in enumerate(arguments)}
     exits = [(node, positions[nodes[node.inputs[0].node].inputs[0].node]) for node in reader.exits]
     cond, body = without_idle_controls(cond), without_idle_controls(body)
-    return Loop(reader.enters, passed, copied, exits, cond, body)
+    return Loop(reader.enters, passed, copied, exits, reader.deciders(), cond, body)
 
 
 def _require(condition: object, otherwise: str) -> None:
@@ -117,6 +116,7 @@ class _Reader:
         _require(first.op in SWITCH, "an Exit does not follow a Switch")
         self.predicate = first.inputs[1]
         self._going_on = scopes.child(ALWAYS, scopes.origin(self.predicate), 1)
+        _require(self._going_on.predicate, "its predicate is a constant")
         self._switches = {name: node for name, node in nodes.items() if self._is_loop_switch(node)}
         one_iteration = (node for name, node in nodes.items() if name not in self._merge_names)
         self._after_switches = descendants(one_iteration, lambda node: node.name in self._switches)
@@ -132,6 +132,17 @@ class _Reader:
         used.add(self.predicate.node)
         self.cond_effects = tuple(name for name in self.condition_nodes if name not in used)
         self._check_effects()
+
+    def deciders(self) -> set[str]:
+        if any(map(self._has_effect, self.condition_nodes.values())):
+            return set()
+        needed = {self.predicate.node}
+        for node in reversed(self.condition_nodes.values()):
+            if node.name in needed and node.op not in MERGE | {CONTROL_TRIGGER}:
+                needed.update(predecessors(node))
+        return {
+            enter.name for enter, merge in zip(self.enters, self.merges) if merge.name in needed
+        }
 
     def _input_of(self, merge: Node, ops: frozenset[str]) -> Node:
         found = [

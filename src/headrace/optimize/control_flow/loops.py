@@ -8,10 +8,11 @@ from headrace.graph.control_flow import ENTER
 from headrace.graph.model import Function, Library, Node, Port
 from headrace.graph.traversal import pruned
 from headrace.optimize.control_flow.frames import Frame, FrameTree
+from headrace.optimize.control_flow.inherited import settle_inherited_predicates
 from headrace.optimize.control_flow.leftover import FrameCollapser
-from headrace.optimize.control_flow.loop_form import Loop, NotALoopError, is_loop_merge, read_loop
-from headrace.optimize.control_flow.pieces import Constants, dependency, forwarding
-from headrace.optimize.control_flow.scopes import Scopes
+from headrace.optimize.control_flow.loop_form import Loop, NotALoopError, read_loop
+from headrace.optimize.control_flow.pieces import Constants, dependency, forwarding, is_loop_merge
+from headrace.optimize.control_flow.scopes import ALWAYS, NEVER, Scopes
 from headrace.optimize.editing import UniqueNames, distinct
 
 
@@ -21,7 +22,7 @@ def convert_loops(function: Function, library: Library) -> Function:
     The `cond` and `body` attrs of the While nodes hold bare Functions, which may have
     conditionals.
     """
-    return _Converter(pruned(function), library).run()
+    return _Converter(pruned(settle_inherited_predicates(function)), library).run()
 
 
 class _Converter:
@@ -63,7 +64,7 @@ class _Converter:
             for node in converted:
                 nodes[node.name] = node
                 if node.op in ENTER or is_loop_merge(node, self._function.nodes):
-                    scopes.add_always_live(node)
+                    scopes.assume(node, ALWAYS)
                 else:
                     scopes.add(node)
         with suppress(NotALoopError):
@@ -105,6 +106,13 @@ class _Converter:
 
 def _is_live_as_a_whole(loop: Loop, scopes: Scopes) -> bool:
     """A While is dead if any input is, whereas a frame runs whatever its live inputs allow."""
-    scope, *others = {scopes.of_inputs(enter) for enter in loop.variables}
-    constants = (*loop.constants, *loop.copied)
-    return not others and all(scopes.of_inputs(enter).encloses(scope) for enter in constants)
+    enters = (*loop.variables, *loop.constants, *loop.copied)
+    entering = {enter.name: scopes.of_inputs(enter) for enter in enters}
+    narrowest = max(entering.values(), key=lambda scope: scope.depth)
+    if NEVER in entering.values():
+        narrowest = NEVER
+    elif not all(scope.encloses(narrowest) for scope in entering.values()):
+        return False
+    return all(entering[enter.name] is narrowest for enter in loop.variables) or any(
+        entering[name] is narrowest for name in loop.deciders
+    )

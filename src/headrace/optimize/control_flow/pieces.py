@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import DType
-from headrace.graph.control_flow import ENTER, FRAMES, SWITCH
+from headrace.graph.control_flow import ENTER, FRAMES, MERGE, NEXT_ITERATION, SWITCH
 from headrace.graph.model import ARGUMENT, Function, Node, Port
 from headrace.graph.traversal import predecessors, pruned, topological_order
 from headrace.optimize.editing import UniqueNames, distinct, follow, identity, port_dtype, rewired
@@ -61,6 +61,10 @@ class Constants:
 
 def is_loop_constant(node: Node) -> bool:
     return node.op in ENTER and bool(node.attrs["is_constant"])
+
+
+def is_loop_merge(node: Node, nodes: Mapping[str, Node]) -> bool:
+    return node.op in MERGE and any(nodes[port.node].op in NEXT_ITERATION for port in node.inputs)
 
 
 def without_idle_controls(function: Function) -> Function:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import reduce
 
+import numpy as np
+
 from headrace.graph import op_table
 from headrace.graph.control_flow import CONTROL_TRIGGER, FRAMES, MERGE, SWITCH
 from headrace.graph.model import Node, Port
@@ -64,6 +66,7 @@ class Scopes:
         self._children: dict[tuple[Scope, Port, int], Scope] = {}
         self._joins: dict[frozenset[Scope], Scope] = {}
         self._origins: dict[Port, Port] = {}
+        self._truths: dict[Port, bool] = {}
         self._ops: dict[str, str] = {}
         for node in nodes:
             self.add(node)
@@ -92,7 +95,9 @@ class Scopes:
         if key not in self._children:
             if parent is NEVER:
                 return NEVER
-            if predicate in parent.predicates:
+            if predicate in self._truths:
+                self._children[key] = parent if self._truths[predicate] == side else NEVER
+            elif predicate in parent.predicates:
                 decided = parent.path[parent.predicates.index(predicate)]
                 self._children[key] = parent if decided.side == side else NEVER
             else:
@@ -105,12 +110,13 @@ class Scopes:
             return False
         return self.of_port(node.inputs[0]).is_opposite(self.of_port(node.inputs[1]))
 
-    def add_always_live(self, node: Node) -> None:
-        self._nodes[node.name] = ALWAYS
+    def assume(self, node: Node, scope: Scope) -> None:
+        """Add a node whose scope does not follow from its inputs."""
+        self._nodes[node.name] = scope
         self._ops[node.name] = node.op
 
     def add(self, node: Node) -> None:
-        self.add_always_live(node)
+        self.assume(node, ALWAYS)
         if node.op in MERGE:
             self._nodes[node.name] = self._of_merge(node)
         elif node.op not in (CONTROL_TRIGGER, FRAMES):
@@ -123,6 +129,10 @@ class Scopes:
                 self._ports[port] = self.child(self._nodes[node.name], predicate, side)
                 if node.op == "Switch":  # what a RefSwitch gives may have changed when it is read
                     self._origins[port] = data
+        elif node.op == "Const":
+            value = node.attrs.get("value")
+            if isinstance(value, np.ndarray) and value.dtype == np.bool_ and value.ndim == 0:
+                self._truths[Port(node.name)] = bool(value)
         elif node.op == "Identity" and node.inputs:
             data = self.origin(node.inputs[0])
             if not (node.controls and self._is_reference(data)):
