@@ -40,7 +40,7 @@ class Convolution:
     def apply(self, b: OpBuilder, x: Value, filters: Value) -> Value:
         """On an input whose channels are last."""
         require_rank(filters, self.layout.rank, "the filter")
-        if filters.size == 0:
+        if sizes.product(filters.shape[:-1]) == 0:
             raise InvalidArgumentError(f"the filter of shape {list(filters.shape)} is empty")
         window = self.window(x.shape, filters.shape)
         return window.trim(b, b.conv(window.pad(b, x), filters, self.strides, self.dilations))
@@ -52,7 +52,7 @@ def check_attrs(
     padding: str,
     explicit_paddings: Ints = (),
     data_format: str = "NDHWC",
-    dilations: Ints = (),
+    dilations: Ints,
 ) -> None:
     Convolution.of(Layout.named(data_format), strides, dilations, padding, explicit_paddings)
 
@@ -73,8 +73,8 @@ def convolve(
     strides: Ints,
     padding: str,
     explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = (),
+    data_format: str,
+    dilations: Ints,
 ) -> Value:
     layout = Layout.named(data_format)
     x = layout.enter(b, x)
@@ -103,6 +103,9 @@ def convolve_any_rank(
     batch, image = x.shape[:batch_dims], x.shape[batch_dims:]
     layout = Layout(1 + len(image), data_format == "CHANNELS_FIRST")
     x = layout.enter(b, b.reshape(x, (sizes.product(batch), *image)))
+    if groups < 1 or filters.rank < 2 or filters.shape[-2] * groups != x.shape[-1]:
+        problem = f"filters {list(filters.shape)} in {groups} groups"
+        raise InvalidArgumentError(f"{problem} do not fit {x.shape[-1]} channels")
     convolution = Convolution.of(layout, strides, dilations, padding, explicit_paddings)
     y = layout.leave(b, convolution.apply(b, x, filters))
     return b.reshape(y, (*batch, *y.shape[1:]))

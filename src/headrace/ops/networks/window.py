@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
+
+from headrace import dtypes
+from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.ir import sizes
 from headrace.ir.core import Operand, Value
@@ -148,3 +152,35 @@ class Window:
         """Where each window begins along a spatial axis, shaped to broadcast over the output."""
         starts = b.iota(self.counts[axis]) * self.strides[axis] - self.low[axis]
         return b.reshape(starts, (self.counts[axis], *[1] * (self.rank - axis)))
+
+    def output_shape(self, x: Shape) -> Shape:
+        return (x[0], *self.counts, x[-1])
+
+    def cells(self, b: OpBuilder, tap: Value) -> list[Value]:
+        """The coordinates in the image of each window's cell number `tap`, perhaps outside it."""
+        coordinates = []
+        for axis in range(self.rank):
+            offset = tap // sizes.product(self.size[axis + 1 :]) % self.size[axis]
+            coordinates.append(self.starts(b, axis) + offset * self.dilations[axis])
+        return coordinates
+
+    def flat_patches(self, b: OpBuilder, patches: Value) -> Value:
+        """[batch, *counts, cells, channels]"""
+        shape = patches.shape
+        return b.reshape(patches, (*shape[: 1 + self.rank], sizes.product(self.size), shape[-1]))
+
+    def inside(self, b: OpBuilder) -> Value:
+        """Which cells of `patches` are not padding."""
+        return self.patches(b, b.full((1, *self.image, 1), True, dtypes.BOOL), False)
+
+
+def finite_lowest(dtype: DType) -> Any:
+    """Where TensorFlow starts the search for a window's maximum."""
+    if not dtypes.is_float(dtype):
+        return dtypes.lowest(dtype)
+    return -(2 - 2.0**-7) * 2.0**127 if dtype.name == "bfloat16" else float(np.finfo(dtype).min)
+
+
+def element_indices(b: OpBuilder, shape: Shape, cells: Sequence[Value]) -> list[Value]:
+    """Indices that take each element of an output to `cells`, in its own image and channel."""
+    return [b.positions(shape, 0), *cells, b.positions(shape, -1)]

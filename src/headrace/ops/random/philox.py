@@ -12,9 +12,12 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array
+from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.ir.core import Operand, Value
 from headrace.ir.sizes import Size
 from headrace.ops.builder import OpBuilder
+
+PHILOX, _THREEFRY, _AUTO_SELECT = 1, 2, 3  # the values of an `alg` input
 
 WORD = 0xFFFFFFFF
 BLOCKS_PER_OUTPUT = 256
@@ -23,6 +26,7 @@ BLOCKS_PER_OUTPUT = 256
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 _ROUNDS = 10
+_SCRAMBLING_KEY = 0x02461E29_3EC8F720
 
 
 @dataclass(frozen=True)
@@ -76,3 +80,31 @@ def reserve(b: OpBuilder, seed: int, seed2: int, blocks: Size) -> Stream:
     after = stream.skip(blocks)
     b.write(variable, b.stack([after.low, after.high, after.key]))
     return stream
+
+
+def from_seed(b: OpBuilder, seed: Value) -> Stream:
+    """The stream of a stateless op. One block scrambles the seed, so that near seeds are unrelated."""
+    if seed.rank != 1 or seed.shape[0] != 2:
+        raise InvalidArgumentError(f"the seed must have shape [2], not {list(seed.shape)}")
+    halves = b.bitcast(b.convert(seed, dtypes.INT64), dtypes.UINT64)
+    mix = Stream(b, b.const(_SCRAMBLING_KEY, dtypes.UINT64), halves[0], halves[1]).block()
+    return Stream(b, mix[0] | mix[1] << 32, b.const(0, dtypes.UINT64), mix[2] | mix[3] << 32)
+
+
+def from_key(b: OpBuilder, key: Value, counter: Value, algorithm: Value) -> Stream:
+    if key.rank != 1 or key.shape[0] != 1 or counter.rank != 1 or counter.shape[0] < 2:
+        shapes = f"{list(key.shape)} and {list(counter.shape)}"
+        raise InvalidArgumentError(
+            f"the key and counter must have shapes [1] and [2], not {shapes}"
+        )
+    require_philox(b, algorithm)
+    return Stream(b, key[0], counter[0], counter[1])
+
+
+def require_philox(b: OpBuilder, algorithm: Value) -> None:
+    if algorithm.rank:
+        raise InvalidArgumentError(f"the algorithm must be a scalar, but is {algorithm}")
+    not_threefry = b.not_equal(algorithm, _THREEFRY)
+    b.check(not_threefry, "ThreeFry exists only under XLA; use Philox", error=UnimplementedError)
+    is_philox = b.equal(algorithm, PHILOX) | b.equal(algorithm, _AUTO_SELECT)
+    b.check(is_philox, "algorithm {} is unknown", algorithm)

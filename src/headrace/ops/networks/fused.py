@@ -1,0 +1,103 @@
+"""Convolutions that TensorFlow's own optimisers have joined with the ops around them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace.errors import InvalidArgumentError, UnimplementedError
+from headrace.ir.core import Value
+from headrace.ops.arrays.pads import mirror_pad
+from headrace.ops.builder import OpBuilder
+from headrace.ops.images.resize import bilinear
+from headrace.ops.networks.convolution import Convolution, check_attrs
+from headrace.ops.networks.normalization import normalize
+from headrace.ops.networks.window import Ints, Layout, require_shape
+from headrace.ops.registry import lowering
+
+_ARGUMENT_COUNTS = {"BiasAdd": 1, "FusedBatchNorm": 4, "Add": 1}
+
+
+def _activate(b: OpBuilder, name: str, x: Value, leak: float) -> Value:
+    if name == "Relu":
+        return b.maximum(x, 0)
+    if name == "Relu6":
+        return b.clip(x, 0, 6)
+    if name == "Elu":
+        return b.select(x < 0, b.expm1(x), x)
+    if name == "LeakyRelu":
+        return b.select(x < 0, x * leak, x)
+    raise UnimplementedError(f"a convolution cannot be fused with {name}")
+
+
+@lowering("_FusedConv2D", validate=check_attrs)
+def fused_convolution(
+    b: OpBuilder,
+    x: Value,
+    filters: Value,
+    arguments: list[Value],
+    host_arguments: list[Value],
+    *,
+    strides: Ints,
+    padding: str,
+    explicit_paddings: Ints,
+    data_format: str,
+    filter_format: str,
+    dilations: Ints,
+    fused_ops: Sequence[str],
+    epsilon: float,
+    leakyrelu_alpha: float,
+) -> Value:
+    if host_arguments or filter_format != "HWIO":
+        raise UnimplementedError("this form of the op exists only on GPUs")
+    if not fused_ops or len(arguments) != sum(_ARGUMENT_COUNTS.get(op, 0) for op in fused_ops):
+        raise InvalidArgumentError(f"{len(arguments)} arguments do not fit {list(fused_ops)}")
+    layout, remaining = Layout.named(data_format), iter(arguments)
+    convolution = Convolution.of(layout, strides, dilations, padding, explicit_paddings)
+    y = convolution.apply(b, b.widen(layout.enter(b, x)), b.widen(filters))
+    for op in fused_ops:
+        taken = [b.widen(next(remaining)) for _ in range(_ARGUMENT_COUNTS.get(op, 0))]
+        if op == "BiasAdd":
+            require_shape(taken[0], y.shape[-1:], "the bias")
+            y = y + taken[0]
+        elif op == "Add":
+            y = y + layout.enter(b, taken[0])
+        elif op == "FusedBatchNorm":
+            scale, offset, mean, variance = taken
+            y = normalize(b, y, scale, offset, mean, variance, epsilon)
+        else:
+            y = _activate(b, op, y, leakyrelu_alpha)
+    return layout.leave(b, b.convert(y, x.dtype))
+
+
+@lowering("FusedPadConv2D")
+def pad_and_convolve(
+    b: OpBuilder,
+    x: Value,
+    paddings: Value,
+    filters: Value,
+    *,
+    mode: str,
+    strides: Ints,
+    padding: str,
+) -> Value:
+    padded = mirror_pad(b, Layout(4).enter(b, x), paddings, mode=mode)
+    return Convolution.of(Layout(4), strides, (), padding, ()).apply(b, padded, filters)
+
+
+@lowering("FusedResizeAndPadConv2D")
+def resize_pad_and_convolve(
+    b: OpBuilder,
+    x: Value,
+    size: Value,
+    paddings: Value,
+    filters: Value,
+    *,
+    resize_align_corners: bool,
+    mode: str,
+    strides: Ints,
+    padding: str,
+) -> Value:
+    resized = b.convert(bilinear(b, x, size, resize_align_corners, False), x.dtype)
+    return pad_and_convolve(
+        b, resized, paddings, filters, mode=mode, strides=strides, padding=padding
+    )

@@ -1,0 +1,119 @@
+"""Normal numbers between any two bounds, by Robert's rejection samplers (1995).
+
+TensorFlow's stream here depends on how it splits the work among threads. This is the stream that
+it gives when each batch goes to a thread of its own, so a single batch always agrees.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from headrace import dtypes
+from headrace.errors import InternalError, InvalidArgumentError
+from headrace.ir import sizes
+from headrace.ir.core import Value
+from headrace.ir.sizes import Size
+from headrace.ops.builder import OpBuilder
+from headrace.ops.random import philox
+from headrace.ops.random.distributions import (
+    arrange,
+    normal_floats,
+    output_shape,
+    per_block,
+    unit_floats,
+)
+from headrace.ops.random.philox import Stream
+from headrace.ops.registry import lowering
+
+_MOST_TRIES = 1000
+_WIDE_ENOUGH = 1.3  # standard deviations, from which plain normal numbers are the best proposal
+_SHARED_BATCH = 100
+
+
+def _proposals(stream: Stream, low: Value, high: Value, pairs: Size) -> tuple[Value, Value]:
+    """[batches, candidates], from `pairs` of blocks: standardised numbers and their verdicts."""
+    b, dtype = stream.b, low.dtype
+    words = stream.skip(b.reshape(b.iota(2 * pairs, dtypes.INT64), (pairs, 2))).block()
+    normal = b.stack(normal_floats(b, words, dtype), -1)
+    units = b.stack(unit_floats(b, words, dtype), -1)  # [batches, pairs, 2, numbers]
+    low, high = low[..., None], high[..., None]
+
+    # A flat proposal takes its numbers from one block and their judges from the next.
+    flat = units[:, :, :1] * (high - low) + low
+    peak = b.select(low < 0, 0, low * low)
+    flat_fits = (units[:, :, 1:] <= b.exp((peak - flat * flat) / 2)) & b.equal(b.iota(2), 0)[
+        :, None
+    ]
+
+    # An exponential one takes each number and its judge from neighbouring places.
+    root = b.sqrt(low * low + 4)
+    rate, place = (low + root) / 2, b.iota(per_block(dtype))
+    tail = low - b.log(units) / rate
+    judged = b.take(units, place + 1, -1) <= b.exp((rate - tail) * (rate - tail) / -2)
+    tail_fits = judged & (tail < high) & b.equal(place & 1, 0)
+
+    is_wide = ((low < -_WIDE_ENOUGH) & (high >= 0)) | ((high > _WIDE_ENOUGH) & (low <= 0))
+    is_narrow = high - low < b.exp(0.5 + low * (low - root) / 4) / rate
+    numbers = b.select(is_wide, normal, b.select(is_narrow, flat, tail))
+    normal_fits = (normal >= low) & (normal <= high)
+    fits = b.select(is_wide, normal_fits, b.select(is_narrow, flat_fits, tail_fits))
+    shape = numbers.shape[0], sizes.product(numbers.shape[1:])
+    return b.reshape(numbers, shape), b.reshape(fits, shape)
+
+
+def _sample(stream: Stream, starts: Value, count: Size, parameters: Sequence[Value]) -> Value:
+    """[batches, count], for vectors of parameters and of positions in the stream."""
+    b, batches = stream.b, starts.shape[0]
+    mean, spread, low, high = (b.broadcast_to(b.widen(x), (batches,))[:, None] for x in parameters)
+    bounded = (low > -math.inf) | (high < math.inf)
+    valid = b.all((spread > 0) & (low < high) & bounded)
+    b.check(valid, "stddev must be positive, minval below maxval, and one of those finite")
+    # Mirrored, a single bound is the lower one and two bounds on one side are both above.
+    mirrored = b.equal(low, -math.inf) | (high < mean)
+    low, high = b.select(mirrored, high, low), b.select(mirrored, low, high)
+    spread = b.select(mirrored, -spread, spread)
+    low, high = (((bound - mean) / spread)[..., None] for bound in (low, high))
+    pairs = count // per_block(mean.dtype) + 1
+
+    def draw(turn: Value, filled: Value, results: Value) -> list[Value]:
+        at = stream.skip(starts[:, None, None] + turn * (2 * pairs))
+        numbers, fits = _proposals(at, low, high, pairs)
+        taken = filled + b.cumulative("add", b.convert(fits, dtypes.INT32), 1)
+        places = b.iota(batches)[:, None], b.select(fits, taken - 1, -1)
+        return [turn + 1, taken[:, -1:], b.scatter("set", results, numbers, *places)]
+
+    def more(turn: Value, filled: Value, _: Value) -> Value:
+        return (turn < _MOST_TRIES) & ~b.all(filled >= count)
+
+    empty = b.zeros((batches, 1), dtypes.INT32), b.zeros((batches, count), mean.dtype)
+    _, filled, results = b.while_loop(more, draw, [b.const(0, dtypes.INT64), *empty])
+    b.check(b.all(filled >= count), "no sample was accepted", error=InternalError)
+    return b.convert(results * spread + mean, parameters[0].dtype)
+
+
+@lowering("ParameterizedTruncatedNormal")
+def parameterized(b: OpBuilder, shape: Value, *parameters: Value, seed: int, seed2: int) -> Value:
+    dimensions = output_shape(b, shape)
+    if not dimensions or any(x.rank > 1 for x in parameters):
+        raise InvalidArgumentError("the shape needs an axis, and the parameters at most one")
+    batches, count = dimensions[0], sizes.product(dimensions[1:])
+    if all(x.size == 1 for x in parameters[:2]) and not any(x.rank for x in parameters[2:]):
+        batches, count = sizes.ceildiv(batches * count, _SHARED_BATCH), _SHARED_BATCH
+    stride = _MOST_TRIES // 2 * (count + 3)
+    stream = philox.reserve(b, seed, seed2, batches * stride)
+    samples = _sample(stream, b.iota(batches, dtypes.INT64) * stride, count, parameters)
+    return arrange(b, samples, dimensions)
+
+
+@lowering("StatelessParameterizedTruncatedNormal")
+def stateless_parameterized(b: OpBuilder, shape: Value, seed: Value, *parameters: Value) -> Value:
+    dimensions, vectors = output_shape(b, shape), b.broadcast(*parameters)
+    extra, batches = len(dimensions) - vectors[0].rank, vectors[0].size
+    if extra < 0 or dimensions[extra:] != vectors[0].shape:
+        raise InvalidArgumentError(f"shape {list(dimensions)} must end in {list(vectors[0].shape)}")
+    count, vectors = sizes.product(dimensions[:extra]), [b.reshape(x, [batches]) for x in vectors]
+    stride = count * (2 * _MOST_TRIES // per_block(vectors[0].dtype))
+    starts = b.iota(batches, dtypes.INT64) * stride
+    samples = _sample(philox.from_seed(b, seed), starts, count, vectors)
+    return b.reshape(b.transpose(samples, [1, 0]), dimensions)
