@@ -42,3 +42,4 @@ TESTED_ELSEWHERE = {
     "SaveSlices",
     "SaveV2",
 }
+TESTED_ELSEWHERE.add("TopK")  # TensorFlow cannot run it; see test_array_ops.py

@@ -9,25 +9,26 @@ from typing import Any
 import numpy as np
 
 from headrace.ir.core import NotCompilable, Value
-from headrace.ops.arrays import creation, gathers, joins, shapes, slices
+from headrace.ops.arrays import creation, gathers, joins, reordering, shapes, slices
 from headrace.ops.builder import OpBuilder
 from headrace.ops.flow.variants import VARIANTS, elements_of, shape_of, tensor_of
 from headrace.ops.registry import lowering
 
 _MOVES: dict[str, Callable[..., Any]] = {
     "BroadcastTo": shapes.broadcast_to,
-    "ConcatV2": joins.concat,
-    "ExpandDims": shapes.expand_dims,
     "Fill": creation.fill,
+    "Gather": gathers.gather,
     "GatherNd": gathers.gather_nd,
     "GatherV2": gathers.gather_v2,
     "Pack": joins.pack,
     "Reshape": shapes.reshape,
-    "Slice": slices.slice_,
+    "Roll": reordering.roll,
+    "Split": joins.split,
+    "SplitV": joins.split_unevenly,
     "Squeeze": shapes.squeeze,
     "StridedSlice": slices.strided_slice,
+    "TensorStridedSliceUpdate": slices.strided_slice_update,
     "Tile": shapes.tile,
-    "Transpose": shapes.transpose,
     "Unpack": joins.unpack,
 }
 

@@ -51,9 +51,14 @@ def scatter_at_coordinates(
     return combine(b, kind, x, updates, *at)
 
 
-def as_coordinates(indices: Value) -> Value:
-    """The ops that descend from ScatterNdUpdate take a vector as indices on the first axis."""
-    return indices[:, None] if indices.rank == 1 else indices
+def scatter_like_variable(
+    b: OpBuilder, kind: str, x: Value, indices: Value, updates: Value, policy: str
+) -> Value:
+    """The kernels for variables also take a vector of rows, and then update only the first."""
+    if indices.rank == 1:
+        require_shape(updates.shape[:1], indices.shape, "the first axis of updates")
+        indices, updates = indices[:1, None], updates[:1]
+    return scatter_at_coordinates(b, kind, x, indices, updates, policy)
 
 
 @lowering("ScatterNd", validate=validate_policy)
@@ -78,7 +83,7 @@ def tensor_scatter(
 def non_aliasing_add(
     b: OpBuilder, x: Value, indices: Value, updates: Value, *, bad_indices_policy: str
 ) -> Value:
-    return scatter_at_coordinates(b, "add", x, as_coordinates(indices), updates, bad_indices_policy)
+    return scatter_like_variable(b, "add", x, indices, updates, bad_indices_policy)
 
 
 @lowering("InplaceUpdate", "InplaceAdd", "InplaceSub")

@@ -15,6 +15,8 @@ from headrace.ops.registry import host_kernel
 
 @host_kernel("Where")
 def where(condition: Array) -> Array:
+    if not condition.ndim:
+        raise InvalidArgumentError("the condition must not be a scalar")
     return np.ascontiguousarray(np.argwhere(condition != 0), np.int64)
 
 

@@ -14,13 +14,8 @@ from headrace.ir.shaping import broadcast_shapes
 from headrace.ir.sizes import Shape, Size
 from headrace.ops.arrays.checks import check_range, require_rank
 from headrace.ops.builder import OpBuilder
-from headrace.ops.flow.variants import VariantTensor
+from headrace.ops.flow.variants import shape_of
 from headrace.ops.registry import lowering
-
-
-def _shape_of(x: Any) -> Shape:
-    """A list or a handle is a scalar."""
-    return x.shape if isinstance(x, Value | VariantTensor) else ()
 
 
 def shape_input(b: OpBuilder, shape: Value) -> list[Size]:
@@ -30,7 +25,7 @@ def shape_input(b: OpBuilder, shape: Value) -> list[Size]:
 
 @lowering("Shape")
 def shape(b: OpBuilder, x: Any, *, out_type: DType) -> Value:
-    return b.from_sizes(_shape_of(x), out_type)
+    return b.from_sizes(shape_of(x), out_type)
 
 
 @lowering("ShapeN")
@@ -40,17 +35,17 @@ def shape_n(b: OpBuilder, inputs: list[Any], *, out_type: DType) -> list[Value]:
 
 @lowering("Size")
 def size(b: OpBuilder, x: Any, *, out_type: DType) -> Value:
-    return b.const(sizes.product(_shape_of(x)), out_type)
+    return b.const(sizes.product(shape_of(x)), out_type)
 
 
 @lowering("Rank")
 def rank(b: OpBuilder, x: Any) -> Value:
-    return b.const(len(_shape_of(x)), dtypes.INT32)
+    return b.const(len(shape_of(x)), dtypes.INT32)
 
 
 @lowering("EnsureShape")
 def ensure_shape(b: OpBuilder, x: Any, *, shape: PartialShape) -> Any:
-    actual = _shape_of(x)
+    actual = shape_of(x)
     if shape is not None and (
         len(shape) != len(actual)
         or any(wanted is not None and have != wanted for have, wanted in zip(actual, shape))

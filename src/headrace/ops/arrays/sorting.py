@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -60,10 +61,11 @@ def approx_top_k(
     if not aggregate_to_topk:
         tile = 1024 if x.rank == 1 else 128
         k = _candidates(int(rows.shape[-1]), reduction_input_size_override, tile, k, recall_target)
-    values, positions = _extremes(b, rows, k, greatest=is_max_k)
-    return b.move_axis(values, -1, reduction_dimension), b.move_axis(
-        positions, -1, reduction_dimension
+    values, positions = (
+        b.move_axis(result, -1, reduction_dimension)
+        for result in _extremes(b, rows, k, greatest=is_max_k)
     )
+    return values, positions
 
 
 def _candidates(size: int, override: int, tile: int, k: int, recall: float) -> int:
@@ -96,12 +98,11 @@ def in_top_k(
     chosen = b.take_along_axis(predictions, targets[:, None], 1)
     better = b.sum(b.convert(predictions > chosen, dtypes.INT32), [1])
     is_finite = b.reduce("and", b.abs(predictions) < np.inf, [1])
-    return (targets >= 0) & (targets < classes) & is_finite & (b.convert(better, limit.dtype) < limit)
+    is_class = (targets >= 0) & (targets < classes)
+    return is_class & is_finite & (b.convert(better, limit.dtype) < limit)
 
 
-def _bisect(
-    b: OpBuilder, values: Value, size: Size, lies_after: Callable[[Value], Value]
-) -> Value:
+def _bisect(b: OpBuilder, values: Value, size: Size, lies_after: Callable[[Value], Value]) -> Value:
     """For each value, the first of `size` positions that it does not lie after."""
 
     def halve(low: Value, high: Value) -> list[Value]:
@@ -135,7 +136,7 @@ def search_sorted(b: OpBuilder, rows: Value, values: Value, *, out_type: DType) 
 
 
 def _validate_boundaries(*, boundaries: list[float]) -> None:
-    if any(later < earlier for earlier, later in zip(boundaries, boundaries[1:])):
+    if any(later < earlier for earlier, later in pairwise(boundaries)):
         raise InvalidArgumentError("the boundaries must be sorted")
 
 

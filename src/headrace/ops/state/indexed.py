@@ -62,8 +62,9 @@ def scatter_nd(
     bad_indices_policy: str,
 ) -> Variable | Reference:
     variable, kind = variable_of(handle), scatters.kind_of(b)
-    x, at = read_variable(b, variable, dtype=updates.dtype), scatters.as_coordinates(indices)
-    b.write(variable, scatters.scatter_at_coordinates(b, kind, x, at, updates, bad_indices_policy))
+    x = read_variable(b, variable, dtype=updates.dtype)
+    x = scatters.scatter_like_variable(b, kind, x, indices, updates, bad_indices_policy)
+    b.write(variable, x)
     return handle
 
 

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from headrace.ir.core import Value
 from headrace.ops.builder import OpBuilder
+from headrace.ops.maths.elementary import sign
 from headrace.ops.state.optimizers import optimizer
 
 Values = tuple[Value, ...]
 
 
-def _sign(b: OpBuilder, x: Value) -> Value:
-    return b.select(x > 0, 1, b.select(x < 0, -1, x))
+def _shrink(b: OpBuilder, x: Value, l1: Value, scale: Value) -> Value:
+    """Move towards zero by `l1 * scale`, and stop there."""
+    return b.select(l1 > 0, sign(b, x) * b.maximum(b.abs(x) - l1 * scale, 0), x)
 
 
-def _shrink(b: OpBuilder, x: Value, amount: Value) -> Value:
-    """Move towards zero by `amount`, and stop there."""
-    return x - b.clip(x, -amount, amount)
+def _is_sparse(b: OpBuilder) -> bool:
+    return "Sparse" in b.node_op
 
 
-def _blend(average: Value, sample: Value, decay: Value) -> Value:
+def _blend(b: OpBuilder, average: Value, sample: Value, decay: Value) -> Value:
+    if _is_sparse(b):  # the same, but that an infinite average stays so
+        return average * decay + sample * (1 - decay)
     return average + (sample - average) * (1 - decay)
 
 
@@ -110,7 +114,7 @@ def rms_prop(
     epsilon: Value,
     grad: Value,
 ) -> Values:
-    ms = _blend(ms, grad * grad, rho)
+    ms = _blend(b, ms, grad * grad, rho)
     mom = mom * momentum + grad * lr / b.sqrt(ms + epsilon)
     return var - mom, ms, mom
 
@@ -128,7 +132,7 @@ def centered_rms_prop(
     epsilon: Value,
     grad: Value,
 ) -> Values:
-    mg, ms = _blend(mg, grad, rho), _blend(ms, grad * grad, rho)
+    mg, ms = _blend(b, mg, grad, rho), _blend(b, ms, grad * grad, rho)
     mom = mom * momentum + grad * lr / b.sqrt(ms - mg * mg + epsilon)
     return var - mom, mg, ms, mom
 
@@ -153,7 +157,7 @@ def adam(
     *,
     use_nesterov: bool,
 ) -> Values:
-    m, v = _blend(m, grad, beta1), _blend(v, grad * grad, beta2)
+    m, v = _blend(b, m, grad, beta1), _blend(b, v, grad * grad, beta2)
     direction = grad * (1 - beta1) + beta1 * m if use_nesterov else m
     rate = _unbiased_rate(b, lr, beta1_power, beta2_power)
     return var - direction * rate / (b.sqrt(v) + epsilon), m, v
@@ -174,7 +178,7 @@ def amsgrad(
     epsilon: Value,
     grad: Value,
 ) -> Values:
-    m, v = _blend(m, grad, beta1), _blend(v, grad * grad, beta2)
+    m, v = _blend(b, m, grad, beta1), _blend(b, v, grad * grad, beta2)
     vhat = b.select(vhat < v, v, vhat)
     rate = _unbiased_rate(b, lr, beta1_power, beta2_power)
     return var - m * rate / (b.sqrt(vhat) + epsilon), m, v, vhat
@@ -193,7 +197,7 @@ def ada_max(
     epsilon: Value,
     grad: Value,
 ) -> Values:
-    m, v = _blend(m, grad, beta1), beta2 * v
+    m, v = _blend(b, m, grad, beta1), beta2 * v
     v = b.select(v < b.abs(grad), b.abs(grad), v)
     return var - lr / (1 - beta1_power) * (m / (v + epsilon)), m, v
 
@@ -210,7 +214,7 @@ def add_sign(
     grad: Value,
 ) -> Values:
     m = m * beta + grad * (1 - beta)
-    return var - lr * (alpha + sign_decay * _sign(b, grad) * _sign(b, m)) * grad, m
+    return var - lr * (alpha + sign_decay * sign(b, grad) * sign(b, m)) * grad, m
 
 
 @optimizer("PowerSign", sparse=False)
@@ -225,16 +229,14 @@ def power_sign(
     grad: Value,
 ) -> Values:
     m = m * beta + grad * (1 - beta)
-    return var - lr * b.exp(logbase * sign_decay * _sign(b, grad) * _sign(b, m)) * grad, m
+    return var - lr * b.exp(logbase * sign_decay * sign(b, grad) * sign(b, m)) * grad, m
 
 
 @optimizer("ProximalGradientDescent")
 def proximal_descent(
     b: OpBuilder, var: Value, lr: Value, l1: Value, l2: Value, grad: Value
 ) -> Values:
-    moved = var - grad * lr
-    shrunk = _sign(b, moved) * b.maximum(b.abs(moved) - lr * l1, 0)
-    return (b.select(l1 > 0, shrunk, moved) / (1 + l2 * lr),)
+    return (_shrink(b, var - grad * lr, l1, lr) / (1 + l2 * lr),)
 
 
 def _check_regularisation(b: OpBuilder, scalars: Mapping[str, Value]) -> None:
@@ -268,23 +270,20 @@ def adagrad_dual_averaging(
 ) -> Values:
     total, squares = total + grad, squares + grad * grad
     steps = b.convert(global_step, var.dtype)
-    shrunk = b.select(l1 > 0, _shrink(b, total, steps * l1), total)
-    return -lr * shrunk / (l2 * steps * lr + b.sqrt(squares)), total, squares
+    return -lr * _shrink(b, total, l1, steps) / (l2 * steps * lr + b.sqrt(squares)), total, squares
 
 
 def _check_ftrl(b: OpBuilder, scalars: Mapping[str, Value]) -> None:
-    if "Sparse" in b.node_op:  # TensorFlow's dense kernels take any values
+    if _is_sparse(b):  # TensorFlow's dense kernels take any values
         _check_regularisation(b, scalars)
         b.check(scalars["lr_power"] <= 0, "lr_power must not be positive")
 
 
 @optimizer("Ftrl", limits=_check_ftrl)
 def ftrl(b: OpBuilder, *inputs: Value, multiply_linear_by_lr: bool) -> Values:
-    var, accum, linear, grad, lr, l1, l2, power = inputs
-    return ftrl_v2(
-        b, var, accum, linear, grad, lr, l1, l2, None, power,
-        multiply_linear_by_lr=multiply_linear_by_lr,
-    )  # fmt: skip
+    """The second version, less its shrinkage."""
+    arguments: list[Any] = [*inputs[:-1], None, inputs[-1]]
+    return ftrl_v2(b, *arguments, multiply_linear_by_lr=multiply_linear_by_lr)
 
 
 @optimizer("FtrlV2", limits=_check_ftrl)
@@ -314,5 +313,9 @@ def ftrl_v2(
     else:
         growth, scale = growth / lr, scale / lr
     linear = linear + (pull - growth * var)
-    solved = (l1 * _sign(b, linear) - linear) / (scale + 2 * l2)
-    return b.select(b.abs(linear) > l1, solved, 0), new_accum, linear
+    curvature = scale + 2 * l2
+    if _is_sparse(b):  # the same, but that a NaN is passed on
+        var = (b.clip(linear, -l1, l1) - linear) / curvature
+    else:
+        var = b.select(b.abs(linear) > l1, (l1 * sign(b, linear) - linear) / curvature, 0)
+    return var, new_accum, linear
