@@ -29,7 +29,7 @@ def variants_moved(x):
     one, two = (raw.TensorListFromTensor(tensor=t, element_shape=-1) for t in (x, x + 1))
     grid = tf.tile(tf.stack([one, two])[:, None], [1, 3])
     flat = tf.split(tf.roll(tf.reshape(grid, [-1]), 1, 0), 2)[1]
-    chosen = [*tf.unstack(tf.gather(flat, [2, 0]), 2), tf.squeeze(tf.gather_nd(grid, [[1, 2]]))]
+    chosen = [*tf.unstack(tf.gather(flat, [2, 0]), 2), tf.gather_nd(grid, [1, 2])]
     chosen += [tf.broadcast_to(one, [2])[1], tf.fill([1], two)[0]]
     return tf.shape(grid), [
         raw.TensorListStack(input_handle=item, element_shape=-1, element_dtype=x.dtype)

@@ -25,7 +25,6 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "Roll": reordering.roll,
     "Split": joins.split,
     "SplitV": joins.split_unevenly,
-    "Squeeze": shapes.squeeze,
     "StridedSlice": slices.strided_slice,
     "TensorStridedSliceUpdate": slices.strided_slice_update,
     "Tile": shapes.tile,
