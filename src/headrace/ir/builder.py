@@ -172,6 +172,8 @@ class Builder(ShapingBuilder):
             raise InvalidArgumentError(f"too many indices for shape {list(x.shape)}")
         at = self.broadcast(*indices)
         updates = self.broadcast_to(updates, (*at[0].shape, *x.shape[len(at) :]))
+        if 0 in x.shape[: len(at)]:
+            return x
         if kind == "add" and dtypes.is_complex(x.dtype):
             parts = (self.real, self.imag)
             return self.complex(*(self.scatter(kind, p(x), p(updates), *at) for p in parts))

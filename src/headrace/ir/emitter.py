@@ -100,7 +100,7 @@ class Emitter:
         dtype, shape = primitives.result_type(op, operands, attrs)
         count = sizes.product(map(sizes.hint, shape))
         folded = None
-        if count <= FOLD_LIMIT and _can_fold(operands, attrs, shape):
+        if count <= FOLD_LIMIT and op != "copy" and _can_fold(operands, attrs, shape):
             with np.errstate(all="ignore"):
                 folded = evaluate(op, arrays, attrs)
             if op not in ("broadcast", "iota") or not shape:

@@ -274,7 +274,7 @@ def floordiv(a: Size, divisor: Size) -> Size:
     if not isinstance(divisor, Sym) and (divisor <= 1 or not isinstance(a, Sym)):
         return a // int(divisor) if divisor > 1 else a
     quotient, rest = _long_division(a, divisor)
-    if _lies_below(rest, divisor):
+    if lies_below(rest, divisor):
         return quotient
     if isinstance(divisor, Sym):
         return _apply("floordiv", a, divisor, min(low(a), 0), max(high(a), 0))
@@ -290,7 +290,7 @@ def mod(a: Size, divisor: Size) -> Size:
     if not isinstance(divisor, Sym) and (divisor <= 1 or not isinstance(a, Sym)):
         return a % int(divisor) if divisor > 1 else 0
     _, rest = _long_division(a, divisor)
-    if _lies_below(rest, divisor):
+    if lies_below(rest, divisor):
         return rest
     dividend = a if isinstance(divisor, Sym) else rest
     return _apply("mod", dividend, divisor, 0, max(high(divisor) - 1, 0), below=divisor)
@@ -337,7 +337,7 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
     return tuple(rest)
 
 
-def _lies_below(size: Size, limit: Size) -> bool:
+def lies_below(size: Size, limit: Size) -> bool:
     """Whether `0 <= size < limit` is certain wherever the limit is positive."""
     if low(size) < 0:
         return False

@@ -1,0 +1,69 @@
+"""The native back end's stages, from IR to LLVM text."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from headrace.backends.native.llvm.assembler import Module
+from headrace.backends.native.llvm.entry import Entry, export_python_entry
+from headrace.backends.native.passes.products import lower_products
+from headrace.backends.native.passes.scales import fold_scales
+from headrace.backends.native.passes.weights import split_weights
+from headrace.backends.native.plan.arena import Arena
+from headrace.backends.native.plan.copies import remove_copies
+from headrace.backends.native.plan.rows import fuse_rows
+from headrace.backends.native.plan.steps import steps_of
+from headrace.backends.native.prepare import Recipe
+from headrace.backends.native.target import Target
+from headrace.dtypes import DType
+from headrace.ir.core import Program, Role
+from headrace.ir.failure import Failure
+from headrace.ir.sizes import Shape
+from headrace.ir.verify import verify
+
+ENTRY, PYTHON_ENTRY = "headrace_entry", "headrace_call"
+
+
+@dataclass
+class Generated:
+    """A program's code, with what is needed to call it."""
+
+    text: str
+    recipes: list[Recipe]
+    symbols: list[str]
+    results: list[tuple[DType, Shape]]
+    arena: Arena
+    checks: list[tuple[Failure, list[DType]]]
+    is_parallel: bool
+
+
+def generate(program: Program, target: Target, *, exact: bool, use_threads: bool) -> Generated:
+    if any(instruction.op in ("conv", "dot") for instruction in program.body.walk()):
+        program = lower_products(program if exact else fold_scales(program), target)
+    weights = (x for x, role in zip(program.body.parameters, program.roles) if role is Role.WEIGHT)
+    positions = {value: position for position, value in enumerate(weights)}
+    program, sources = split_weights(program)
+    verify(program)
+
+    plan = steps_of(program, target)
+    remove_copies(plan.steps)
+    fuse_rows(plan.steps, target)
+    arena = Arena(plan.steps)
+
+    module, count = Module(target), len(plan.parameters) - len(sources)
+    arguments = [*plan.parameters[:count], *plan.results]
+    symbols = list(program.symbols)
+    entry = Entry(
+        module, plan.parameters[count:], arguments, symbols, arena, use_threads=use_threads
+    )
+    entry.emit(plan.steps, ENTRY)
+    export_python_entry(module, PYTHON_ENTRY, ENTRY, len(arguments))
+    return Generated(
+        module.text(),
+        [Recipe(source, positions) for source in sources],
+        symbols,
+        [(result.dtype, result.shape) for result in program.body.results],
+        arena,
+        [(check.failure, [detail.dtype for detail in check.details]) for check in entry.checks],
+        entry.is_parallel,
+    )

@@ -1,0 +1,1 @@
+"""Loops to LLVM text, and that to machine code."""

@@ -1,0 +1,188 @@
+"""The function that runs a whole program: its control flow, its checks and its calls of kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from headrace.backends.native.llvm import nests
+from headrace.backends.native.llvm.assembler import Function, Module, Reg
+from headrace.backends.native.llvm.convention import CANCELLED, Context, flushing_subnormals
+from headrace.backends.native.llvm.conversions import from_memory, memory_kind
+from headrace.backends.native.llvm.frame import Frame, Kernel
+from headrace.backends.native.llvm.products import product_kernel
+from headrace.backends.native.llvm.sorting import sort_kernel
+from headrace.backends.native.plan.arena import Arena, is_on_stack
+from headrace.backends.native.plan.loops import (
+    Buffer,
+    Case,
+    Check,
+    Copy,
+    Nest,
+    Rows,
+    Sort,
+    Step,
+    While,
+)
+
+_PARAMETERS = ["ptr"] * 4
+
+
+class Entry(Frame):
+    def __init__(
+        self,
+        module: Module,
+        weights: Sequence[Buffer],
+        arguments: Sequence[Buffer],
+        symbols: Sequence[str],
+        arena: Arena,
+        *,
+        use_threads: bool,
+    ) -> None:
+        super().__init__(Function(module, _PARAMETERS, "i32"))
+        self._context, weight_table, argument_table, self._sizes = self.f.parameters
+        self._tables: Mapping[Buffer, tuple[Reg, int]] = {
+            buffer: (table, position)
+            for table, buffers in ((weight_table, weights), (argument_table, arguments))
+            for position, buffer in enumerate(buffers)
+        }
+        self._symbols, self._arena, self._use_threads = symbols, arena, use_threads
+        self._offsets = arena.offsets({}) if arena.is_static else None
+        self._argument_lists: dict[int, Reg] = {}
+        self.checks: list[Check] = []
+        self.is_parallel = False
+
+    def emit(self, steps: list[Step], name: str) -> None:
+        self._steps(steps)
+        self.f.do("ret i32 0")
+        body = self.f.module.add("body", self.f)
+        f = Function(self.f.module, _PARAMETERS, "i32")
+        with flushing_subnormals(f):
+            status = f.value(f"call i32 {body}({', '.join(map(str, f.parameters))})", "i32")
+        f.do(f"ret {status}")
+        f.module.export(name, f)
+
+    def _field(self, table: Reg, position: int, kind: str) -> Reg:
+        return self.f.load(self.f.at(table, "i64", int(position)), kind)
+
+    def _outside_symbol(self, name: str) -> Reg:
+        return self._field(self._sizes, self._symbols.index(name), "i64")
+
+    def _outside_pointer(self, buffer: Buffer) -> Reg:
+        if buffer in self._tables:
+            return self._field(*self._tables[buffer], "ptr")
+        if is_on_stack(buffer):
+            return self.allocate(buffer)
+        slot = self._arena.slot_of[buffer]
+        in_table = len(self._symbols) + slot
+        offset = self._offsets[slot] if self._offsets else self._field(self._sizes, in_table, "i64")
+        return self.f.at(self._field(self._context, Context.ARENA, "ptr"), "i8", offset)
+
+    def _scalar(self, buffer: Buffer) -> Reg:
+        stored = self.f.load(self.pointer(buffer), memory_kind(buffer.dtype))
+        return from_memory(stored, buffer.dtype)
+
+    def _steps(self, steps: list[Step]) -> None:
+        module = self.f.module
+        for step in steps:
+            with self.f.scope():
+                match step:
+                    case Nest() if step.product:
+                        self._launch(product_kernel(module, step))
+                    case Nest() if nests.is_tiny(step):
+                        nests.emit_in_line(self, step)
+                    case Nest():
+                        self._launch(nests.nest_kernel(module, step))
+                    case Rows():
+                        self._launch(nests.rows_kernel(module, step))
+                    case Sort():
+                        self._launch(sort_kernel(module, step))
+                    case Copy():
+                        self._copy(self.pointer(step.target), step.source)
+                    case Check():
+                        self._check(step)
+                    case While():
+                        self._while(step)
+                    case Case():
+                        self._case(step)
+
+    def _copy(self, target: Reg, source: Buffer) -> None:
+        arguments = target, self.pointer(source), self.size(source.bytes), "i1 0"
+        self.f.call("llvm.memcpy.p0.p0.i64", "void", arguments)
+
+    def _launch(self, kernel: Kernel) -> None:
+        f, count = self.f, len(kernel.arguments)
+        if count not in self._argument_lists:
+            self._argument_lists[count] = f.alloca("i64", count)
+        table = self._argument_lists[count]
+        for position, item in enumerate(kernel.arguments):
+            argument = self._outside_symbol(item) if isinstance(item, str) else self.pointer(item)
+            f.store(argument, f.at(table, "i64", position))
+        tasks, cycles = self.size(kernel.tasks), self.size(kernel.cycles)
+        is_small = cycles.number is not None and cycles.number < nests.PARALLEL_CYCLES
+        if is_small or tasks.number == 1 or not self._use_threads:
+            return f.do(f"call void {kernel.name}({table}, i64 0, {tasks})")
+        self.is_parallel = True
+        pool, run = (self._field(self._context, x, "ptr") for x in (Context.POOL, Context.PARALLEL))
+        threads = self._field(self._context, Context.THREADS, "i64")
+        threads = f.select(cycles < nests.PARALLEL_CYCLES, 1, threads)
+        return f.do(f"call void {run.name}({pool}, ptr {kernel.name}, {table}, {tasks}, {threads})")
+
+    def _return_unless(self, condition: Reg, status: int, details: Sequence[Buffer] = ()) -> None:
+        f = self.f
+        fine, stop = f.fresh("fine"), f.fresh("stop")
+        f.branch(condition, fine, stop)
+        f.start(stop)
+        with f.scope():
+            for position, detail in enumerate(details):
+                self._copy(f.at(self._context, "i64", Context.DETAILS + 2 * position), detail)
+        f.do(f"ret i32 {status}")
+        f.start(fine)
+
+    def _check(self, check: Check) -> None:
+        self.checks.append(check)
+        self._return_unless(self._scalar(check.condition), len(self.checks), check.details)
+
+    def _while(self, loop: While) -> None:
+        f = self.f
+        test, body, done = f.fresh("test"), f.fresh("body"), f.fresh("done")
+        flag = self._field(self._context, Context.CANCEL_FLAG, "ptr")
+        f.jump(test)
+        f.start(test)
+        self._steps(loop.test)
+        f.branch(self._scalar(loop.condition), body, done)
+        f.start(body)
+        is_cancelled = f.value(f"load atomic i32, {flag} monotonic, align 4", "i32")
+        self._return_unless(f.compare("eq", is_cancelled, 0), CANCELLED)
+        self._steps(loop.body)
+        f.jump(test)
+        f.start(done)
+
+    def _case(self, case: Case) -> None:
+        f = self.f
+        labels, done = [f.fresh("branch") for _ in case.branches], f.fresh("done")
+        arms = " ".join(f"i32 {i}, label %{label}" for i, label in enumerate(labels[:-1]))
+        f.do(f"switch {self._scalar(case.index)}, label %{labels[-1]} [{arms}]")
+        for label, branch in zip(labels, case.branches):
+            f.start(label)
+            self._steps(branch)
+            f.jump(done)
+        f.start(done)
+
+
+def export_python_entry(module: Module, name: str, entry: str, count: int) -> None:
+    """Like the entry, with a tuple of NumPy arrays for its arguments.
+
+    Asking an array for its address from Python takes longer than a small model does. The address is
+    the first field after the object's header, which is part of NumPy's ABI.
+    """
+    f = Function(module, _PARAMETERS, "i32")
+    context, weights, arrays, sizes = f.parameters
+    items, table = f.at(arrays, "i8", tuple.__basicsize__), f.alloca("ptr", max(count, 1))
+    with f.loop(0, count) as each:
+        array = f.load(f.at(items, "ptr", each.index), "ptr")
+        f.store(
+            f.load(f.at(array, "i8", object.__basicsize__), "ptr"), f.at(table, "ptr", each.index)
+        )
+    status = f.value(f"call i32 @{entry}({context}, {weights}, {table}, {sizes})", "i32")
+    f.do(f"ret {status}")
+    module.export(name, f)

@@ -1,0 +1,73 @@
+"""LLVM text to an object file, and an object file to functions in this process."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from headrace.backends.native.target import Target
+
+_library_numbers = itertools.count()
+_lock = threading.Lock()  # a target machine serves one module at a time
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    if target.triple == llvm.get_process_triple():
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _optimized(text: str, target: Target) -> Any:
+    """Loops arrive vectorised, unrolled and hoisted, so a short pipeline does as well as -O3."""
+    machine = _machine(target)
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
+    return module
+
+
+def object_code(text: str, target: Target) -> bytes:
+    with _lock:
+        return bytes(_machine(target).emit_object(_optimized(text, target)))
+
+
+def assembly(text: str, target: Target) -> str:
+    with _lock:
+        return str(_machine(target).emit_assembly(_optimized(text, target)))
+
+
+@functools.cache
+def _jit() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler()
+
+
+class Library:
+    """Linked code. It is unloaded when this object goes."""
+
+    def __init__(self, code: bytes, exports: Sequence[str]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        with _lock:
+            self._tracker = builder.link(_jit(), f"headrace{next(_library_numbers)}")
+
+    def address(self, name: str) -> int:
+        return int(self._tracker[name])

@@ -1,0 +1,1 @@
+"""IR to IR, towards the forms that run fastest on a CPU."""

@@ -1,0 +1,1 @@
+"""IR to loop nests over buffers."""

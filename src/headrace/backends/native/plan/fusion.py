@@ -1,0 +1,124 @@
+"""Decides which values are stored in memory. The rest are computed inside their user's loop.
+
+No arithmetic is ever done twice: a value is fused only if one loop nest needs each of its
+elements once. Views are free, so they are fused everywhere.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from headrace.backends.native.plan.indexing import STATIC_VIEWS, base_of
+from headrace.ir import primitives, sizes
+from headrace.ir.core import Block, Instruction, Value
+
+Part = tuple[Value, int]
+"""A loop nest: a stored value, and which of its operands the nest moves, if several do."""
+
+_MAX_FUSED = 150
+_SOURCES = frozenset({"iota", "size"})
+_FUSABLE = primitives.ELEMENTWISE | {"gather", "reduce", "dot"}
+
+
+class Use(NamedTuple):
+    part: Part
+    block: Block
+    path: tuple[Value, ...] = ()
+    """The views, gathers and reductions between the nest's own index and the value's."""
+
+
+class Fusion:
+    def __init__(self, body: Block) -> None:
+        self.stored: set[Value] = set()
+        self.products: dict[Part, tuple[Value, tuple[Value, ...]]] = {}
+        """The matrix product that a nest is the epilogue of, and the path to it."""
+        self._uses: dict[Value, Use | None] = {}  # None where there are several
+        self._reducing: set[Part] = set()
+        self._fused: Counter[Part] = Counter()
+        self._updated = {i.operands[0] for i in body.walk() if i.op in primitives.UPDATES}
+        self._block(body)
+
+    def _block(self, block: Block) -> None:
+        self.stored.update(block.results)
+        for instruction in reversed(block.instructions):
+            if instruction.op in primitives.PURE:
+                self._value(instruction.results[0], block)
+            else:
+                self._effect(instruction)
+
+    def _effect(self, instruction: Instruction) -> None:
+        self.stored.update(instruction.operands, instruction.results)
+        for block in instruction.blocks:
+            self._block(block)
+
+    def _value(self, value: Value, block: Block) -> None:
+        op, operands = value.op, value.operands
+        use = self._uses.get(value)
+        if value in self.stored or not self._can_fuse(value, use, block):
+            self.stored.add(value)
+            use = Use((value, 0), block)
+        elif use:
+            self._fused[use.part] += 1
+        if op == "dot":
+            assert use
+            self.products[use.part] = value, use.path
+            self.stored.update(map(base_of, operands))
+        elif op == "argsort" or (op == "reshape" and value in self.stored):
+            self.stored.add(operands[0])
+        elif op == "concat":
+            for position, operand in enumerate(operands):
+                self._add(operand, Use((value, position), block))
+        elif op in primitives.UPDATES or op == "pad":
+            moved = 0 if op == "pad" else 1
+            for position, operand in enumerate(operands):
+                self._add(operand, use if position == moved else None)
+            self.stored.update(operands[:moved])
+            if op == "scatter":
+                self._reducing.add((value, 0))  # its loops run in order, so no product fits
+        elif op in primitives.ELEMENTWISE or op == "copy":
+            for operand in operands:
+                self._add(operand, use)
+        elif operands:
+            if use and op in ("reduce", "cumulative"):
+                self._reducing.add(use.part)
+            self._add(operands[0], use and use._replace(path=(*use.path, value)))
+            for index in operands[1:]:
+                self._add(index, None)
+
+    def _add(self, value: Value, use: Use | None) -> None:
+        self._uses[value] = use if self._uses.get(value, use) == use else None
+
+    def _can_fuse(self, value: Value, use: Use | None, block: Block) -> bool:
+        op = value.op
+        if op in ("slice", "dynamic_slice", "gather") and value.operands[0] in self._updated:
+            return False  # read now, so that the update need not copy the whole
+        if op in primitives.VIEWS or op in _SOURCES or op == "constant":
+            return True
+        if op not in _FUSABLE or use is None or use.block is not block:
+            return False
+        if self._fused[use.part] >= _MAX_FUSED or any(map(_repeats, use.path)):
+            return False
+        if op == "reduce":
+            return use.part not in self.products and all(x.op != "reduce" for x in use.path)
+        if op == "dot":
+            is_free = use.part not in self.products and use.part not in self._reducing
+            return is_free and all(map(_keeps_columns, use.path))
+        return True
+
+
+def _repeats(step: Value) -> bool:
+    """Whether it may need an element of its operand more than once."""
+    if step.op in ("broadcast", "gather", "windows"):
+        return sizes.hint(step.size) > sizes.hint(step.operands[0].size) or step.op == "broadcast"
+    return False
+
+
+def _keeps_columns(step: Value) -> bool:
+    """Whether it only moves whole rows about."""
+    if step.op not in STATIC_VIEWS or not step.shape or not step.operands[0].shape:
+        return False
+    if step.op == "transpose":
+        return bool(step.attrs["order"][-1] == step.rank - 1)
+    columns = step.operands[0].shape[-1]
+    return step.op == "reshape" and sizes.same(sizes.mod(step.shape[-1], columns), 0)

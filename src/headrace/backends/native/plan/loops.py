@@ -1,0 +1,254 @@
+"""The loop IR: expressions over buffers, nests of loops that store them, and steps in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from headrace.dtypes import DType
+from headrace.ir import sizes
+from headrace.ir.failure import Failure
+from headrace.ir.sizes import Size, Sym
+
+
+@dataclass(eq=False)
+class Buffer:
+    dtype: DType
+    size: Size
+    home: list[Step] | None = None
+    """The steps during which a temporary lives. None for a parameter or a result."""
+    is_state: bool = False
+    merged_into: Buffer | None = None
+
+    @property
+    def root(self) -> Buffer:
+        """The buffer whose memory this one shares."""
+        buffer = self
+        while buffer.merged_into:
+            buffer = buffer.merged_into
+        return buffer
+
+    @property
+    def bytes(self) -> Size:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    name: str
+    extent: Size
+    is_ordered: bool = False
+    """An iteration may read what an earlier one stored."""
+
+    @property
+    def index(self) -> Sym:
+        return sizes.index_symbol(self.name, self.extent)
+
+    @property
+    def likely_extent(self) -> int:
+        """A size that varies is seldom as small as it may have been in one call."""
+        return max(self.extent.hint, 16) if isinstance(self.extent, Sym) else self.extent
+
+
+@dataclass(eq=False)
+class Expr:
+    """One element. `op` is an elementwise primitive, or one of these:
+
+    - `constant`: the number `attr`.
+    - `index`: the integer `offset`.
+    - `load`: element `offset` of `buffer`.
+    - `reduce`: the operand, combined over `loops` by the kind `attr`.
+
+    An offset may hold indices that come from data: symbols named by `lookups`, whose values are the
+    operands.
+    """
+
+    op: str
+    dtype: DType
+    operands: tuple[Expr, ...] = ()
+    attr: Any = None
+    buffer: Buffer | None = None
+    offset: Size = 0
+    lookups: tuple[str, ...] = ()
+    loops: tuple[Loop, ...] = ()
+    names: frozenset[str] = field(init=False)
+    """The loop indices and symbolic sizes that it depends on."""
+
+    def __post_init__(self) -> None:
+        bound = (*self.lookups, *(loop.name for loop in self.loops))
+        inner = (operand.names for operand in self.operands)
+        self.names = sizes.names(self.offset).union(*inner).difference(bound)
+
+    def stride(self, name: str) -> Size | None:
+        """How far the offset moves with one step of a loop. None unless it moves evenly."""
+        if any(name in lookup.names for lookup in self.operands):
+            return None
+        return stride_of(self.offset, name)
+
+
+def stride_of(offset: Size, name: str) -> Size | None:
+    if name not in sizes.names(offset):
+        return 0
+    terms = {}
+    for monomial, factor in sizes.terms_of(offset).items():
+        moving = [atom for atom in monomial if name in atom.names]
+        if len(moving) > 1 or (moving and moving[0].function):
+            return None
+        if moving:
+            terms[tuple(atom for atom in monomial if atom is not moving[0])] = factor
+    return sizes.from_terms(terms)
+
+
+def walk(roots: Iterable[Expr], *, into_reductions: bool = True) -> Iterator[Expr]:
+    seen: set[Expr] = set()
+    pending = list(roots)[::-1]
+    while pending:
+        if (expr := pending.pop()) not in seen:
+            seen.add(expr)
+            yield expr
+            if into_reductions or expr.op != "reduce":
+                pending += expr.operands
+
+
+def transform(roots: Iterable[Expr], change: Callable[[Expr], Expr]) -> list[Expr]:
+    """Apply `change` to each expression, operands first."""
+    done: dict[Expr, Expr] = {}
+
+    def visit(expr: Expr) -> Expr:
+        if expr not in done:
+            operands = tuple(map(visit, expr.operands))
+            done[expr] = change(
+                expr if operands == expr.operands else replace(expr, operands=operands)
+            )
+        return done[expr]
+
+    return [visit(root) for root in roots]
+
+
+def substituted(roots: Iterable[Expr], values: Mapping[str, Size]) -> list[Expr]:
+    def change(expr: Expr) -> Expr:
+        offset = sizes.substitute(expr.offset, values)
+        return expr if offset is expr.offset else replace(expr, offset=offset)
+
+    return transform(roots, change)
+
+
+@dataclass
+class Product:
+    """A matrix product, whose elements a nest's value takes from the buffer `tile`.
+
+    The nest's loops are `batch` of them, then the rows, then the one column loop.
+    """
+
+    left: Expr
+    right: Expr
+    """Its offset runs over `panel` and `lane` in place of the column."""
+    contracted: list[Loop]
+    batch: int
+    panel: Loop
+    lane: Loop
+    tile: Buffer
+
+
+@dataclass(eq=False)
+class Nest:
+    """`for loops: target = value`, where the target is written as a load."""
+
+    loops: list[Loop]
+    target: Expr
+    value: Expr
+    node: str
+    product: Product | None = None
+
+    def expressions(self) -> Iterator[Expr]:
+        operands = (self.product.left, self.product.right) if self.product else ()
+        return walk([self.value, *self.target.operands, *operands])
+
+    def loads(self) -> list[Expr]:
+        tile = self.product.tile if self.product else None
+        return [x for x in self.expressions() if x.buffer and x.buffer is not tile]
+
+
+@dataclass(eq=False)
+class Rows:
+    """Nests that run one after the other for each row, so that the row stays in cache."""
+
+    loops: list[Loop]
+    nests: list[Nest]
+    private: list[Buffer]
+    """Temporaries that hold one row, on each thread's stack."""
+
+
+@dataclass(eq=False)
+class Copy:
+    source: Buffer
+    target: Buffer
+
+
+@dataclass(eq=False)
+class Sort:
+    keys: Buffer
+    target: Buffer
+    rows: Size
+    length: Size
+    count: Size
+
+
+@dataclass(eq=False)
+class Check:
+    condition: Buffer
+    details: list[Buffer]
+    failure: Failure
+
+
+@dataclass(eq=False)
+class While:
+    condition: Buffer
+    test: list[Step]
+    body: list[Step]
+
+
+@dataclass(eq=False)
+class Case:
+    index: Buffer
+    branches: list[list[Step]]
+
+
+Step: TypeAlias = Nest | Rows | Copy | Sort | Check | While | Case
+
+
+def blocks_of(step: Step) -> list[list[Step]]:
+    if isinstance(step, While):
+        return [step.test, step.body]
+    return step.branches if isinstance(step, Case) else []
+
+
+def accesses(step: Step) -> tuple[list[Buffer], list[Buffer]]:
+    """The memory that a step reads, and the memory that it writes."""
+    inner: list[Step] = [nested for block in blocks_of(step) for nested in block]
+    reads: list[Any] = []
+    writes: list[Any] = []
+    match step:
+        case Nest():
+            reads, writes = [load.buffer for load in step.loads()], [step.target.buffer]
+        case Rows():
+            inner += step.nests
+        case Copy():
+            reads, writes = [step.source], [step.target]
+        case Sort():
+            reads, writes = [step.keys], [step.target]
+        case Check():
+            reads = [step.condition, *step.details]
+        case While():
+            reads = [step.condition]
+        case Case():
+            reads = [step.index]
+    for nested in inner:
+        more_reads, more_writes = accesses(nested)
+        reads, writes = reads + more_reads, writes + more_writes
+    private = step.private if isinstance(step, Rows) else ()
+    return tuple(  # type: ignore[return-value]
+        [buffer for buffer in dict.fromkeys(x.root for x in side) if buffer not in private]
+        for side in (reads, writes)
+    )

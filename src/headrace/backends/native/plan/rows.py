@@ -1,0 +1,122 @@
+"""Runs the nests of a softmax or a normalisation row by row, so that no temporary leaves cache."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from headrace.backends.native.plan.loops import (
+    Buffer,
+    Expr,
+    Loop,
+    Nest,
+    Rows,
+    Step,
+    accesses,
+    blocks_of,
+    stride_of,
+    transform,
+)
+from headrace.backends.native.plan.shapes import vectorization
+from headrace.backends.native.target import Target
+from headrace.ir import sizes
+from headrace.ir.sizes import Size
+
+_STACK_BYTES = 64 * 1024
+
+
+def fuse_rows(steps: list[Step], target: Target) -> None:
+    for step in steps:
+        for block in blocks_of(step):
+            fuse_rows(block, target)
+    users = Counter(buffer for step in steps for buffer in _buffers(step))
+    fused: list[Step] = []
+    position = 0
+    while position < len(steps):
+        seed, position = steps[position], position + 1
+        if not (isinstance(seed, Nest) and _reduces_rows(seed, target)):
+            fused.append(seed)
+            continue
+        group = [seed]
+        while fused and _can_join(seed.loops, [fused[-1], *group]):
+            group.insert(0, fused.pop())  # type: ignore[arg-type]
+        while position < len(steps) and _can_join(seed.loops, [*group, steps[position]]):
+            group.append(steps[position])  # type: ignore[arg-type]
+            position += 1
+        fused.append(_rows(seed.loops, group, users, steps) if len(group) > 1 else seed)
+    steps[:] = fused
+
+
+def _buffers(step: Step) -> list[Buffer]:
+    reads, writes = accesses(step)
+    return list(dict.fromkeys(reads + writes))
+
+
+def _reduces_rows(nest: Nest, target: Target) -> bool:
+    if nest.product or not nest.loops or all(x.op != "reduce" for x in nest.expressions()):
+        return False
+    return vectorization(nest, target).loop is None
+
+
+def _accesses(nests: list[Nest]) -> Iterator[Expr]:
+    for nest in nests:
+        yield nest.target
+        yield from nest.loads()
+
+
+def _can_join(loops: list[Loop], group: list[Step]) -> bool:
+    """Each row must touch only its own part of whatever the group writes."""
+    nests = [step for step in group if isinstance(step, Nest) and not step.product]
+    extents = [loop.extent for loop in loops]
+    if len(nests) < len(group) or not all(
+        sizes.same_shape([loop.extent for loop in nest.loops[: len(loops)]], extents)
+        and not any(loop.is_ordered for loop in nest.loops)
+        for nest in nests
+    ):
+        return False
+    written = {nest.target.buffer.root for nest in nests if nest.target.buffer}
+    return all(
+        _stays_in_row(access, loops)
+        for access in _accesses(nests)
+        if access.buffer and access.buffer.root in written
+    )
+
+
+def _row_length(buffer: Buffer, loops: list[Loop]) -> Size:
+    return sizes.floordiv(buffer.size, sizes.product(loop.extent for loop in loops))
+
+
+def _stays_in_row(access: Expr, loops: list[Loop]) -> bool:
+    """The first and last rows stay in the buffer, so with these strides each stays in its own."""
+    assert access.buffer
+    expected = _row_length(access.buffer.root, loops)
+    for loop in reversed(loops):
+        stride = stride_of(access.offset, loop.name)
+        if access.lookups or stride is None or not sizes.same(stride, expected):
+            return False
+        expected *= loop.extent
+    return sizes.same(expected, access.buffer.root.size)
+
+
+def _rows(loops: list[Loop], nests: list[Nest], users: Counter[Buffer], home: list[Step]) -> Rows:
+    inside = Counter(buffer for nest in nests for buffer in _buffers(nest))
+    private: dict[Buffer, Buffer] = {}
+    room = _STACK_BYTES
+    for buffer in (b for b in inside if b.home is home and inside[b] == users[b]):
+        row = Buffer(buffer.dtype, _row_length(buffer, loops))
+        if isinstance(row.bytes, int) and row.bytes <= room:
+            private[buffer], room = row, room - row.bytes
+    first_row = {loop.name: 0 for loop in loops}
+
+    def shrink(expr: Expr) -> Expr:
+        if expr.buffer is None or expr.buffer.root not in private:
+            return expr
+        offset = sizes.substitute(expr.offset, first_row)
+        return replace(expr, buffer=private[expr.buffer.root], offset=offset)
+
+    members = []
+    for nest in nests:
+        target, value = transform([nest.target, nest.value], shrink)
+        members.append(Nest(nest.loops[len(loops) :], target, value, nest.node))
+    return Rows(loops, members, list(private.values()))

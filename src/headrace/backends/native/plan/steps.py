@@ -1,0 +1,252 @@
+"""Turns a program into steps over buffers. Each value gets its own; `copies` then merges them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from headrace import dtypes
+from headrace.backends.native.plan import indexing
+from headrace.backends.native.plan.fusion import Fusion, Part
+from headrace.backends.native.plan.indexing import flatten, loops_over
+from headrace.backends.native.plan.loops import (
+    Buffer,
+    Case,
+    Check,
+    Copy,
+    Expr,
+    Loop,
+    Nest,
+    Product,
+    Sort,
+    Step,
+    While,
+)
+from headrace.backends.native.plan.tiles import panel_width
+from headrace.backends.native.plan.tracing import Tracer, apply, as_int64
+from headrace.backends.native.target import Target
+from headrace.ir import primitives, sizes
+from headrace.ir.core import Block, Instruction, Program, Role, Value
+from headrace.ir.sizes import Shape, Size
+
+
+@dataclass
+class Steps:
+    steps: list[Step]
+    parameters: list[Buffer]
+    results: list[Buffer]
+
+
+def steps_of(program: Program, target: Target) -> Steps:
+    """The program may hold no constant but scalars."""
+    writer = _Writer(program.body, target)
+    parameters = [
+        Buffer(value.dtype, value.size, is_state=role is Role.STATE)
+        for value, role in zip(program.body.parameters, program.roles)
+    ]
+    results = [Buffer(value.dtype, value.size) for value in program.body.results]
+    return Steps(writer.block(program.body, parameters, results), parameters, results)
+
+
+class _Writer:
+    def __init__(self, body: Block, target: Target) -> None:
+        self._fusion, self._target = Fusion(body), target
+        self._buffers: dict[Value, Buffer] = {}
+        self._steps: list[Step] = []
+
+    def block(self, block: Block, state: Sequence[Buffer], results: Sequence[Buffer]) -> list[Step]:
+        outer, self._steps = self._steps, []
+        self._buffers.update(zip(block.parameters, state))
+        for instruction in block.instructions:
+            if instruction.op not in primitives.PURE:
+                self._effect(instruction)
+            elif instruction.results[0] in self._fusion.stored:
+                self._store(instruction.results[0])
+        # By way of temporaries, since one result may be the old value of another's buffer.
+        held = [self._copy_of(value) for value in block.results]
+        self._steps += map(Copy, held, results)
+        steps, self._steps = self._steps, outer
+        return steps
+
+    def _temporary(self, like: Value) -> Buffer:
+        return Buffer(like.dtype, like.size, self._steps)
+
+    def _copy_of(self, value: Value) -> Buffer:
+        buffer = self._temporary(value)
+        self._steps.append(Copy(self._buffers[value], buffer))
+        return buffer
+
+    def _effect(self, instruction: Instruction) -> None:
+        op, operands = instruction.op, [self._buffers[x] for x in instruction.operands]
+        results: list[Buffer] = []
+        if op == "check":
+            self._steps.append(Check(operands[0], operands[1:], instruction.attrs["failure"]))
+        elif op == "read":
+            results = [self._copy_of(instruction.operands[0])]
+        elif op == "write":
+            self._steps.append(Copy(operands[1], operands[0]))
+        elif op == "while":
+            results = [self._copy_of(value) for value in instruction.operands]
+            test, body = instruction.blocks
+            condition = self._temporary(test.results[0])
+            blocks = self.block(test, results, [condition]), self.block(body, results, results)
+            self._steps.append(While(condition, *blocks))
+        else:
+            results = self._case(instruction, operands[0])
+        self._buffers.update(zip(instruction.results, results))
+
+    def _case(self, instruction: Instruction, index: Buffer) -> list[Buffer]:
+        """A result that every branch makes by updating one value starts out as that value."""
+        results, before = [], {}
+        for position, result in enumerate(instruction.results):
+            origins = {_origin(block.results[position]) for block in instruction.blocks}
+            origin = origins.pop()
+            if origins or origin.depth > result.depth or origin in before:
+                results.append(self._temporary(result))
+            else:
+                results.append(self._copy_of(origin))
+                before[origin], self._buffers[origin] = self._buffers[origin], results[-1]
+        self._steps.append(Case(index, [self.block(b, (), results) for b in instruction.blocks]))
+        self._buffers.update(before)
+        return results
+
+    def _store(self, value: Value) -> None:
+        op, operands = value.op, value.operands
+        if op == "reshape":
+            self._buffers[value] = self._buffers[operands[0]]
+            return
+        buffer = self._copy_of(operands[0]) if op in primitives.UPDATES else self._temporary(value)
+        if op == "concat":
+            self._concat(value, buffer)
+        elif op == "pad":
+            self._pad(value, buffer)
+        elif op == "dynamic_update_slice":
+            tracer = Tracer(self._buffers)
+            starts = tracer.starts(operands[2:], value.shape, operands[1].shape)
+            self._move((value, 0), operands[1], buffer, _shifted(starts), tracer)
+        elif op == "scatter":
+            self._scatter(value, buffer)
+        elif op == "cumulative":
+            self._cumulative(value, buffer)
+        elif op == "argsort":
+            rows, length = sizes.product(value.shape[:-1]), operands[0].shape[-1]
+            self._steps.append(
+                Sort(self._buffers[operands[0]], buffer, rows, length, value.shape[-1])
+            )
+        else:
+            self._move((value, 0), value, buffer, lambda index: index)
+        self._buffers[value] = buffer
+
+    def _add(self, loops: list[Loop], target: Expr, element: Expr, owner: Value) -> None:
+        assert owner.producer
+        self._steps.append(Nest(loops, target, element, owner.producer.node))
+
+    def _move(
+        self,
+        part: Part,
+        source: Value,
+        buffer: Buffer,
+        place: Callable[[Shape], Shape],
+        tracer: Tracer | None = None,
+    ) -> None:
+        """Compute `source` into the buffer of the part's value, each element at `place(index)`."""
+        if sizes.same(source.size, 0):
+            return
+        tracer, product = tracer or Tracer(self._buffers), None
+        if part in self._fusion.products:
+            dot, path = self._fusion.products[part]
+            loops, index, product = self._product(dot, tracer)
+            for view in reversed(path):
+                index = indexing.view_index(view, index)
+        else:
+            loops, index = loops_over(source.shape, "i")
+        target = tracer.load(buffer, flatten(place(index), part[0].shape))
+        self._add(loops, target, tracer.element(source, index), part[0])
+        self._steps[-1].product = product  # type: ignore[union-attr]
+
+    def _product(self, dot: Value, tracer: Tracer) -> tuple[list[Loop], Shape, Product]:
+        left, right = dot.operands
+        batch, count = dot.attrs["batch"], dot.attrs["contract"]
+        loops, index = loops_over(dot.shape[:-1], "i")
+        column = Loop("column", dot.shape[-1])
+        contracted, depth = loops_over(left.shape[left.rank - count :], "k")
+        width = panel_width(column.extent, dot.dtype, self._target)
+        panel, lane = Loop("panel", sizes.ceildiv(column.extent, width)), Loop("lane", width)
+        in_panel = (*index[:batch], *depth, panel.index * width + lane.index)
+        located = indexing.locate(left, (*index, *depth)), indexing.locate(right, in_panel)
+        a, b = (tracer.load(self._buffers[base], offset) for base, offset in located)
+        tile = Buffer(dot.dtype, 0)
+        tracer.given[dot] = tracer.load(tile, column.index)
+        batch_loops = sum(not sizes.same(size, 1) for size in dot.shape[:batch])
+        product = Product(a, b, contracted, batch_loops, panel, lane, tile)
+        return [*loops, column], (*index, column.index), product
+
+    def _concat(self, value: Value, buffer: Buffer) -> None:
+        starts: list[Size] = [0] * value.rank
+        for position, part in enumerate(value.operands):
+            self._move((value, position), part, buffer, _shifted(starts))
+            starts[value.attrs["axis"]] += part.shape[value.attrs["axis"]]
+
+    def _pad(self, value: Value, buffer: Buffer) -> None:
+        source, low, gaps = value.operands[0], value.attrs["low"], value.attrs["interior"]
+        for starts, shape in [((0,) * value.rank, value.shape)] if any(gaps) else _borders(value):
+            if not sizes.same(sizes.product(shape), 0):
+                tracer, (loops, index) = Tracer(self._buffers), loops_over(shape, "i")
+                target = tracer.load(buffer, flatten(_shifted(starts)(index), value.shape))
+                self._add(loops, target, tracer.element(value.operands[1], ()), value)
+
+        def place(index: Shape) -> Shape:
+            return tuple(a + i * (gap + 1) for a, i, gap in zip(low, index, gaps))
+
+        self._move((value, 0), source, buffer, place)
+
+    def _scatter(self, value: Value, buffer: Buffer) -> None:
+        updates, indices, kind = value.operands[1], value.operands[2:], value.attrs["kind"]
+        if sizes.same(updates.size, 0):
+            return
+        tracer, count = Tracer(self._buffers), indices[0].rank
+        loops, index = loops_over(updates.shape, "i", ordered=range(count))
+        found = [as_int64(tracer.element(x, index[:count])) for x in indices]
+        at = (*map(tracer.clamped, found, value.shape), *index[count:])
+        old = tracer.load(buffer, flatten(at, value.shape))
+        new = tracer.element(updates, index)
+        new = new if kind == "set" else apply(kind, old, new)
+        for wanted, reached in zip(found, at):
+            new = apply("select", apply("eq", wanted, tracer.index(reached)), new, old)
+        self._add(loops, old, new, value)
+
+    def _cumulative(self, value: Value, buffer: Buffer) -> None:
+        if sizes.same(value.size, 0):
+            return
+        tracer, axis = Tracer(self._buffers), value.attrs["axis"]
+        loops, index = loops_over(value.shape, "i", ordered=[axis])
+        before = (*index[:axis], sizes.maximum(index[axis] - 1, 0), *index[axis + 1 :])
+        element = tracer.element(value.operands[0], index)
+        running = apply(
+            value.attrs["kind"], tracer.load(buffer, flatten(before, value.shape)), element
+        )
+        is_first = apply("eq", tracer.index(index[axis], dtypes.INT64), tracer.index(0))
+        target = tracer.load(buffer, flatten(index, value.shape))
+        self._add(loops, target, apply("select", is_first, element, running), value)
+
+
+def _shifted(starts: Sequence[Size]) -> Callable[[Shape], Shape]:
+    return lambda index: tuple(start + position for start, position in zip(starts, index))
+
+
+def _borders(padded: Value) -> Iterable[tuple[Shape, Shape]]:
+    """The starts and shapes of the slabs around the operand."""
+    inside, low, high = padded.operands[0].shape, padded.attrs["low"], padded.attrs["high"]
+    for axis in range(padded.rank):
+        after = padded.shape[axis + 1 :]
+        for start, count in (0, low[axis]), (low[axis] + inside[axis], high[axis]):
+            yield (*low[:axis], start, *[0] * len(after)), (*inside[:axis], count, *after)
+
+
+def _origin(value: Value) -> Value:
+    """The value that this one is an updated form of."""
+    depth = value.depth
+    while value.depth == depth and value.op in (*primitives.UPDATES, "while"):
+        assert value.producer
+        value = value.operands[value.producer.results.index(value)]
+    return value

@@ -1,0 +1,64 @@
+"""The processor that code is generated for."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import dataclass
+
+from headrace.dtypes import DType
+from headrace.errors import InvalidArgumentError
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+    has_fma: bool
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    def lanes(self, dtype: DType) -> int:
+        """Narrow types get float32's count, since most loops mix them with it."""
+        return max(self.vector_bytes // max(dtype.itemsize, 4), 1)
+
+    @classmethod
+    def of(cls, triple: str, cpu: str, features: str) -> Target:
+        has = set(features.split(","))
+        if triple.startswith(("aarch64", "arm64")):
+            return cls(triple, cpu, features, 16, 32, True)
+        if "+avx512f" in has:
+            return cls(triple, cpu, features, 64, 32, True)
+        if has >= {"+avx2", "+fma"}:
+            return cls(triple, cpu, features, 32, 16, True)
+        return cls(triple, cpu, features, 16, 16, False)
+
+
+def host_target() -> Target:
+    """`HEADRACE_TARGET=baseline` leaves out every optional instruction."""
+    return _host_target(os.environ.get("HEADRACE_TARGET", "host"))
+
+
+@functools.cache
+def _host_target(choice: str) -> Target:
+    import llvmlite.binding as llvm
+
+    if choice not in ("host", "baseline"):
+        raise InvalidArgumentError(f"HEADRACE_TARGET is 'host' or 'baseline', not {choice!r}")
+    triple = llvm.get_process_triple()
+    if choice == "baseline":
+        return Target.of(triple, "generic", "")
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # some systems do not tell
+        features = ""
+    return Target.of(triple, llvm.get_host_cpu_name(), features)
