@@ -1,0 +1,78 @@
+"""QR by Householder reflections, with the signs that TensorFlow and LAPACK share."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.dtypes import Array
+from headrace.ir import sizes
+from headrace.ir.builder import Builder
+from headrace.ir.core import Value
+from headrace.ops.builder import OpBuilder
+from headrace.ops.linalg.matrices import (
+    at,
+    column_numbers,
+    flattened,
+    identity,
+    precise,
+    put,
+    repeat,
+    require_matrix,
+    require_small,
+    row_numbers,
+    unflattened,
+)
+from headrace.ops.registry import host_kernel, lowering
+
+
+def _reflected(b: Builder, x: Value, vector: Value, scale: Value) -> Value:
+    """(I - scale v vᴴ) x."""
+    return x - vector * (scale * b.sum(b.conj(vector) * x, [1], keep_dims=True))
+
+
+def _squared(b: Builder, x: Value) -> Value:
+    return b.real(x * b.conj(x))
+
+
+@lowering("Qr")
+def qr(b: OpBuilder, matrix: Value, *, full_matrices: bool) -> tuple[Value, ...]:
+    require_matrix(matrix)
+    require_small(matrix)
+    start = flattened(b, matrix)
+    (batch, height, width), dtype = start.shape, start.dtype
+    count = sizes.minimum(height, width)
+    rows, columns = row_numbers(b, start), column_numbers(b, start)
+    tiny = float(np.finfo(dtypes.real_part(dtype)).tiny)
+
+    def reduce_column(k: Value, r: Value, vectors: Value, scales: Value) -> list[Value]:
+        column = at(b, r, k, 2)
+        head, tail = at(b, column, k, 1), b.select(rows > k, column, 0)
+        rest = b.sum(_squared(b, tail), [1], keep_dims=True)
+        is_done = rest + b.imag(head) * b.imag(head) <= tiny
+        norm = b.sqrt(_squared(b, head) + rest)
+        corner = b.select(is_done, b.real(head), b.select(b.real(head) >= 0, -norm, norm))
+        corner = b.convert(corner, dtype)
+        vector = b.select(b.equal(rows, k), 1, b.select(is_done, 0, tail / (head - corner)))
+        scale = b.select(is_done, 0, (corner - head) / corner)
+        r = b.select(columns > k, _reflected(b, r, vector, b.conj(scale)), r)
+        r = b.select(b.equal(columns, k) & (rows >= k), b.select(rows > k, 0, corner), r)
+        return [r, put(b, vectors, k, 2, vector), put(b, scales, k, 2, scale)]
+
+    blank = b.zeros([batch, height, count], dtype), b.zeros([batch, 1, count], dtype)
+    r, vectors, scales = repeat(b, count, reduce_column, start, *blank)
+
+    def reflect(k: Value, q: Value) -> list[Value]:
+        return [_reflected(b, q, *(at(b, x, count - 1 - k, 2) for x in (vectors, scales)))]
+
+    kept = height if full_matrices else count
+    (q,) = repeat(b, count, reflect, identity(b, (batch, height, kept), dtype))
+    r = b.slice_axis(r, 1, 0, kept)
+    return tuple(unflattened(b, x, matrix.shape[:-2], matrix.dtype) for x in (q, r))
+
+
+@host_kernel("Qr")
+def qr_on_host(matrix: Array, *, full_matrices: bool) -> tuple[Array, ...]:
+    require_matrix(matrix)
+    factors = np.linalg.qr(precise(matrix), "complete" if full_matrices else "reduced")
+    return tuple(x.astype(matrix.dtype, copy=False) for x in factors)

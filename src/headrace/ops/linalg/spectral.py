@@ -1,0 +1,108 @@
+"""Eigenvalues, singular values and least squares, by LAPACK.
+
+The sign or phase of each vector is LAPACK's choice, which need not be TensorFlow's.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.dtypes import Array, DType
+from headrace.errors import InvalidArgumentError
+from headrace.ops.linalg.matrices import (
+    host_adjoint,
+    precise,
+    require_matrix,
+    require_square,
+    require_system,
+)
+from headrace.ops.registry import host_kernel
+
+
+def _require_finite(matrix: Array) -> None:
+    if not np.isfinite(matrix).all():
+        raise InvalidArgumentError("a matrix with a NaN or an infinity has no eigenvalues")
+
+
+def _unasked(dtype: DType) -> Array:
+    """TensorFlow gives a scalar of no meaning."""
+    return np.zeros((), dtype)
+
+
+@host_kernel("SelfAdjointEigV2", "BatchSelfAdjointEigV2")
+def self_adjoint_eig(matrix: Array, *, compute_v: bool) -> tuple[Array, Array]:
+    require_square(matrix)
+    x, dtype = np.tril(precise(matrix)), matrix.dtype
+    _require_finite(x)
+    values, vectors = np.linalg.eigh(x) if compute_v else (np.linalg.eigvalsh(x), None)
+    return values.astype(dtype), _unasked(dtype) if vectors is None else vectors.astype(dtype)
+
+
+@host_kernel("SelfAdjointEig", "BatchSelfAdjointEig")
+def packed_self_adjoint_eig(matrix: Array) -> Array:
+    """The values in the first row, each with its vector below it."""
+    values, vectors = self_adjoint_eig(matrix, compute_v=True)
+    return np.concatenate([values[..., None, :], vectors], -2)
+
+
+@host_kernel("Eig")
+def eig(matrix: Array, *, compute_v: bool, Tout: DType) -> tuple[Array, Array]:
+    require_square(matrix)
+    _require_finite(matrix)
+    if not compute_v:
+        return np.linalg.eigvals(matrix).astype(Tout), _unasked(Tout)
+    values, vectors = np.linalg.eig(matrix)
+    return values.astype(Tout), vectors.astype(Tout)
+
+
+def _finite_part(matrix: Array) -> tuple[Array, Array]:
+    """Zeros in place of the matrices that LAPACK would refuse, and which of them are left."""
+    x = precise(matrix)
+    is_finite = np.isfinite(x).all((-1, -2), keepdims=True)
+    return np.where(is_finite, x, 0), np.asarray(is_finite)
+
+
+@host_kernel("Svd", "BatchSvd")
+def svd(matrix: Array, *, compute_uv: bool, full_matrices: bool) -> tuple[Array, ...]:
+    require_matrix(matrix)
+    (x, is_finite), dtype = _finite_part(matrix), matrix.dtype
+    if compute_uv:
+        u, values, v = np.linalg.svd(x, full_matrices)
+        vectors = [np.where(is_finite, part, np.nan).astype(dtype) for part in (u, host_adjoint(v))]
+    else:
+        values, vectors = np.linalg.svd(x, compute_uv=False), [_unasked(dtype) for _ in "uv"]
+    return np.where(is_finite[..., 0], values, np.nan).astype(dtype), *vectors
+
+
+@host_kernel("MatrixSolveLs", "BatchMatrixSolveLs")
+def least_squares(matrix: Array, rhs: Array, regularizer: Array, *, fast: bool) -> Array:
+    """The solution of least norm. As in TensorFlow, only the fast way uses the regularizer."""
+    require_system(matrix, rhs)
+    if regularizer.ndim or not regularizer >= 0:
+        raise InvalidArgumentError("the regularizer must be a scalar, and not negative")
+    a, y = precise(matrix), precise(rhs)
+    rows, columns = a.shape[-2:]
+    if not (a.size and y.size):
+        return np.zeros((*a.shape[:-2], columns, y.shape[-1]), rhs.dtype)
+    if not fast:
+        cutoff = np.finfo(dtypes.real_part(a.dtype)).eps * min(rows, columns)
+        x = np.linalg.pinv(_finite_part(a)[0], cutoff) @ y
+    elif rows >= columns:
+        x = _solve_definite(host_adjoint(a) @ a, host_adjoint(a) @ y, float(regularizer))
+    else:
+        x = host_adjoint(a) @ _solve_definite(a @ host_adjoint(a), y, float(regularizer))
+    result: Array = x.astype(rhs.dtype)
+    return result
+
+
+def _solve_definite(gram: Array, rhs: Array, regularizer: float) -> Array:
+    gram, is_finite = _finite_part(gram)
+    gram += np.eye(gram.shape[-1]) * np.where(is_finite, regularizer, 1)
+    try:
+        np.linalg.cholesky(gram)
+        return np.where(is_finite, np.linalg.solve(gram, rhs), np.nan)
+    except np.linalg.LinAlgError:
+        raise InvalidArgumentError(
+            "the matrix is rank deficient or ill-conditioned; use fast=False or a regularizer"
+        ) from None
