@@ -59,6 +59,15 @@ def serialize_tensor(array: Array) -> bytes:
     return bytes(encode_tensor(array).SerializeToString())
 
 
+def serialize_as_content(array: Array) -> bytes:
+    """As `SerializeSparse` writes its parts: strings too go in `tensor_content`."""
+    tensor = encode_tensor(array)
+    if texts := tensor.string_val[:]:
+        tensor.tensor_content = b"".join([*(varint(len(text)) for text in texts), *texts])
+        tensor.ClearField("string_val")
+    return bytes(tensor.SerializeToString())
+
+
 def encode_tensor(array: Array) -> Message:
     tensor = schema.new(
         "Tensor", dtype=dtypes.to_number(array.dtype), tensor_shape=encode_shape(array.shape)

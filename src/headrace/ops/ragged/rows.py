@@ -58,8 +58,6 @@ def ragged_gather(
 ) -> tuple[list[Array], Array]:
     if not values.ndim:
         raise InvalidArgumentError("the values must have at least one axis")
-    if not indices.ndim:
-        raise InvalidArgumentError("the indices must have at least one axis")
     result, row_count = [], 1
     for outer, inner in zip(indices.shape, indices.shape[1:]):
         row_count *= outer
@@ -71,4 +69,4 @@ def ragged_gather(
         result.append(splits_of(lengths, Tsplits))
         rows = ranges(splits[rows], lengths)
     require_below(len(values), rows, "value index")
-    return result, values[rows]
+    return result if indices.ndim else result[1:], values[rows]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace import dtypes
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
-from headrace.ir.sizes import Size
+from headrace.ir.shaping import normalize_axis
+from headrace.ir.sizes import Size, product
 from headrace.ops.builder import OpBuilder
 from headrace.ops.host_arrays import require_rank
 from headrace.ops.registry import lowering
@@ -54,3 +56,57 @@ def sparse_dense_matmul(
     terms = b.widen(values)[:, None] * b.widen(b.gather(dense, columns))
     product = b.scatter("add", b.zeros((sizes[0], dense.shape[1]), terms.dtype), terms, rows)
     return b.convert(product, values.dtype)
+
+
+@lowering("SparseTensorDenseAdd")
+def sparse_dense_add(
+    b: OpBuilder, indices: Value, values: Value, shape: Value, dense: Value
+) -> Value:
+    sizes = _dense_shape(b, indices, values, shape)
+    if not sizes or tuple(sizes) != dense.shape:
+        raise InvalidArgumentError(f"cannot add shapes {sizes} and {list(dense.shape)}")
+    return b.scatter("add", dense, values, *_checked_columns(b, indices, sizes))
+
+
+@lowering("SparseDenseCwiseAdd", "SparseDenseCwiseMul", "SparseDenseCwiseDiv")
+def with_dense_entries(
+    b: OpBuilder, indices: Value, values: Value, shape: Value, dense: Value
+) -> Value:
+    sizes = _dense_shape(b, indices, values, shape)
+    if not sizes:
+        raise InvalidArgumentError("the sparse tensor must have at least one axis")
+    others = b.gather(b.broadcast_to(dense, sizes), *_checked_columns(b, indices, sizes))
+    operation = b.node_op.removeprefix("SparseDenseCwise").lower()
+    if operation == "div" and dtypes.is_integer(values.dtype):
+        b.check(b.all(b.not_equal(others, 0)), "integer division by zero")
+    return b.elementwise(operation, values, others)
+
+
+@lowering("SparseReduceSum", "SparseReduceMax")
+def reduce_to_dense(
+    b: OpBuilder, indices: Value, values: Value, shape: Value, axes: Value, *, keep_dims: bool
+) -> Value:
+    sizes = _dense_shape(b, indices, values, shape)
+    reduced = {normalize_axis(axis, len(sizes)) for axis in b.integers(axes)}
+    kept = [axis for axis in range(len(sizes)) if axis not in reduced]
+    at, inside = b.zeros(values.shape, dtypes.INT64), b.full(values.shape, True, dtypes.BOOL)
+    for axis in kept:
+        at = at * sizes[axis] + indices[:, axis]
+        inside = inside & (indices[:, axis] >= 0) & (indices[:, axis] < sizes[axis])
+    b.check(b.all(inside), "an index of the sparse tensor is outside its shape")
+    result = b.zeros([product(sizes[axis] for axis in kept)], values.dtype)
+    if b.node_op == "SparseReduceSum":
+        result = b.scatter("add", result, values, at)
+    else:  # the zeros between entries do not count, but a slice with no entry gives zero
+        result = b.scatter("max", b.scatter("set", result, values, at), values, at)
+    with_ones = [1 if axis in reduced else size for axis, size in enumerate(sizes)]
+    return b.reshape(result, with_ones if keep_dims else [sizes[axis] for axis in kept])
+
+
+@lowering("SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad")
+def fill_empty_rows_gradient(b: OpBuilder, sources: Value, gradient: Value) -> tuple[Value, Value]:
+    require_rank(1, reverse_index_map=sources, grad_values=gradient)
+    inside = (sources >= 0) & (sources < gradient.size)
+    b.check(b.all(inside), "reverse_index_map points outside the gradient")
+    of_defaults = b.scatter("set", gradient, b.const(0, gradient.dtype), sources)
+    return b.gather(gradient, sources), b.sum(of_defaults)

@@ -111,8 +111,16 @@ def string_split(x: Array, delimiter: Array, *, skip_empty: bool) -> tuple[Array
 
 @host_kernel("StringSplitV2")
 def string_split_v2(x: Array, sep: Array, *, maxsplit: int) -> tuple[Array, Array, Array]:
-    separator, limit = scalar(sep, "sep") or None, maxsplit if maxsplit > 0 else -1
-    return _split_each(lambda text: text.split(separator, limit), x)
+    """Like Python's `split`, except where words are counted."""
+    separator = scalar(sep, "sep") or None
+    if separator or maxsplit < 0:
+        return _split_each(lambda text: text.split(separator, maxsplit), x)
+
+    def split_words(text: bytes) -> list[bytes]:
+        tokens = text.split(None, maxsplit) if maxsplit else [text]
+        return [*tokens, b""] if len(tokens) == maxsplit else tokens
+
+    return _split_each(split_words, x)
 
 
 @host_kernel("EncodeBase64")

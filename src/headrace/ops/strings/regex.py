@@ -22,7 +22,7 @@ _ONE_CHARACTER = re.compile(
 
 
 @functools.lru_cache(maxsize=128)
-def _compile(pattern: bytes) -> Any:
+def compile_pattern(pattern: bytes) -> Any:
     import re2
 
     options = re2.Options()
@@ -34,12 +34,12 @@ def _compile(pattern: bytes) -> Any:
 
 
 def _check_pattern(*, pattern: bytes) -> None:
-    _compile(pattern)
+    compile_pattern(pattern)
 
 
 @host_kernel("StaticRegexFullMatch", validate=_check_pattern)
 def static_full_match(x: Array, *, pattern: bytes) -> Array:
-    match = _compile(pattern).fullmatch
+    match = compile_pattern(pattern).fullmatch
     return map_elements(lambda text: match(text) is not None, x, dtypes.BOOL)
 
 
@@ -75,7 +75,7 @@ def _parse_rewrite(rewrite: bytes) -> tuple[list[bytes | int], bool]:
 @functools.lru_cache(maxsize=128)
 def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[bytes], bytes]:
     """RE2's own replacement. The binding's `sub` is Python's, in escapes and in empty matches."""
-    regex = _compile(pattern)
+    regex = compile_pattern(pattern)
     parts, is_valid = _parse_rewrite(rewrite)
     highest_group = max((int(d) for d in _ESCAPE.findall(rewrite) if d.isdigit()), default=0)
     if highest_group > regex.groups or not (is_valid or everywhere):

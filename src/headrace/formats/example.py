@@ -1,0 +1,138 @@
+"""tf.Example and tf.SequenceExample, read a feature at a time across a batch."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from google.protobuf import message_factory
+from google.protobuf.message import DecodeError
+
+from headrace import dtypes
+from headrace.dtypes import Array, DType
+from headrace.errors import InvalidArgumentError
+from headrace.formats import schema
+from headrace.formats.encoding import varint
+
+_MESSAGES = {
+    "Example": "Features features 1",
+    "Features": "{Feature} feature 1",
+    "Feature": "|BytesList bytes_list 1, |FloatList float_list 2, |Int64List int64_list 3",
+    "BytesList": "*bytes value 1",
+    "FloatList": "*float value 1",
+    "Int64List": "*int64 value 1",
+    # The same on the wire, but each Feature stays bytes until it is asked for.
+    "LazyExample": "LazyFeatures features 1",
+    "LazyFeatures": "{bytes} feature 1",
+    "LazySequence": "LazyFeatures context 1, LazyLists feature_lists 2",
+    "LazyLists": "{LazyList} feature_list 1",
+    "LazyList": "*bytes feature 1",
+}
+
+# For each dtype, its field of Feature and the byte that announces that field.
+_KINDS = {
+    dtypes.STRING: ("bytes_list", b"\x0a"),
+    dtypes.FLOAT32: ("float_list", b"\x12"),
+    dtypes.INT64: ("int64_list", b"\x1a"),
+}
+_VARINT_CONTINUES = bytes(range(0x80, 0x100))
+_WORTH_JOINING = 4
+
+
+@functools.cache
+def _pool() -> Any:
+    return schema.build_pool(_MESSAGES)
+
+
+@functools.cache
+def _message_class(name: str) -> Any:
+    descriptor = _pool().FindMessageTypeByName(f"{schema.PACKAGE}.{name}")
+    return message_factory.GetMessageClass(descriptor)
+
+
+def _parse_each(name: str, records: Sequence[bytes]) -> list[schema.Message]:
+    try:
+        return list(map(_message_class(name).FromString, records))
+    except (DecodeError, UnicodeDecodeError):
+        raise InvalidArgumentError("a record is not a serialised tf.Example") from None
+
+
+def parse_examples(records: Sequence[bytes]) -> list[Mapping[str, bytes]]:
+    """Each record's serialised features, by name."""
+    return [example.features.feature for example in _parse_each("LazyExample", records)]
+
+
+def parse_sequences(
+    records: Sequence[bytes],
+) -> tuple[list[Mapping[str, bytes]], list[Mapping[str, Sequence[bytes]]]]:
+    """Each record's serialised context features, and its lists of serialised features."""
+    sequences = _parse_each("LazySequence", records)
+    lists = (sequence.feature_lists.feature_list for sequence in sequences)
+    return (
+        [sequence.context.feature for sequence in sequences],
+        [{name: steps[name].feature for name in steps} for steps in lists],
+    )
+
+
+def feature_values(features: Sequence[bytes], dtype: DType, key: str) -> tuple[Array, list[int]]:
+    """All the values of some serialised features, and how many each has. b"" has none."""
+    field, tag = _KINDS[dtype]
+    if len(features) >= _WORTH_JOINING and (found := _packed_values(features, dtype, tag)):
+        return found
+    rows = []
+    for feature in _parse_each("Feature", features):
+        if (kind := feature.WhichOneof("kind")) not in (field, None):
+            raise InvalidArgumentError(f"feature {key!r} is a {kind}, but a {field} is expected")
+        rows.append(getattr(feature, field).value[:])
+    return np.fromiter(itertools.chain.from_iterable(rows), dtype), list(map(len, rows))
+
+
+def _field_header(tag: bytes, whole_length: int) -> bytes:
+    """What comes before the content of a field that takes `whole_length` bytes in all."""
+    headers = (tag + varint(max(whole_length - size, 0)) for size in itertools.count(2))
+    return next(header for size, header in enumerate(headers, 2) if len(header) <= size)
+
+
+@functools.lru_cache(maxsize=4096)
+def _usual_header(tag: bytes, length: int) -> bytes:
+    outer = _field_header(tag, length) if length else b""
+    return outer + _field_header(b"\x0a", length - len(outer)) if length > 2 else outer
+
+
+def _packed_values(
+    features: Sequence[bytes], dtype: DType, tag: bytes
+) -> tuple[Array, list[int]] | None:
+    """Several times quicker than a message for each feature, where all have the usual form.
+
+    That is a list of one field, a string or packed numbers, so its length tells its first bytes.
+    """
+    header_by_length = {length: _usual_header(tag, length) for length in set(map(len, features))}
+    headers = list(map(header_by_length.__getitem__, map(len, features)))
+    if not all(map(bytes.startswith, features, headers)):
+        return None
+    contents = list(map(bytes.removeprefix, features, headers))
+    if dtype == dtypes.STRING:
+        counts = [int(len(header) > 2) for header in headers]
+        return np.fromiter(itertools.compress(contents, counts), dtype), counts
+    if dtype == dtypes.FLOAT32:
+        if any((length - len(header)) % 4 for length, header in header_by_length.items()):
+            return None
+        values = np.frombuffer(bytearray().join(contents), "<f4")
+        return values, [len(content) // 4 for content in contents]
+    # Messages that follow each other merge, and their lists join.
+    (merged,) = _parse_each("Feature", [b"".join(features)])
+    values = np.array(merged.int64_list.value[:], dtype)
+    return values, [len(content.translate(None, _VARINT_CONTINUES)) for content in contents]
+
+
+def example_from_json(text: bytes) -> bytes:
+    from google.protobuf import json_format
+
+    try:
+        example = json_format.Parse(text, _message_class("Example")())
+    except (json_format.ParseError, UnicodeDecodeError) as error:
+        raise InvalidArgumentError(f"the text is not a tf.Example in JSON: {error}") from None
+    return bytes(example.SerializeToString(deterministic=True))
