@@ -17,7 +17,7 @@ from headrace.errors import (
     UnimplementedError,
 )
 from headrace.formats import schema
-from headrace.formats.encoding import Buffer, read_varints
+from headrace.formats.encoding import Buffer, read_varints, varint
 from headrace.formats.messages import parse_binary
 from headrace.formats.schema import Message
 from headrace.graph.model import PartialShape
