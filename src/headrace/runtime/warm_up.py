@@ -53,6 +53,7 @@ def _has_lasting_effects(session: Session, call: Call) -> bool:
     """Effects other than on variables, which can be put back."""
     for _, node in reachable_nodes(call.function, session.graph.library):
         opdef, found = op_table.find(node.op), definitions().get(node.op, ())
-        if opdef and opdef.stateful and all(d.on_host and not d.harmless for d in found):
+        has_state = opdef and (opdef.stateful or any(arg.is_ref for arg in opdef.inputs))
+        if has_state and all(d.on_host and not d.harmless for d in found):
             return True
     return False
