@@ -43,3 +43,4 @@ TESTED_ELSEWHERE = {
     "SaveV2",
 }
 TESTED_ELSEWHERE.add("TopK")  # TensorFlow cannot run it; see test_array_ops.py
+TESTED_ELSEWHERE |= {"FFTND", "IFFTND", "RFFTND", "IRFFTND"}  # GPU only there; see test_flow.py

@@ -80,7 +80,7 @@ def lower_region(
             return walk.finish(outputs)
         if escaping <= barred.keys():
             raise InternalError(f"a compiled list from {sorted(escaping)} cannot be placed")
-        barred.update(dict.fromkeys(escaping, "its list is needed on the host"))
+        barred.update((origin, walk.why_it_escapes(origin)) for origin in escaping)
 
 
 class _Walk:
@@ -172,6 +172,14 @@ class _Walk:
             self._awaited |= self._variables(step)
         if reason is not None:
             self.refused[step.node.name] = reason
+
+    def why_it_escapes(self, origin: str) -> str:
+        """The next walk will find the list on the host, and no longer meet the cause."""
+        for name, reason in self.refused.items():
+            inputs = map(self.values.get, self._schedule.by_name[name].node.inputs)
+            if any(isinstance(x, Bundle) and x.origin == origin for x in inputs):
+                return f"its list is needed on the host, by node {name!r}: {reason}"
+        return "its list is needed on the host"
 
     def finish(self, outputs: Mapping[Port, Any]) -> Region:
         b = self.b

@@ -24,6 +24,8 @@ from headrace.ops.flow.tensor_array import NOT_WRITTEN, WRITTEN_TWICE, TensorArr
 from headrace.ops.flow.variants import shape_of
 from headrace.ops.resources import Bundle
 
+_READ_TWICE = "an index cannot be read twice, unless clear_after_read is false"
+
 
 @dataclass(frozen=True, eq=False)
 class Flow(Bundle):
@@ -62,7 +64,8 @@ class BufferArray(TensorArray, Bundle):
     loops: int
     """How many loops enclose its making."""
     _writers: set[Context] = field(default_factory=set)
-    _readers: dict[Context, set[int] | None] = field(default_factory=dict)
+    _readers: dict[Context, Value | None] = field(default_factory=dict)
+    """The indices that each has read, or None if it did so in a loop or a branch."""
     _is_closed: bool = False
 
     def parts(self) -> list[Value]:
@@ -96,18 +99,21 @@ class BufferArray(TensorArray, Bundle):
         return replace(current, writers=current.writers | {b.context}, depth=b.depth)
 
     def _to_read(self, b: OpBuilder, flow: Any, indices: Value) -> Flow:
-        """An array that clears what is read is compiled only if no second read is in sight.
+        """A read gives no flow, so only the handle can tell what earlier reads have cleared.
 
         A read in a loop counts as new each time if its index changes with the loop.
         """
         if self.clears:
             loops = b.loop_depths[self.loops :]
             may_repeat = bool(loops) and (len(loops) > 1 or indices.depth < loops[0])
-            these = None if indices.constant is None else set(indices.constant.ravel().tolist())
-            others = [at for reader, at in self._readers.items() if reader is not b.context]
-            if may_repeat or any(these is None or at is None or these & at for at in others):
+            for earlier in (at for reader, at in self._readers.items() if reader is not b.context):
+                if earlier is None or (earlier.rank and indices.rank):
+                    may_repeat = True
+                else:
+                    b.check(b.all(b.not_equal(indices, earlier)), _READ_TWICE)
+            if may_repeat:
                 raise NotCompilable("it may read an element that an earlier read has cleared")
-            self._readers[b.context] = these
+            self._readers[b.context] = None if b.depth else indices
         return self._current(b, flow)
 
     def _needs_a_write(self, shape: Declared) -> bool:
@@ -141,7 +147,7 @@ class BufferArray(TensorArray, Bundle):
         else:
             rows = current.items.gather(b, indices, shape)
             if self.clears:
-                b.check(b.all(_uses(b, indices, length) <= 1), "an index cannot be read twice")
+                b.check(b.all(_uses(b, indices, length) <= 1), _READ_TWICE)
         if self._needs_a_write(shape):
             _check_each(b, b.gather(current.written, indices), NOT_WRITTEN, indices)
         return rows
