@@ -19,7 +19,7 @@ from headrace.ops.resources import Variable
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import Feed, as_tensor
 from headrace.runtime.session import Session
-from headrace.runtime.settings import Settings
+from headrace.runtime.settings import Settings, absolute_paths
 from headrace.signature import Signature
 
 PathLike = str | os.PathLike[str]
@@ -46,8 +46,7 @@ def load(
     the model's own that it may read.
     """
     allowed = [allow_files] if isinstance(allow_files, str | os.PathLike) else allow_files
-    readable = tuple(Path(os.path.normpath(Path(each).absolute())) for each in allowed)
-    settings = Settings(backend, threads, timeout, exact, readable)
+    settings = Settings(backend, threads, timeout, exact, absolute_paths(allowed))
     return Model(read_model(path, tags), settings)
 
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from headrace.backends.interface import Backend
 from headrace.errors import InvalidArgumentError, UnimplementedError
+
+
+def absolute_paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:
+    return tuple(Path(os.path.normpath(Path(path).absolute())) for path in paths)
 
 
 @dataclass
