@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from headrace import dtypes
-from headrace.errors import InvalidArgumentError
+from headrace.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.ir.core import Value
 from headrace.ops.builder import OpBuilder
 from headrace.ops.networks.window import require_rank
@@ -18,7 +18,8 @@ def _require_axes(images: Value, rank: int) -> None:
 def _channels(b: OpBuilder, images: Value, rank: int = 1) -> list[Value]:
     _require_axes(images, rank)
     if images.shape[-1] != 3:
-        raise InvalidArgumentError(f"the images must have 3 channels: {list(images.shape)}")
+        error = FailedPreconditionError if "HSV" in b.node_op else InvalidArgumentError
+        raise error(f"the images must have 3 channels: {list(images.shape)}")
     return [b.widen(images)[..., channel] for channel in range(3)]
 
 

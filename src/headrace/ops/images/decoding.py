@@ -128,23 +128,14 @@ def decode_still(
     dct_method: str = "",
 ) -> Array:
     data, kind = _identify(contents, *(_INTERCHANGEABLE if crop_window is None else ["JPEG"]))
-    options = jpeg.Options(ratio, fancy_upscaling, try_recover_truncated, dct_method)
+    if crop_window is not None and crop_window.shape != (4,):
+        raise InvalidArgumentError(f"crop_window must have shape [4]: {list(crop_window.shape)}")
+    window = None if crop_window is None else crop_window.tolist()
+    options = jpeg.Options(ratio, fancy_upscaling, try_recover_truncated, dct_method, window)
     pixels = _pixels(data, kind, channels, dtype, options)
-    if kind == "GIF":
-        if len(pixels) != 1:
-            raise InvalidArgumentError("an animated GIF needs DecodeGif or DecodeImage")
-        pixels = pixels[0]
-    return pixels if crop_window is None else _cropped(pixels, crop_window)
-
-
-def _cropped(pixels: Array, window: Array) -> Array:
-    if window.shape != (4,):
-        raise InvalidArgumentError(f"crop_window must have shape [4], not {list(window.shape)}")
-    y, x, height, width = window.tolist()
-    crop = pixels[y : y + height, x : x + width]
-    if min(y, x, height - 1, width - 1) < 0 or crop.shape[:2] != (height, width):
-        raise InvalidArgumentError(f"crop_window {window} is not inside {list(pixels.shape)}")
-    return crop
+    if kind == "GIF" and len(pixels) != 1:
+        raise InvalidArgumentError("an animated GIF needs DecodeGif or DecodeImage")
+    return pixels.squeeze(0) if kind == "GIF" else pixels
 
 
 @host_kernel("DecodeGif")

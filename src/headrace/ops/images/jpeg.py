@@ -8,6 +8,7 @@ that way, and the smoothing and the conversion to RGB are done here.
 from __future__ import annotations
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,8 @@ class Options:
     fancy_upscaling: bool = True
     try_recover_truncated: bool = False
     dct_method: str = ""
+    window: Sequence[int] | None = None
+    """The top, left, height and width of a crop."""
 
 
 def check_options(*, ratio: int = 1, dct_method: str = "") -> None:
@@ -58,8 +61,17 @@ def _decode(contents: bytes, channels: int, options: Options) -> Array:
         smooth = stretch != (1, 1) and is_fast and options.fancy_upscaling
         _configure(image, "YCbCr" if smooth else mode, options.ratio, is_fast)
         pixels = np.atleast_3d(np.asarray(image))
+        top, left, height, width = options.window or (0, 0, *pixels.shape[:2])
+        bottom, right = top + height, left + width
+        if not (0 <= top < bottom <= image.height and 0 <= left < right <= image.width):
+            raise InvalidArgumentError(f"crop_window {options.window} is not inside the image")
         if smooth:
-            return _to_rgb(pixels, *stretch)
+            # libjpeg smooths only the columns from the crop's first block to its right edge.
+            first = left - left % (8 * stretch[1] // options.ratio)
+            if stretch[1] == 2 and right - first <= 2:
+                stretch = 1, 1
+            return _to_rgb(pixels[:, first:right], *stretch)[top:bottom, left - first :]
+        pixels = pixels[top:bottom, left:right]
         if mode == "CMYK":
             return _from_ink(pixels, "adobe" in image.info, channels)
         return pixels.repeat(3, 2) if mode == "L" and channels == 3 else pixels
@@ -97,9 +109,9 @@ def _doubled(plane: Array, biases: tuple[int, int], shift: int) -> Array:
 
 def _smoothed(blocky: Array, down: int, across: int) -> Array:
     plane = blocky[::down, ::across].astype(np.int16)
-    if down == across:
+    if down == across == 2:
         plane = _doubled(_doubled(plane, (0, 0), 0).T, (8, 7), 4).T
-    else:
+    elif down != across:
         plane = _doubled(plane, (1, 2), 2) if down == 2 else _doubled(plane.T, (1, 2), 2).T
     return np.subtract(plane[: blocky.shape[0], : blocky.shape[1]], 128, dtype=np.int32)
 

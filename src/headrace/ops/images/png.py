@@ -34,7 +34,9 @@ def _samples(contents: bytes, image: Any) -> Array:
     if contents[_COLOUR_TYPE_AT] == _COLOUR_TYPES[2]:
         return _read_as(contents, "RGBA").view(">u2").astype(np.uint16)
     # Pillow keeps one byte of each sample. Told the wrong byte order, it keeps the other.
-    return np.asarray(image).astype(np.uint16) << 8 | _read_as(contents, f"{image.mode};16L")
+    samples: Array = np.asarray(image).astype(np.uint16) << 8
+    samples |= _read_as(contents, f"{image.mode};16L")
+    return samples
 
 
 def decode(contents: bytes, channels: int, is_deep: bool) -> Array:
@@ -52,7 +54,8 @@ def decode(contents: bytes, channels: int, is_deep: bool) -> Array:
                 clear *= 255 // (2 ** contents[_DEPTH_AT] - 1)
             alpha = (colour != clear).any(2, keepdims=True) * pixels.dtype.type(opaque)
         else:
-            alpha = np.full_like(pixels[..., :1], opaque)
+            # The file's largest sample, as in TensorFlow, even where that has under 8 bits.
+            alpha = np.full_like(pixels[..., :1], 2 ** contents[_DEPTH_AT] - 1)
         if channels == 1 and have > 2:
             rounding = 1 << 14 if pixels.itemsize == 2 else 0
             colour = ((colour @ _GREY_WEIGHTS + rounding) >> 15).astype(pixels.dtype)[..., None]

@@ -56,7 +56,8 @@ class Axis:
         source, target = as_float(self.b, self.source), as_float(self.b, self.target)
         if not self.align_corners:
             return source / target
-        return self.b.select(target > 1, (source - 1) / (target - 1), source / target)
+        has_corners = (source > 1) & (target > 1)
+        return self.b.select(has_corners, (source - 1) / (target - 1), source / target)
 
     def coordinates(self) -> Value:
         at = self.b.iota(self.target, dtypes.FLOAT32)

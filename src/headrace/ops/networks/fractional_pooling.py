@@ -1,4 +1,4 @@
-"""Fractional pooling (Graham, 2014), whose cells have two sizes that follow each other at random."""
+"""Fractional pooling (Graham, 2014), whose cells come in two sizes in a random order."""
 
 from __future__ import annotations
 

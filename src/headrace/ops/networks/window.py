@@ -115,7 +115,7 @@ class Window:
             if padding == "SAME":
                 count = sizes.ceildiv(length, stride)
                 needed = sizes.maximum((count - 1) * stride + span - length, 0)
-                axes.append((needed // 2, needed - needed // 2, count))
+                axes.append((needed // 2, sizes.ceildiv(needed, 2), count))
                 continue
             low, high = (0, 0) if isinstance(padding, str) else padding[axis]
             room = low + length + high - span + stride

@@ -1,7 +1,7 @@
 """Normal numbers between any two bounds, by Robert's rejection samplers (1995).
 
-TensorFlow's stream here depends on how it splits the work among threads. This is the stream that
-it gives when each batch goes to a thread of its own, so a single batch always agrees.
+TensorFlow takes a few batches from the stream one after another, and so does this. Many it splits
+among its threads, so that its numbers depend on the machine. Then only the distribution agrees.
 """
 
 from __future__ import annotations
@@ -29,10 +29,11 @@ from headrace.ops.registry import lowering
 _MOST_TRIES = 1000
 _WIDE_ENOUGH = 1.3  # standard deviations, from which plain normal numbers are the best proposal
 _SHARED_BATCH = 100
+_FEW_BATCHES = 64
 
 
-def _proposals(stream: Stream, low: Value, high: Value, pairs: Size) -> tuple[Value, Value]:
-    """[batches, candidates], from `pairs` of blocks: standardised numbers and their verdicts."""
+def _proposals(stream: Stream, low: Value, high: Value, pairs: Size) -> list[Value]:
+    """[batches, candidates]: standardised numbers, their verdicts, and the blocks used so far."""
     b, dtype = stream.b, low.dtype
     words = stream.skip(b.reshape(b.iota(2 * pairs, dtypes.INT64), (pairs, 2))).block()
     normal = b.stack(normal_floats(b, words, dtype), -1)
@@ -58,38 +59,65 @@ def _proposals(stream: Stream, low: Value, high: Value, pairs: Size) -> tuple[Va
     numbers = b.select(is_wide, normal, b.select(is_narrow, flat, tail))
     normal_fits = (normal >= low) & (normal <= high)
     fits = b.select(is_wide, normal_fits, b.select(is_narrow, flat_fits, tail_fits))
+    place_in_pair = b.select(~is_wide & is_narrow, 2, b.iota(2, dtypes.INT64)[:, None] + 1)
+    used = b.iota(pairs, dtypes.INT64)[:, None, None] * 2 + place_in_pair
     shape = numbers.shape[0], sizes.product(numbers.shape[1:])
-    return b.reshape(numbers, shape), b.reshape(fits, shape)
+    return [b.reshape(x, shape) for x in b.broadcast(numbers, fits, used)]
 
 
-def _sample(stream: Stream, starts: Value, count: Size, parameters: Sequence[Value]) -> Value:
-    """[batches, count], for vectors of parameters and of positions in the stream."""
+def _standard(stream: Stream, starts: Value, count: Size, low: Value, high: Value) -> list[Value]:
+    """[batches, count] numbers, and where in the stream each batch ended."""
     b, batches = stream.b, starts.shape[0]
-    mean, spread, low, high = (b.broadcast_to(b.widen(x), (batches,))[:, None] for x in parameters)
+    pairs = count // per_block(low.dtype) + 1
+
+    def draw(turn: Value, filled: Value, results: Value, at: Value) -> list[Value]:
+        here = stream.skip(at[:, None, None])
+        numbers, fits, used = _proposals(here, low[:, None, None], high[:, None, None], pairs)
+        ones = b.convert(fits, dtypes.INT32)
+        place = filled + b.cumulative("add", ones, 1) - ones
+        at = at + b.reduce("max", b.select(place < count, used, 0), [1])
+        places = b.iota(batches)[:, None], b.select(fits, place, -1)
+        filled = filled + b.sum(ones, [1], keep_dims=True)
+        return [turn + 1, filled, b.scatter("set", results, numbers, *places), at]
+
+    def more(turn: Value, filled: Value, *_: Value) -> Value:
+        return (turn < _MOST_TRIES) & ~b.all(filled >= count)
+
+    empty = b.zeros((batches, 1), dtypes.INT32), b.zeros((batches, count), low.dtype)
+    _, filled, *outcome = b.while_loop(more, draw, [b.const(0, dtypes.INT64), *empty, starts])
+    b.check(b.all(filled >= count), "no sample was accepted", error=InternalError)
+    return outcome
+
+
+def _sample(stream: Stream, batches: Size, count: Size, parameters: Sequence[Value]) -> Value:
+    """[batches, count], for vectors of parameters."""
+    b = stream.b
+    mean, spread, low, high = (b.broadcast_to(b.widen(x), (batches,)) for x in parameters)
     bounded = (low > -math.inf) | (high < math.inf)
     valid = b.all((spread > 0) & (low < high) & bounded)
     b.check(valid, "stddev must be positive, minval below maxval, and one of those finite")
     # Mirrored, a single bound is the lower one and two bounds on one side are both above.
     mirrored = b.equal(low, -math.inf) | (high < mean)
-    low, high = b.select(mirrored, high, low), b.select(mirrored, low, high)
     spread = b.select(mirrored, -spread, spread)
-    low, high = (((bound - mean) / spread)[..., None] for bound in (low, high))
-    pairs = count // per_block(mean.dtype) + 1
+    low, high = ((b.select(mirrored, x, y) - mean) / spread for x, y in ((high, low), (low, high)))
 
-    def draw(turn: Value, filled: Value, results: Value) -> list[Value]:
-        at = stream.skip(starts[:, None, None] + turn * (2 * pairs))
-        numbers, fits = _proposals(at, low, high, pairs)
-        taken = filled + b.cumulative("add", b.convert(fits, dtypes.INT32), 1)
-        places = b.iota(batches)[:, None], b.select(fits, taken - 1, -1)
-        return [turn + 1, taken[:, -1:], b.scatter("set", results, numbers, *places)]
+    def next_batch(batch: Value, start: Value, results: Value) -> list[Value]:
+        row, end = _standard(stream, start, count, *(b.gather(x, batch[None]) for x in (low, high)))
+        return [batch + 1, end, b.dynamic_update_slice(results, row, [batch, 0])]
 
-    def more(turn: Value, filled: Value, _: Value) -> Value:
-        return (turn < _MOST_TRIES) & ~b.all(filled >= count)
+    if 0 < batches <= _FEW_BATCHES:
+        zero = b.const(0, dtypes.INT64)
+        initial = [zero, zero[None], b.zeros((batches, count), low.dtype)]
+        results = b.while_loop(lambda batch, *_: batch < batches, next_batch, initial)[2]
+    else:
+        starts = b.iota(batches, dtypes.INT64) * _reserved(count)
+        results = _standard(stream, starts, count, low, high)[0]
+    return b.convert(results * spread[:, None] + mean[:, None], parameters[0].dtype)
 
-    empty = b.zeros((batches, 1), dtypes.INT32), b.zeros((batches, count), mean.dtype)
-    _, filled, results = b.while_loop(more, draw, [b.const(0, dtypes.INT64), *empty])
-    b.check(b.all(filled >= count), "no sample was accepted", error=InternalError)
-    return b.convert(results * spread + mean, parameters[0].dtype)
+
+def _reserved(count: Size) -> Size:
+    """The blocks set aside for one batch."""
+    return _MOST_TRIES // 2 * (count + 3)
 
 
 @lowering("ParameterizedTruncatedNormal")
@@ -100,10 +128,8 @@ def parameterized(b: OpBuilder, shape: Value, *parameters: Value, seed: int, see
     batches, count = dimensions[0], sizes.product(dimensions[1:])
     if all(x.size == 1 for x in parameters[:2]) and not any(x.rank for x in parameters[2:]):
         batches, count = sizes.ceildiv(batches * count, _SHARED_BATCH), _SHARED_BATCH
-    stride = _MOST_TRIES // 2 * (count + 3)
-    stream = philox.reserve(b, seed, seed2, batches * stride)
-    samples = _sample(stream, b.iota(batches, dtypes.INT64) * stride, count, parameters)
-    return arrange(b, samples, dimensions)
+    stream = philox.reserve(b, seed, seed2, batches * _reserved(count))
+    return arrange(b, _sample(stream, batches, count, parameters), dimensions)
 
 
 @lowering("StatelessParameterizedTruncatedNormal")
@@ -113,7 +139,5 @@ def stateless_parameterized(b: OpBuilder, shape: Value, seed: Value, *parameters
     if extra < 0 or dimensions[extra:] != vectors[0].shape:
         raise InvalidArgumentError(f"shape {list(dimensions)} must end in {list(vectors[0].shape)}")
     count, vectors = sizes.product(dimensions[:extra]), [b.reshape(x, [batches]) for x in vectors]
-    stride = count * (2 * _MOST_TRIES // per_block(vectors[0].dtype))
-    starts = b.iota(batches, dtypes.INT64) * stride
-    samples = _sample(philox.from_seed(b, seed), starts, count, vectors)
+    samples = _sample(philox.from_seed(b, seed), batches, count, vectors)
     return b.reshape(b.transpose(samples, [1, 0]), dimensions)

@@ -99,7 +99,9 @@ def sample_box(
     if not corners.size and not use_image_if_no_bounding_boxes:
         raise InvalidArgumentError("there are no boxes, and use_image_if_no_bounding_boxes is off")
     scale = np.array([height, width] * 2, _f32)
-    objects = ((corners if corners.size else _f32([0, 0, 1, 1])) * scale).astype(int).reshape(-1, 4)
+    objects = (
+        ((corners if corners.size else np.array([0, 0, 1, 1])) * scale).astype(int).reshape(-1, 4)
+    )
 
     if seed_input is None:
         stream = philox.reserve(b, seed, seed2, max_attempts)

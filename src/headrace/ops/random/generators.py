@@ -19,16 +19,16 @@ from headrace.ops.state.variables import variable_of
 
 def _advance(b: OpBuilder, resource: Variable, algorithm: Value | None, outputs: Operand) -> Stream:
     """The stream as it stood. The variable moves on by what `outputs` elements may use."""
-    if algorithm is not None:
-        require_philox(b, algorithm)
     state = b.read(variable_of(resource))
-    if state.dtype != dtypes.INT64 or state.rank != 1 or state.shape[0] < 3:
-        raise InvalidArgumentError(f"a generator's state must be 3 or more int64, but is {state}")
-    words = b.bitcast(state, dtypes.UINT64)
+    first = 1 if algorithm is None else 0  # the oldest op finds its algorithm in the state
+    if state.dtype != dtypes.INT64 or state.rank != 1 or state.shape[0] < first + 3:
+        raise InvalidArgumentError(f"the state must be {first + 3} or more int64, but is {state}")
+    require_philox(b, state[0] if algorithm is None else algorithm)
+    words = b.bitcast(state[first:], dtypes.UINT64)
     stream = Stream(b, words[2], words[0], words[1])
     after = stream.skip(outputs * BLOCKS_PER_OUTPUT)
     counter = b.bitcast(b.stack([after.low, after.high]), dtypes.INT64)
-    b.write(variable_of(resource), b.concat([counter, state[2:]]))
+    b.write(variable_of(resource), b.dynamic_update_slice(state, counter, [first]))
     return stream
 
 

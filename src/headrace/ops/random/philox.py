@@ -31,7 +31,7 @@ _SCRAMBLING_KEY = 0x02461E29_3EC8F720
 
 @dataclass(frozen=True)
 class Stream:
-    """A key and the halves of a 128-bit counter, all uint64. Each count gives a block of 4 words."""
+    """A key and the halves of a 128-bit counter, all uint64. A count gives a block of 4 words."""
 
     b: OpBuilder
     key: Value
@@ -83,7 +83,7 @@ def reserve(b: OpBuilder, seed: int, seed2: int, blocks: Size) -> Stream:
 
 
 def from_seed(b: OpBuilder, seed: Value) -> Stream:
-    """The stream of a stateless op. One block scrambles the seed, so that near seeds are unrelated."""
+    """The stream of a stateless op. The seed is scrambled, so that near seeds are unrelated."""
     if seed.rank != 1 or seed.shape[0] != 2:
         raise InvalidArgumentError(f"the seed must have shape [2], not {list(seed.shape)}")
     halves = b.bitcast(b.convert(seed, dtypes.INT64), dtypes.UINT64)
