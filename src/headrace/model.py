@@ -61,6 +61,9 @@ class Model:
         self.signatures: Mapping[str, Signature] = MappingProxyType(
             _Signatures({key: Signature(session, key, d) for key, d in file.signatures.items()})
         )
+        self._default = (
+            next(iter(file.signatures)) if len(file.signatures) == 1 else _DEFAULT_SIGNATURE
+        )
         self.variables = Variables(session)
         if file.restore:
             prefix = {file.restore.filename_tensor: file.restore.prefix}
@@ -79,9 +82,7 @@ class Model:
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         """Call `serving_default`, or the only signature."""
-        if len(self.signatures) == 1:
-            return next(iter(self.signatures.values()))(**inputs)
-        return self.signatures[_DEFAULT_SIGNATURE](**inputs)
+        return self.signatures[self._default](**inputs)
 
     def run(
         self,

@@ -15,6 +15,7 @@ from headrace.runtime.call import Call, UnfedError
 from headrace.runtime.feeds import Feed, describe, fits
 from headrace.runtime.log import Compilation, Log
 from headrace.runtime.session import Session
+from headrace.runtime.shortcut import Shortcut, no_shortcut, shortcut
 from headrace.runtime.warm_up import warm_up
 
 
@@ -43,6 +44,7 @@ class Signature:
         self._session, self._defaults = session, definition.defaults
         self._calls: dict[tuple[str, ...], tuple[Call, list[Feed]]] = {}
         self._log = Log()
+        self._shortcut: Shortcut = no_shortcut
         self._output_names = list(self.outputs)
         self._is_dense = not any(
             x.components for x in (*self.inputs.values(), *self.outputs.values())
@@ -52,13 +54,17 @@ class Signature:
         return f"<Signature {self.name!r}: ({_listed(self.inputs)}) -> ({_listed(self.outputs)})>"
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
+        if (outputs := self._shortcut(inputs)) is not None:
+            return outputs
         if self._defaults:
             inputs = self._defaults | inputs
         call, feeds = self._calls.get(tuple(inputs)) or self._call_for(tuple(inputs))
         if self._is_dense:
-            return dict(
-                zip(self._output_names, call(list(map(Feed.convert, feeds, inputs.values()))))
-            )
+            arrays = list(map(Feed.convert, feeds, inputs.values()))
+            outputs = dict(zip(self._output_names, call(arrays)))
+            if call.plan.is_one_program:
+                self._shortcut = shortcut(call, dict(zip(inputs, arrays)), self._output_names)
+            return outputs
         given = (part for key, x in inputs.items() for part in _split(key, self.inputs[key], x))
         results = iter(call(list(map(Feed.convert, feeds, given))))
         return {key: _assemble(info, results) for key, info in self.outputs.items()}

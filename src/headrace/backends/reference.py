@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -62,7 +62,7 @@ class Interpreted:
         }
 
         def launch(
-            weights: Any, others: Sequence[Array], cancellation: Cancellation
+            weights: Any, others: Iterable[Array], cancellation: Cancellation
         ) -> list[Array]:
             sources = iter(others), iter(weights)
             arguments = [next(sources[role is Role.WEIGHT]) for role in self._program.roles]

@@ -197,3 +197,5 @@ class Program:
     roles: list[Role]
     symbols: Sequence[str] = ()
     """The symbolic sizes, in the order in which a call gives their values."""
+    name: str = ""
+    """The function that it is, or is part of."""

@@ -200,6 +200,7 @@ class _Walk:
         b.expects.guards = list(b.guards.recorded.values())
         draft = b.finish(list(computed.values()), list(b.expects.places))
         program = _Settle(draft, b).run(draft)
+        program.name = self._schedule.function.name
         verify(program)
         sources = [b.sources[parameter] for parameter in draft.body.parameters]
         return Region(

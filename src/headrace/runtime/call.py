@@ -47,8 +47,8 @@ class Call:
         on_host: bool = False,
     ) -> None:
         self.log = log or Log()
-        self._session, self._fetches, self._on_host = session, fetches, on_host
-        self._feeds = feeds
+        self.session, self._fetches, self._on_host = session, fetches, on_host
+        self._feeds, self._targets = feeds, targets
         self._order: list[int] | None = None
         self.function = extract(session.graph, feeds, fetches, targets)
         schedule = session.prepare(self.function)
@@ -69,7 +69,7 @@ class Call:
         conditional = descendants((step.node for step in steps), lambda node: node.op in SWITCH)
         certain = [step for step in steps if step.node.name not in conditional]
         if any(isinstance(step, UnsupportedStep) for step in certain):
-            raise unsupported_error(self.function, self._session.graph.library)  # type: ignore[misc]
+            raise unsupported_error(self.function, self.session.graph.library)  # type: ignore[misc]
         unfed = [step.node.name for step in certain if step.node.op in _PLACEHOLDERS]
         if unfed:
             raise UnfedError(f"the call needs a value for {', '.join(map(repr, unfed))}")
@@ -81,12 +81,17 @@ class Call:
         other._order = None if feeds == self._feeds else [position[port] for port in self._feeds]
         return other
 
+    def in_session(self, session: Session) -> Call:
+        other = Call(session, self._feeds, self._fetches, self._targets)
+        other._order, other.plan.open_now = self._order, self.plan.open_now
+        return other
+
     def in_own_order(self, arguments: Sequence[T]) -> Sequence[T]:
         return arguments if self._order is None else [arguments[i] for i in self._order]
 
     def __call__(self, arguments: Sequence[Array]) -> list[Array]:
         """The results belong to the caller."""
-        session, arguments = self._session, self.in_own_order(arguments)
+        session, arguments = self.session, self.in_own_order(arguments)
         state = session.state
         state.log, state.on_host = self.log, self._on_host
         try:
@@ -104,7 +109,7 @@ class Call:
         return results
 
     def _run_guarded(self, arguments: Sequence[Array]) -> list[Any]:
-        session, timer = self._session, None
+        session, timer = self.session, None
         if session.settings.timeout and not self._on_host:
             session.state.cancellation = Cancellation()
             timer = threading.Timer(session.settings.timeout, session.state.cancellation.cancel)

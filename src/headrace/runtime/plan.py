@@ -49,6 +49,8 @@ class Plan:
         steps = [step for step in schedule.steps if step.node.name not in self.weights.names]
         refused = {step.node.name: "it runs only once" for step in steps} if on_host else {}
         self.first = self.stage(steps, refused)
+        self.is_one_program = bool(self.first and not self.first.host_steps and not schedule.writes)
+        """As far as shows before lowering, and leaving out those that write variables."""
 
     def stage(self, steps: Sequence[Step], refused: Mapping[str, str]) -> Stage | None:
         if not steps:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from headrace.backends.interface import Cancellation, Executable, Launch
@@ -76,6 +76,13 @@ class Variant:
             values[port] = values[source]
         return True
 
+    def direct(self) -> tuple[list[Port], list[Port], Any, int] | None:
+        """If it is no more than a launch: its inputs, its outputs, its weights and their epoch."""
+        with self._store.lock:
+            if self.next or self._takes_variables or self._known or self._forwarded:
+                return None
+            return self._ports, self._computed, self._prepared, self._epoch
+
     def prepare(self) -> None:
         with self._store.lock:
             self._refresh()
@@ -130,7 +137,7 @@ class _CompiledWhenHot:
         fast: Launch | None = None
 
         def launch(
-            weights: Any, others: Sequence[Array], cancellation: Cancellation
+            weights: Any, others: Iterable[Array], cancellation: Cancellation
         ) -> list[Array]:
             nonlocal fast
             if slow and self._budget > 0:

@@ -47,6 +47,10 @@ class Variants:
                 return variant.next
             self._chosen.clear()  # a variable has changed its shape
 
+    def chosen_for(self, values: dict[Port, Any]) -> tuple[Variant, Launch] | None:
+        """The choice made earlier, if dtypes and shapes alone decided it."""
+        return None if self._by_element else self._chosen.get(self._key(values))
+
     def _key(self, values: dict[Port, Any]) -> Hashable:
         """Calls with equal keys get the same program and the same sizes."""
         key: list[Hashable] = []

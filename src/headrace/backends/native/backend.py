@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import starmap
 from typing import NoReturn
 
 import numpy as np
@@ -32,13 +33,13 @@ class NativeBackend:
     """One for each model. Its programs share their weights and their arenas."""
 
     def __init__(self, threads: int | None = None, *, exact: bool = False) -> None:
-        self.threads, self._exact = min(threads or usable_cores(), MAX_THREADS), exact
+        self.threads, self.exact = min(threads or usable_cores(), MAX_THREADS), exact
         self.target = host_target()
         self.weights = Cache()
         self.idle_workspaces: list[_Workspace] = []
 
     def generate(self, program: Program) -> Generated:
-        return generate(program, self.target, exact=self._exact, use_threads=self.threads > 1)
+        return generate(program, self.target, exact=self.exact, use_threads=self.threads > 1)
 
     def compile(self, program: Program) -> Compiled:
         return Compiled(self, self.generate(program))
@@ -58,9 +59,9 @@ class _Workspace:
 
 
 class Compiled:
-    def __init__(self, backend: NativeBackend, generated: Generated) -> None:
+    def __init__(self, backend: NativeBackend, generated: Generated, *exports: str) -> None:
         code = toolchain.object_code(generated.text, backend.target)
-        self._library = toolchain.Library(code, [PYTHON_ENTRY])
+        self._library = toolchain.Library(code, [PYTHON_ENTRY, *exports])
         self._entry = _ENTRY_TYPE(self._library.address(PYTHON_ENTRY))
         self._backend, self._generated = backend, generated
         self._pool = shared_pool() if generated.is_parallel else None
@@ -85,7 +86,7 @@ class Compiled:
         ]
         empty, contiguous = np.empty, np.ascontiguousarray
 
-        def launch(weights: Prepared, others: Sequence[Array], cancel: Cancellation) -> list[Array]:
+        def launch(weights: Prepared, others: Iterable[Array], cancel: Cancellation) -> list[Array]:
             try:
                 space = idle.pop()
             except IndexError:
@@ -93,7 +94,7 @@ class Compiled:
             try:
                 if space is None or space.capacity < capacity or space.details < details:
                     space = self._larger_than(space, capacity)
-                results = [empty(shape, dtype) for shape, dtype in types]
+                results = [*starmap(empty, types)]
                 arrays = (*map(contiguous, others), *results)
             except (MemoryError, ValueError) as problem:
                 raise ResourceExhaustedError(f"out of memory: {problem}") from None

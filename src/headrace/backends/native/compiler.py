@@ -11,6 +11,7 @@ from headrace.backends.native.passes.scales import fold_scales
 from headrace.backends.native.passes.weights import split_weights
 from headrace.backends.native.plan.arena import Arena
 from headrace.backends.native.plan.copies import remove_copies
+from headrace.backends.native.plan.loops import Step
 from headrace.backends.native.plan.rows import fuse_rows
 from headrace.backends.native.plan.steps import steps_of
 from headrace.backends.native.prepare import Recipe
@@ -35,9 +36,12 @@ class Generated:
     arena: Arena
     checks: list[tuple[Failure, list[DType]]]
     is_parallel: bool
+    timed: list[Step]
 
 
-def generate(program: Program, target: Target, *, exact: bool, use_threads: bool) -> Generated:
+def generate(
+    program: Program, target: Target, *, exact: bool, use_threads: bool, timed: bool = False
+) -> Generated:
     if any(instruction.op in ("conv", "dot") for instruction in program.body.walk()):
         program = lower_products(program if exact else fold_scales(program), target)
     weights = (x for x, role in zip(program.body.parameters, program.roles) if role is Role.WEIGHT)
@@ -54,7 +58,13 @@ def generate(program: Program, target: Target, *, exact: bool, use_threads: bool
     arguments = [*plan.parameters[:count], *plan.results]
     symbols = list(program.symbols)
     entry = Entry(
-        module, plan.parameters[count:], arguments, symbols, arena, use_threads=use_threads
+        module,
+        plan.parameters[count:],
+        arguments,
+        symbols,
+        arena,
+        use_threads=use_threads,
+        timed=timed,
     )
     entry.emit(plan.steps, ENTRY)
     export_python_entry(module, PYTHON_ENTRY, ENTRY, len(arguments))
@@ -66,4 +76,5 @@ def generate(program: Program, target: Target, *, exact: bool, use_threads: bool
         arena,
         [(check.failure, [detail.dtype for detail in check.details]) for check in entry.checks],
         entry.is_parallel,
+        entry.timed or [],
     )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from headrace.backends.native.llvm import nests
 from headrace.backends.native.llvm.assembler import Function, Module, Reg
@@ -24,6 +26,8 @@ from headrace.backends.native.plan.loops import (
     While,
 )
 
+TIMES = "headrace_times"
+
 _PARAMETERS = ["ptr"] * 4
 
 
@@ -37,6 +41,7 @@ class Entry(Frame):
         arena: Arena,
         *,
         use_threads: bool,
+        timed: bool,
     ) -> None:
         super().__init__(Function(module, _PARAMETERS, "i32"))
         self._context, weight_table, argument_table, self._sizes = self.f.parameters
@@ -49,12 +54,17 @@ class Entry(Frame):
         self._offsets = arena.offsets({}) if arena.is_static else None
         self._argument_lists: dict[int, Reg] = {}
         self.checks: list[Check] = []
+        self.timed: list[Step] | None = [] if timed else None
+        """The steps whose nanoseconds and runs add up in the global `TIMES`, two int64 each."""
         self.is_parallel = False
 
     def emit(self, steps: list[Step], name: str) -> None:
         self._steps(steps)
         self.f.do("ret i32 0")
         body = self.f.module.add("body", self.f)
+        if self.timed is not None:
+            count = 2 * len(self.timed) + 1
+            self.f.module.declarations.add(f"@{TIMES} = global [{count} x i64] zeroinitializer")
         f = Function(self.f.module, _PARAMETERS, "i32")
         with flushing_subnormals(f):
             status = f.value(f"call i32 {body}({', '.join(map(str, f.parameters))})", "i32")
@@ -84,7 +94,7 @@ class Entry(Frame):
     def _steps(self, steps: list[Step]) -> None:
         module = self.f.module
         for step in steps:
-            with self.f.scope():
+            with self.f.scope(), self._timing(step):
                 match step:
                     case Nest() if step.product:
                         self._launch(product_kernel(module, step))
@@ -104,6 +114,23 @@ class Entry(Frame):
                         self._while(step)
                     case Case():
                         self._case(step)
+
+    @contextmanager
+    def _timing(self, step: Step) -> Iterator[None]:
+        if self.timed is None or not is_worth_timing(step):
+            yield
+            return
+        f, start = self.f, self._now()
+        yield
+        for position, amount in enumerate((self._now() - start, 1), 2 * len(self.timed)):
+            total = f.at(Reg(f, f"@{TIMES}", "ptr"), "i64", position)
+            f.store(f.load(total, "i64") + amount, total)
+        self.timed.append(step)
+
+    def _now(self) -> Reg:
+        clock = self.f.alloca("i64", 2)
+        self.f.call("clock_gettime", "i32", [f"i32 {time.CLOCK_MONOTONIC}", clock])
+        return self._field(clock, 0, "i64") * 10**9 + self._field(clock, 1, "i64")
 
     def _copy(self, target: Reg, source: Buffer) -> None:
         arguments = target, self.pointer(source), self.size(source.bytes), "i1 0"
@@ -167,6 +194,13 @@ class Entry(Frame):
             self._steps(branch)
             f.jump(done)
         f.start(done)
+
+
+def is_worth_timing(step: Step) -> bool:
+    """Reading the clock takes longer than the rest do."""
+    if isinstance(step, Copy):
+        return not is_on_stack(step.source)
+    return isinstance(step, Rows | Sort) or (isinstance(step, Nest) and not nests.is_tiny(step))
 
 
 def export_python_entry(module: Module, name: str, entry: str, count: int) -> None:

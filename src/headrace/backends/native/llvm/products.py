@@ -42,7 +42,7 @@ class _ProductEmitter:
         rows = nest.loops[product.batch : -1]
         self._left_rows, (self._left,) = shapes.joined(rows, [self._left])
         self._out_rows, (target, value) = shapes.joined(rows, [nest.target, nest.value])
-        self._epilogue = Nest([self._column], target, value, nest.node)
+        self._epilogue = Nest([self._column], target, value, nest.nodes)
         self._row_count, self._width = _count(rows), int(product.lane.extent)
         self._tiling = tiling(
             self._row_count,

@@ -158,7 +158,8 @@ class Nest:
     loops: list[Loop]
     target: Expr
     value: Expr
-    node: str
+    nodes: tuple[str, ...]
+    """The graph nodes that it does the work of."""
     product: Product | None = None
 
     def expressions(self) -> Iterator[Expr]:

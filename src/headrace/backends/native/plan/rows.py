@@ -118,5 +118,5 @@ def _rows(loops: list[Loop], nests: list[Nest], users: Counter[Buffer], home: li
     members = []
     for nest in nests:
         target, value = transform([nest.target, nest.value], shrink)
-        members.append(Nest(nest.loops[len(loops) :], target, value, nest.node))
+        members.append(Nest(nest.loops[len(loops) :], target, value, nest.nodes))
     return Rows(loops, members, list(private.values()))

@@ -14,7 +14,6 @@ from headrace.backends.native.plan.loops import (
     Case,
     Check,
     Copy,
-    Expr,
     Loop,
     Nest,
     Product,
@@ -137,10 +136,6 @@ class _Writer:
             self._move((value, 0), value, buffer, lambda index: index)
         self._buffers[value] = buffer
 
-    def _add(self, loops: list[Loop], target: Expr, element: Expr, owner: Value) -> None:
-        assert owner.producer
-        self._steps.append(Nest(loops, target, element, owner.producer.node))
-
     def _move(
         self,
         part: Part,
@@ -161,8 +156,8 @@ class _Writer:
         else:
             loops, index = loops_over(source.shape, "i")
         target = tracer.load(buffer, flatten(place(index), part[0].shape))
-        self._add(loops, target, tracer.element(source, index), part[0])
-        self._steps[-1].product = product  # type: ignore[union-attr]
+        element = tracer.element(source, index)
+        self._steps.append(Nest(loops, target, element, _nodes(part[0], tracer), product))
 
     def _product(self, dot: Value, tracer: Tracer) -> tuple[list[Loop], Shape, Product]:
         left, right = dot.operands
@@ -175,6 +170,7 @@ class _Writer:
         in_panel = (*index[:batch], *depth, panel.index * width + lane.index)
         located = indexing.locate(left, (*index, *depth)), indexing.locate(right, in_panel)
         a, b = (tracer.load(self._buffers[base], offset) for base, offset in located)
+        tracer.nodes += _nodes(dot, tracer)
         tile = Buffer(dot.dtype, 0)
         tracer.given[dot] = tracer.load(tile, column.index)
         batch_loops = sum(not sizes.same(size, 1) for size in dot.shape[:batch])
@@ -193,7 +189,8 @@ class _Writer:
             if not sizes.same(sizes.product(shape), 0):
                 tracer, (loops, index) = Tracer(self._buffers), loops_over(shape, "i")
                 target = tracer.load(buffer, flatten(_shifted(starts)(index), value.shape))
-                self._add(loops, target, tracer.element(value.operands[1], ()), value)
+                fill = tracer.element(value.operands[1], ())
+                self._steps.append(Nest(loops, target, fill, _nodes(value, tracer)))
 
         def place(index: Shape) -> Shape:
             return tuple(a + i * (gap + 1) for a, i, gap in zip(low, index, gaps))
@@ -213,7 +210,7 @@ class _Writer:
         new = new if kind == "set" else apply(kind, old, new)
         for wanted, reached in zip(found, at):
             new = apply("select", apply("eq", wanted, tracer.index(reached)), new, old)
-        self._add(loops, old, new, value)
+        self._steps.append(Nest(loops, old, new, _nodes(value, tracer)))
 
     def _cumulative(self, value: Value, buffer: Buffer) -> None:
         if sizes.same(value.size, 0):
@@ -227,7 +224,13 @@ class _Writer:
         )
         is_first = apply("eq", tracer.index(index[axis], dtypes.INT64), tracer.index(0))
         target = tracer.load(buffer, flatten(index, value.shape))
-        self._add(loops, target, apply("select", is_first, element, running), value)
+        result = apply("select", is_first, element, running)
+        self._steps.append(Nest(loops, target, result, _nodes(value, tracer)))
+
+
+def _nodes(root: Value, tracer: Tracer) -> tuple[str, ...]:
+    assert root.producer
+    return tuple(dict.fromkeys([*tracer.nodes, root.producer.node]))
 
 
 def _shifted(starts: Sequence[Size]) -> Callable[[Shape], Shape]:

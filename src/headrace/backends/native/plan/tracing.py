@@ -29,6 +29,7 @@ class Tracer:
         self._buffers = buffers
         self.given: dict[Value, Expr] = {}
         """Values whose element the nest provides itself: its matrix product."""
+        self.nodes: list[str] = []
         self._elements: dict[tuple[Value, str], Expr] = {}
         self._lookups: dict[str, Expr] = {}
         self._reductions = 0
@@ -70,6 +71,8 @@ class Tracer:
 
     def compute(self, value: Value, index: Shape) -> Expr:
         op, operands = value.op, value.operands
+        if value.producer and op not in ("constant", "broadcast"):
+            self.nodes.append(value.producer.node)
         if op in primitives.ELEMENTWISE:
             return Expr(op, value.dtype, tuple(self.element(x, index) for x in operands))
         if op in indexing.STATIC_VIEWS:

@@ -1,0 +1,124 @@
+"""A back end whose programs time their own kernels."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from headrace import dtypes
+from headrace.backends.interface import Launch
+from headrace.backends.native.backend import Compiled, NativeBackend
+from headrace.backends.native.compiler import generate
+from headrace.backends.native.llvm.entry import TIMES
+from headrace.backends.native.plan.loops import Copy, Expr, Loop, Nest, Rows, Step, accesses, walk
+from headrace.ir import primitives, sizes
+from headrace.ir.core import Program
+from headrace.ir.sizes import Size
+
+
+@dataclass
+class KernelTime:
+    """One kernel's totals over a call."""
+
+    function: str
+    nodes: tuple[str, ...]
+    kind: str
+    """What it is, with the extents of its loops."""
+    seconds: float
+    flops: float = 0
+    """Floating-point operations in the code as compiled. A transcendental counts as one."""
+    bytes: float = 0
+    """Read and written, each buffer counted once for each run."""
+
+
+class ProfilingBackend(NativeBackend):
+    def __init__(self, threads: int | None = None, *, exact: bool = False) -> None:
+        super().__init__(threads, exact=exact)
+        self.programs: list[Timed] = []
+
+    def compile(self, program: Program) -> Timed:
+        self.programs.append(Timed(self, program))
+        return self.programs[-1]
+
+
+class Timed(Compiled):
+    def __init__(self, backend: NativeBackend, program: Program) -> None:
+        options = {"exact": backend.exact, "use_threads": backend.threads > 1, "timed": True}
+        super().__init__(backend, generate(program, backend.target, **options), TIMES)
+        self._name, self._symbols = program.name, dict[str, int]()
+        array = ctypes.c_int64 * (2 * len(self._generated.timed))
+        self._totals = array.from_address(self._library.address(TIMES))
+
+    def specialize(self, symbols: Mapping[str, int]) -> Launch:
+        self._symbols = dict(symbols)
+        return super().specialize(symbols)
+
+    def take_times(self) -> list[KernelTime]:
+        """Since the last time that this was asked. Sizes that vary count as they were last."""
+        totals, found = list(self._totals), []
+        self._totals[:] = [0] * len(totals)
+        for step, nanoseconds, runs in zip(self._generated.timed, totals[::2], totals[1::2]):
+            if runs:
+                work = (
+                    runs * sizes.evaluate(x, self._symbols) for x in (_flops(step), _bytes(step))
+                )
+                nodes = tuple(dict.fromkeys(n for nest in _nests(step) for n in nest.nodes if n))
+                found.append(
+                    KernelTime(self._name, nodes, self._kind(step), nanoseconds / 1e9, *work)
+                )
+        return found
+
+    def _kind(self, step: Step) -> str:
+        def extents(loops: list[Loop]) -> str:
+            return (
+                "x".join(str(sizes.evaluate(loop.extent, self._symbols)) for loop in loops) or "1"
+            )
+
+        if isinstance(step, Rows):
+            return f"rows {extents(step.loops)}"
+        if not isinstance(step, Nest):
+            return "copy" if isinstance(step, Copy) else "sort"
+        if step.product:
+            return f"product {extents(step.loops)} over {extents(step.product.contracted)}"
+        reduced = [loop for expr in step.expressions() for loop in expr.loops]
+        return f"loops {extents(step.loops)}" + (f" over {extents(reduced)}" if reduced else "")
+
+
+def _nests(step: Step) -> list[Nest]:
+    return step.nests if isinstance(step, Rows) else [step] if isinstance(step, Nest) else []
+
+
+def _count(loops: list[Loop] | tuple[Loop, ...]) -> Size:
+    return sizes.product(loop.extent for loop in loops)
+
+
+def _flops_of(value: Expr) -> Size:
+    return sizes.total(
+        _count(x.loops) * (1 + _flops_of(x.operands[0]))
+        if x.op == "reduce"
+        else int(x.op in primitives.ARITHMETIC and dtypes.is_float(x.dtype))
+        for x in walk([value], into_reductions=False)
+    )
+
+
+def _flops(step: Step) -> Size:
+    each = (
+        _count(nest.loops)
+        * (_flops_of(nest.value) + (2 * _count(nest.product.contracted) if nest.product else 0))
+        for nest in _nests(step)
+    )
+    return sizes.total(each) * (_count(step.loops) if isinstance(step, Rows) else 1)
+
+
+def _bytes(step: Step) -> Size:
+    """A nest that touches only a part of a buffer is not charged for all of it."""
+    buffers = [buffer for side in accesses(step) for buffer in side]
+    if not isinstance(step, Nest):
+        return sizes.total(buffer.bytes for buffer in buffers)
+    inner = [*(step.product.contracted if step.product else ())]
+    inner += (loop for expr in step.expressions() for loop in expr.loops)
+    reads, _ = accesses(step)
+    most = _count([*step.loops, *inner])
+    read = sizes.total(sizes.minimum(b.size, most) * b.dtype.itemsize for b in reads)
+    return read + _count(step.loops) * step.target.dtype.itemsize
