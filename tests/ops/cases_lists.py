@@ -106,8 +106,9 @@ def tensor_of_lists(x):
     lists = stack(put(put(outer, 0, listed(x)), 1, listed(x[:1])), dtype=tf.variant)
     longer = raw.TensorListPushBackBatch(input_handles=lists, tensor=x[:2] * 2)
     joined = raw.TensorListConcatLists(input_a=longer, input_b=lists, **FLOATS)
-    total = listed(tf.add_n([joined, joined]))
-    return raw.Shape(input=joined), [stack(get(total, i, dtype=tf.variant)) for i in (0, 1)]
+    return raw.Shape(input=joined), [
+        stack(get(listed(joined), i, dtype=tf.variant)) for i in (0, 1)
+    ]
 
 
 def scan(x):

@@ -55,7 +55,7 @@ def tensor_array(
         return (hosted, b.const(0, dtypes.FLOAT32)) if has_flow else hosted
     if dynamic_size or not has_flow:
         raise NotCompilable("its array may grow" if has_flow else "its handle is made of strings")
-    array = BufferArray(b.top_node, dtype, *rules, len(b.loop_depths))
+    array = BufferArray(b.top_node, dtype, *rules, b.depth)
     return array, array.first_flow(b, BufferList.reserved(b, dtype, element_shape, length))
 
 

@@ -61,8 +61,8 @@ class BufferArray(TensorArray, Bundle):
     dtype: DType
     clears: bool
     is_uniform: bool
-    loops: int
-    """How many loops enclose its making."""
+    depth: int
+    """Of the block that made it."""
     _writers: set[Context] = field(default_factory=set)
     _readers: dict[Context, Value | None] = field(default_factory=dict)
     """The indices that each has read, or None if it did so in a loop or a branch."""
@@ -72,7 +72,8 @@ class BufferArray(TensorArray, Bundle):
         return []
 
     def with_parts(self, parts: Sequence[Value]) -> Self:
-        return self
+        # Calls that share their lowering would share this record of what was done to the array.
+        raise NotCompilable("it passes the handle of an array out of a function")
 
     def widened_to(self, other: Bundle) -> Self:
         if other is not self:
@@ -104,7 +105,7 @@ class BufferArray(TensorArray, Bundle):
         A read in a loop counts as new each time if its index changes with the loop.
         """
         if self.clears:
-            loops = b.loop_depths[self.loops :]
+            loops = [depth for depth in b.loop_depths if depth > self.depth]
             may_repeat = bool(loops) and (len(loops) > 1 or indices.depth < loops[0])
             for earlier in (at for reader, at in self._readers.items() if reader is not b.context):
                 if earlier is None or (earlier.rank and indices.rank):
@@ -113,7 +114,7 @@ class BufferArray(TensorArray, Bundle):
                     b.check(b.all(b.not_equal(indices, earlier)), _READ_TWICE)
             if may_repeat:
                 raise NotCompilable("it may read an element that an earlier read has cleared")
-            self._readers[b.context] = None if b.depth else indices
+            self._readers[b.context] = indices if b.depth == self.depth else None
         return self._current(b, flow)
 
     def _needs_a_write(self, shape: Declared) -> bool:

@@ -52,7 +52,7 @@ class Optional(Bundle, variants.Summable):
         if self.items is None:
             b = self.is_present.builder
             blank = other.with_parts([b.zeros(x.shape, x.dtype) for x in other.parts()])
-            return replace(blank, origin=self.origin, is_present=self.is_present)
+            return replace(self, items=blank.items, is_fixed=blank.is_fixed)
         if len(self.items) != len(other.items):
             raise NotCompilable(f"{differ} in number")
         items = tuple(carry.widened(x, y, differ) for x, y in zip(self.items, other.items))

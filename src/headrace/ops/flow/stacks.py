@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
@@ -33,7 +31,7 @@ def _open(handle: Any) -> Stack:
 
 @host_kernel("Stack", "StackV2")
 def stack(context: Context, max_size: Array | None = None, *, elem_type: DType) -> Stack:
-    if np.ndim(max_size):
+    if max_size is not None and max_size.ndim:
         raise InvalidArgumentError("the stack's size must be a scalar")
     return Stack(elem_type, -1 if max_size is None else int(max_size))
 

@@ -43,21 +43,14 @@ NOTHING = _Nothing()
 
 
 @dataclass(frozen=True, eq=False)
-class VariantTensor(Summable):
+class VariantTensor:
     """Of rank 1 or more. It lives on the host."""
 
     items: Array
 
     @property
     def shape(self) -> Shape:
-        return self.items.shape
-
-    def zeros_like(self, b: OpBuilder) -> Any:
-        return tensor_of((zeros_like(b, x) for x in self.items.flat), self.shape)
-
-    def plus(self, b: OpBuilder, other: VariantTensor) -> Any:
-        pairs = zip(self.items.flat, other.items.flat)
-        return tensor_of((add(b, x, y) for x, y in pairs), self.shape)
+        return tuple(self.items.shape)
 
 
 def tensor_of(items: Iterable[Any], shape: Shape) -> Any:
