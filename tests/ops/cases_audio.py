@@ -29,6 +29,7 @@ def files():
 def features():
     op = "AudioSpectrogram"
     yield Case(op, "stereo", input=normal(100, 2), window_size=20, stride=7)
+    yield Case(op, "speech", input=normal(1400, 1), window_size=640, stride=320)
     yield Case(op, "gaps", input=normal(50, 1), window_size=8, stride=11, magnitude_squared=True)
     yield Case(op, "too_short", input=normal(5, 1), window_size=8, stride=2)
     yield Refused(op, "vector", input=normal(50), window_size=8, stride=2)
@@ -57,6 +58,8 @@ def ctc():
     given = {"inputs": logits, "sequence_length": lengths}
     yield Case("CTCGreedyDecoder", "plain", **given)
     yield Case("CTCGreedyDecoder", "merged", **given, merge_repeated=True, blank_index=0)
+    with_nan = f32([[[1, np.nan, 2, 0], [np.nan, 1, 2, 0]]])
+    yield Case("CTCGreedyDecoder", "nan", inputs=with_nan, sequence_length=i32([1, 1]))
     yield Refused("CTCGreedyDecoder", "too_long", inputs=logits[:5], sequence_length=lengths)
     op, full = "CTCBeamSearchDecoder", given | {"sequence_length": i32([12, 3, 7])}
     yield Case(op, "narrow", **given, beam_width=2, top_paths=1)

@@ -1,4 +1,4 @@
-"""Keras's preprocessing layers and feature columns, which chain the string, table and sparse ops."""
+"""Keras's preprocessing layers and feature columns, which chain string, table and sparse ops."""
 
 import tensorflow as tf
 from op_cases import Program, f32, i64, strings
@@ -8,6 +8,7 @@ columns, layers = tf.feature_column, tf.keras.layers
 TEXTS = strings(["The cat, the HAT!", "", "a dog"])
 ANIMALS = strings([["cat", "eel"], ["", "dog"], ["cat", "cat"]])
 VOCABULARY = ["the", "cat", "the cat", "dog"]
+PADDED = {"max_tokens": 8, "pad_to_max_tokens": True}  # in a graph, the width must be given
 
 
 def layer(op, label, make, *inputs):
@@ -47,10 +48,17 @@ IDS = i64([[1, 3], [0, 0], [2, 1]])
 
 CASES = [
     layer("StringSplitV2", "keras_token_ids", vectorization(output_sequence_length=3), TEXTS),
-    layer("StringNGrams", "keras_counts", vectorization(output_mode="count", ngrams=2), TEXTS),
+    layer(
+        "StringNGrams",
+        "keras_counts",
+        vectorization(output_mode="count", ngrams=2, **PADDED),
+        TEXTS,
+    ),
     layer("UnicodeDecode", "keras_characters", vectorization(split="character"), TEXTS),
     layer("LookupTableFindV2", "keras_oov", lookup(num_oov_indices=3, mask_token=""), ANIMALS),
-    layer("LookupTableFindV2", "keras_multi_hot", lookup(output_mode="multi_hot"), ANIMALS),
+    layer(
+        "LookupTableFindV2", "keras_multi_hot", lookup(output_mode="multi_hot", **PADDED), ANIMALS
+    ),
     layer("LookupTableFindV2", "keras_inverse", lookup(invert=True), IDS),
     layer("StringToHashBucketStrong", "keras_salted", lambda: layers.Hashing(9, salt=4), IDS),
     layer(

@@ -160,6 +160,7 @@ def with_dense():
         yield Case(op, "broadcast", **prefixed("sp_", CUBE), dense=normal(4, 1))
         yield Case(op, "integers", **prefixed("sp_", sparse(4, 5, dtype=np.int32)), dense=i32([-2]))
         yield Refused(op, "larger", **prefixed("sp_", MATRIX), dense=normal(2, 4, 5))
+    yield Refused("SparseDenseCwiseDiv", "zero", **prefixed("sp_", MATRIX), dense=f32([0]))
 
 
 def counting():

@@ -21,6 +21,7 @@ def joining():
     for label, axes in {"one": -1, "order": [0, 2], "reversed": [2, 0, 1], "none": []}.items():
         yield Case("ReduceJoin", label, inputs=CUBE, reduction_indices=i32(axes), separator="-")
     yield Case("ReduceJoin", "empty", inputs=CUBE[:, :0], reduction_indices=i32(1), keep_dims=True)
+    yield Refused("ReduceJoin", "axis", inputs=CUBE, reduction_indices=i32(3))
     yield Refused("ReduceJoin", "twice", inputs=CUBE, reduction_indices=i32([1, -2]))
     op = "UnsortedSegmentJoin"
     ids = i64([[2, 0, 2], [0, 2, 0]])
@@ -93,6 +94,9 @@ def regular_expressions():
         "empty_matches": ("a*", "-"),
         "anchors": (r"^.|\b|$", "^"),
         "punctuation": (r'[!"#$%&()\*\+,-\./:;<=>?@\[\\\]^_`{|}~\']', ""),
+        "runs": (r"[\s[:punct:]]+", "_"),
+        "negated": ("[^a-b]", "?"),
+        "literal": (",,", "."),
         "no_such_group": ("a", r"\1"),
         "bad_escape": ("a", r"x\ny"),
     }

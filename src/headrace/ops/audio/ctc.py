@@ -38,6 +38,8 @@ def greedy_decoder(
     _check_lengths(logits, lengths)
     if not -logits.shape[2] <= blank_index < logits.shape[2]:
         raise InvalidArgumentError(f"blank_index {blank_index} is not one of the classes")
+    if np.isnan(logits).any():  # a NaN wins only as the first class
+        logits = np.where(np.isnan(logits) & (np.arange(logits.shape[2]) > 0), -np.inf, logits)
     labels, is_inside = logits.argmax(axis=2).T, np.arange(len(logits)) < lengths[:, None]
     is_emitted = is_inside & (labels != blank_index % logits.shape[2])
     if merge_repeated:
@@ -73,7 +75,7 @@ def _targets(
     require_rank(2, labels_indices=indices)
     checked(indices, values, np.array([batch, 0])).require_ordered()
     require_below(batch, indices[:, 0], "the labels' row")
-    targets = []
+    targets: list[list[int]] = []
     for row in np.split(values, indices[:, 0].searchsorted(np.arange(1, batch))):
         if not row.size:
             raise InvalidArgumentError(f"row {len(targets)} has no labels")

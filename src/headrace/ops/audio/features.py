@@ -8,8 +8,9 @@ from headrace.dtypes import FLOAT32, FLOAT64, Array
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
 from headrace.ops.builder import OpBuilder
+from headrace.ops.fourier import dft
 from headrace.ops.host_arrays import require_rank
-from headrace.ops.registry import host_kernel, lowering
+from headrace.ops.registry import lowering
 
 _QUIETEST = 1e-12
 
@@ -19,16 +20,17 @@ def _check_window(*, window_size: int, stride: int) -> None:
         raise InvalidArgumentError(f"no windows have size {window_size} and stride {stride}")
 
 
-@host_kernel("AudioSpectrogram", validate=_check_window)
-def spectrogram(audio: Array, *, window_size: int, stride: int, magnitude_squared: bool) -> Array:
+@lowering("AudioSpectrogram", validate=_check_window)
+def spectrogram(
+    b: OpBuilder, audio: Value, *, window_size: int, stride: int, magnitude_squared: bool
+) -> Value:
     require_rank(2, input=audio)
-    fft_length = 1 << (window_size - 1).bit_length()
-    if len(audio) < window_size:
-        return np.zeros((audio.shape[1], 0, fft_length // 2 + 1), FLOAT32)
-    frames = np.lib.stride_tricks.sliding_window_view(audio.T, window_size, axis=1)[:, ::stride]
-    spectrum = np.fft.rfft(frames * np.hanning(window_size + 1)[:-1], fft_length)
-    power = (spectrum.real**2 + spectrum.imag**2).astype(FLOAT32)
-    return power if magnitude_squared else np.sqrt(power)
+    frames = b.windows(b.transpose(audio, (1, 0)), [window_size], [stride])
+    tapered = b.convert(frames, FLOAT64) * b.const(np.hanning(window_size + 1)[:-1])
+    to_power_of_two = (1 << (window_size - 1).bit_length()) - window_size
+    real, imag = dft.from_real(b, b.pad(tapered, [0, 0, 0], [0, 0, to_power_of_two]))
+    power = b.convert(real * real + imag * imag, FLOAT32)
+    return power if magnitude_squared else b.sqrt(power)
 
 
 def _mel(hertz: Array | float) -> Array:

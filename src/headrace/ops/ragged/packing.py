@@ -49,9 +49,10 @@ class Ragged(variants.Summable):
 @host_kernel("RaggedTensorToVariant")
 def to_variant(nested_splits: list[Array], values: Array, *, batched_input: bool) -> Any:
     whole = Ragged([splits.copy() for splits in nested_splits], values.copy())
+    if nested_splits or batched_input:
+        nested_lengths(nested_splits, values)
     if not batched_input:
         return whole
-    nested_lengths(nested_splits, values)
     if nested_splits:
         rows = [whole.row(index) for index in range(whole.row_count)]
     else:

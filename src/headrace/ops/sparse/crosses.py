@@ -94,7 +94,7 @@ def _joined(columns: Sequence[_Column], separator: bytes) -> tuple[Array, Array]
 
 def _hashed(columns: Sequence[_Column], key: int, num_buckets: int) -> tuple[Array, Array]:
     chosen, counts = _cross(columns, _as_hashes)
-    hashes = functools.reduce(combine_fingerprints, chosen, key & MASK)
+    hashes = functools.reduce(combine_fingerprints, chosen, np.array([key & MASK], UINT64))
     return buckets_of(hashes, num_buckets or _LARGEST), counts
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import INT64, Array
-from headrace.errors import InvalidArgumentError
+from headrace.errors import InternalError, InvalidArgumentError
 from headrace.ir.shaping import normalize_axis
 from headrace.ops.host_arrays import require_below, require_rank, row_ids_of, scalar
 from headrace.ops.registry import host_kernel
@@ -21,6 +21,8 @@ def reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Array, Arra
     require_rank(2, indices=indices)
     require_rank(1, shape=shape, new_shape=new_shape)
     old, new = shape.tolist(), new_shape.tolist()
+    if indices.shape[1] != len(old):
+        raise InvalidArgumentError(f"indices of shape {list(indices.shape)} do not suit {old}")
     if -1 in new and (others := -math.prod(new)) > 0:
         new[new.index(-1)] = math.prod(old) // others
     if min(old + new, default=0) < 0 or math.prod(old) != math.prod(new):
@@ -102,7 +104,7 @@ def sparse_slice(indices: Array, values: Array, shape: Array, start: Array, size
     if not shape.shape == start.shape == size.shape:
         raise InvalidArgumentError(f"start and size must each have {shape.size} elements")
     moved = indices - start
-    part = whole.take(((moved >= 0) & (moved < size)).all(axis=1))
+    part = whole.take(np.flatnonzero(((moved >= 0) & (moved < size)).all(axis=1)))
     return checked(part.indices - start, part.values, np.minimum(size, (shape - start).clip(0)))
 
 
@@ -112,6 +114,9 @@ def slice_gradient(gradient: Array, indices: Array, start: Array, kept_indices: 
     require_rank(2, input_indices=indices, output_indices=kept_indices)
     if kept_indices.shape != (gradient.size, start.size):
         raise InvalidArgumentError("the gradient does not suit the slice's indices")
+    kept, given = union(kept_indices + start, indices)[1]
+    if not np.isin(kept, given).all():
+        raise InternalError("the slice has an entry that its input lacks")
     return gradient_at(indices, kept_indices + start, gradient)
 
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace import dtypes
-from headrace.errors import InvalidArgumentError
+from headrace.errors import InternalError, InvalidArgumentError
 from headrace.ir.core import Value
 from headrace.ir.shaping import normalize_axis
 from headrace.ir.sizes import Size, product
 from headrace.ops.builder import OpBuilder
 from headrace.ops.host_arrays import require_rank
 from headrace.ops.registry import lowering
+
+_OUTSIDE = "an index of the sparse tensor is outside its shape"
 
 
 def _dense_shape(b: OpBuilder, indices: Value, values: Value, shape: Value) -> list[Size]:
@@ -27,7 +29,7 @@ def _dense_shape(b: OpBuilder, indices: Value, values: Value, shape: Value) -> l
 
 def _checked_columns(b: OpBuilder, indices: Value, shape: Sequence[Size]) -> list[Value]:
     inside = (indices >= 0) & (indices < b.from_sizes(shape, indices.dtype))
-    b.check(b.all(inside), "an index of the sparse tensor is outside its shape")
+    b.check(b.all(inside), _OUTSIDE)
     return [indices[:, axis] for axis in range(len(shape))]
 
 
@@ -77,8 +79,8 @@ def with_dense_entries(
         raise InvalidArgumentError("the sparse tensor must have at least one axis")
     others = b.gather(b.broadcast_to(dense, sizes), *_checked_columns(b, indices, sizes))
     operation = b.node_op.removeprefix("SparseDenseCwise").lower()
-    if operation == "div" and dtypes.is_integer(values.dtype):
-        b.check(b.all(b.not_equal(others, 0)), "integer division by zero")
+    if operation == "div":
+        b.check(b.all(b.not_equal(dense, 0)), "the divisor holds a zero")
     return b.elementwise(operation, values, others)
 
 
@@ -93,7 +95,7 @@ def reduce_to_dense(
     for axis in kept:
         at = at * sizes[axis] + indices[:, axis]
         inside = inside & (indices[:, axis] >= 0) & (indices[:, axis] < sizes[axis])
-    b.check(b.all(inside), "an index of the sparse tensor is outside its shape")
+    b.check(b.all(inside), _OUTSIDE, error=InternalError)
     result = b.zeros([product(sizes[axis] for axis in kept)], values.dtype)
     if b.node_op == "SparseReduceSum":
         result = b.scatter("add", result, values, at)

@@ -90,6 +90,8 @@ def tensor_text(x: Array, summarize: int) -> bytes:
     """As `tf.print` shows it: `summarize` elements at each end of an axis, or all if negative."""
     if dtypes.is_complex(x.dtype):
         return b"[%s]" % b" ".join([b"?"] * x.size) if x.ndim else b"?"
+    if x.dtype == dtypes.BOOL and not x.size:
+        return b""
     return _nested_text(x[()], x.size if summarize < 0 else min(summarize, x.size), 0)
 
 

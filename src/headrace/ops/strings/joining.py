@@ -10,8 +10,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError
-from headrace.ir.shaping import normalize_axis
+from headrace.errors import InvalidArgumentError, OutOfRangeError
 from headrace.ops.host_arrays import (
     elements,
     flatten_rows,
@@ -39,7 +38,9 @@ def string_join(inputs: list[Array], *, separator: bytes) -> Array:
 
 @host_kernel("ReduceJoin")
 def reduce_join(x: Array, indices: Array, *, keep_dims: bool, separator: bytes) -> Array:
-    axes = [normalize_axis(axis, x.ndim) for axis in elements(indices)]
+    if any(not -x.ndim <= axis < x.ndim for axis in elements(indices)):
+        raise OutOfRangeError(f"the axes {elements(indices)} do not suit rank {x.ndim}")
+    axes = [axis % x.ndim for axis in elements(indices)]
     if len(set(axes)) < len(axes):
         raise InvalidArgumentError(f"the axes {elements(indices)} hold a duplicate")
     kept = [axis for axis in range(x.ndim) if axis not in axes]

@@ -14,6 +14,11 @@ from headrace.ops.host_arrays import map_elements, scalar
 from headrace.ops.registry import host_kernel
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
+_LITERAL = re.compile(rb"[\w <>/=,;:'\"!@#%&~`-]+")
+_ONE_CLASS = re.compile(
+    rb"(\[\^?+\]?+(?:\[:\^?\w+:\]|\\.|[^\]\\])*+\]|\\[dswDSW]|\\[pP](?:\w|\{\w+\}))(\+?)"
+)
+_MAY_LEAVE_ASCII = re.compile(rb"\[:?\^|\\[pPDSWx0-7]|[\x80-\xff]")
 _ONE_CHARACTER = re.compile(
     rb"[\xc2-\xdf][\x80-\xbf]"
     rb"|(?:\xe0[\xa0-\xbf]|[\xe1-\xef][\x80-\xbf])[\x80-\xbf]"
@@ -98,4 +103,27 @@ def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[byt
                 break
         return b"".join([*pieces, text[position:]])
 
-    return replace_in
+    if not everywhere or b"\\" in rewrite:
+        return replace_in
+    if _LITERAL.fullmatch(pattern):
+        return lambda text: text.replace(pattern, rewrite)
+    if (quick := _class_replacer(pattern, rewrite)) is None:
+        return replace_in
+    if _MAY_LEAVE_ASCII.search(pattern):
+        return lambda text: quick(text) if text.isascii() else replace_in(text)
+    return quick
+
+
+def _class_replacer(pattern: bytes, literal: bytes) -> Callable[[bytes], bytes] | None:
+    """Replaces the ASCII members of one character class, such as punctuation, or runs of them.
+
+    That is what most models do, and the binding takes microseconds for each match.
+    """
+    if not (form := _ONE_CLASS.fullmatch(pattern)):
+        return None
+    members = bytes(
+        code for code in range(128) if compile_pattern(pattern).fullmatch(bytes([code]))
+    )
+    if not members or not literal:
+        return lambda text: text.translate(None, members)
+    return functools.partial(re.compile(b"[%s]%s" % (re.escape(members), form[2])).sub, literal)

@@ -30,7 +30,7 @@ def _codec(encoding: str) -> str:
     try:
         b"\0\0\0\0".decode(encoding)  # refuses codecs that do not give text
         if (name := codecs.lookup(encoding).name) not in _NOT_CHARACTER_SETS:
-            return name
+            return "cp932" if name == "shift_jis" else name  # ICU's has the vendors' additions
     except (LookupError, ValueError):
         pass
     raise InvalidArgumentError(f"there is no encoding {encoding!r}")

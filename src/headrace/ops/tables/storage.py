@@ -47,7 +47,7 @@ class Table(ABC):
         if keys.shape[batch_rank:] != self.key_shape:
             shapes = f"{list(keys.shape)} must end with {list(self.key_shape)}"
             raise InvalidArgumentError(f"the keys' shape {shapes}")
-        return keys.shape[:batch_rank] + self.value_shape
+        return (*keys.shape[:batch_rank], *self.value_shape)
 
     def _check_entries(self, keys: Array, values: Array) -> None:
         self.require_dtypes(keys.dtype, values.dtype)
