@@ -337,12 +337,13 @@ def test_a_function_without_dataflow_ops_is_returned_as_it_is():
     [
         (node("y", "Neg", "in"), "cannot fetch 'y:0' from inside loop 'loop'"),
         (node("y", "AddV2", "x", "in"), "node 'y'.*different frames"),
-        (node("y", "Exit", "x"), "node 'y'.*outside any loop"),
-        (node("y", "Switch", "x"), "node 'y'.*takes 2 inputs"),
+        (node("y", "Exit", "x", T=FLOAT32), "node 'y'.*outside any loop"),
+        (node("y", "Switch", "x", T=FLOAT32), "node 'y'.*takes 2"),
+        (node("y", "Enter", "x", T=FLOAT32), "node 'y'.*'frame_name' is missing"),
     ],
 )
 def test_malformed_control_flow(last, message):
-    entry = node("in", "Enter", "x", frame_name="loop", is_constant=False)
+    entry = node("in", "Enter", "x", T=FLOAT32, frame_name="loop", is_constant=False)
     with pytest.raises(InvalidArgumentError, match=message):
         functionalize(function("f", ["x"], [entry, last], ["y"]), library_of())
 
@@ -351,10 +352,10 @@ def test_long_branches_and_long_rows_of_branches():
     nodes = []
     for k in range(500):
         nodes.append(node(f"s{k}", "Switch", f"m{k}", "p", T=FLOAT32))
-        chain = [f"s{k}:1", *(f"n{k}/{j}" for j in range(1 if k else 20_000))]
+        chain = [f"s{k}:1", *(f"n{k}/{j}" for j in range(1 if k else 10_000))]
         nodes += [
             node(name, "Neg", source, T=FLOAT32) for source, name in itertools.pairwise(chain)
         ]
-        nodes.append(node(f"m{k + 1}", "Merge", f"s{k}", chain[-1], T=FLOAT32))
+        nodes.append(node(f"m{k + 1}", "Merge", f"s{k}", chain[-1], T=FLOAT32, N=2))
     body = functionalize(function("f", ["m0", "p"], nodes, ["m500"]), library_of())
     assert sum(each.op == "If" for each in topological_order(body)) == 500

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from headrace.graph.components import strongly_connected_components
 from headrace.graph.model import Function, FunctionRef, Library, Node
 from headrace.graph.traversal import as_called_by_name, called_functions, topological_order
-from headrace.optimize.editing import port_dtype
+from headrace.optimize.editing import port_dtype, required_attr
 
 CALL = "StatefulPartitionedCall"
 _CALL_OPS = frozenset({CALL, "PartitionedCall"})
@@ -50,7 +50,9 @@ def _callee_by_name(node: Node, library: Library) -> FunctionRef:
 
 def callee_of(node: Node, library: Library) -> Function:
     by_name = node.op in library
-    return library.instantiate(_callee_by_name(node, library) if by_name else node.attrs["f"])
+    return library.instantiate(
+        _callee_by_name(node, library) if by_name else required_attr(node, "f")
+    )
 
 
 def functions_to_inline(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import cast
+from typing import Any, cast
 
 from headrace import dtypes
 from headrace.dtypes import DType
@@ -26,6 +26,20 @@ class UniqueNames:
             name = f"{wanted}_{self._last_suffix[wanted]}"
         self._last_suffix[name] = 0
         return name
+
+
+def validate(node: Node) -> None:
+    """Check the attrs and the input count of a node that a pass takes apart before it can run."""
+    definition = op_table.find(node.op)
+    if definition is not None:
+        definition.validate(node, producer=0)  # deprecation is judged when a node runs
+
+
+def required_attr(node: Node, name: str) -> Any:
+    if name not in node.attrs:
+        message = f"the required attr {name!r} is missing"
+        raise InvalidArgumentError(message).at_node(node.name, node.op)
+    return node.attrs[name]
 
 
 def distinct(names: Iterable[str]) -> tuple[str, ...]:

@@ -21,6 +21,7 @@ from headrace.optimize.editing import (
     identity,
     no_op,
     port_dtype,
+    required_attr,
     rewired,
 )
 
@@ -119,7 +120,7 @@ class _Inliner:
         self._nodes = dict(self._function.nodes)
         self._names = UniqueNames(self._nodes)
         self._frame_names = UniqueNames(
-            node.attrs["frame_name"] for node in self._nodes.values() if node.op in ENTER
+            required_attr(node, "frame_name") for node in self._nodes.values() if node.op in ENTER
         )
         self._templates: dict[tuple[Function, bool], _Template] = {}
         self._aliases: dict[Port, Port] = {}
@@ -220,7 +221,7 @@ class _Inliner:
         frames: dict[str, str] = {}
         for node in map(self._nodes.__getitem__, copied):
             if node.op in ENTER:
-                frame = node.attrs["frame_name"]
+                frame = required_attr(node, "frame_name")
                 if frame not in frames:
                     frames[frame] = self._frame_names.claim(f"{call.name}/{frame}")
                 self._add(replace(node, attrs={**node.attrs, "frame_name": frames[frame]}))

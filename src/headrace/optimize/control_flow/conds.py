@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from headrace import dtypes
 from headrace.dtypes import DType
-from headrace.graph.control_flow import CONTROL_TRIGGER
+from headrace.graph.control_flow import CONTROL_TRIGGER, SWITCH
 from headrace.graph.model import ARGUMENT, Function, Node, Port
 from headrace.graph.traversal import topological_order
 from headrace.optimize.control_flow.conditionals import (
@@ -38,16 +38,22 @@ def convert_conds(function: Function) -> Function:
     context = _Context(function, order)
     for conditional in find_conditionals(function, order, context.scopes):
         _convert(conditional, context)
-    return without_idle_controls(_without_needless_triggers(context.finished()))
+    return without_idle_controls(_without_needless_control_flow(context.finished()))
 
 
-def _without_needless_triggers(function: Function) -> Function:
+def _without_needless_control_flow(function: Function) -> Function:
+    """Make ordinary nodes of triggers that see nothing dead, and of Switches that nobody reads."""
     order = topological_order(function)
     scopes = Scopes(order)
+    read = {port.node for port in function.results}
+    read.update(port.node for node in order for port in node.inputs)
     nodes = dict(function.nodes)
     for node in order:
         if node.op == CONTROL_TRIGGER and scopes.of_inputs(node) is ALWAYS:
             nodes[node.name] = replace(node, op="NoOp")
+        elif node.op in SWITCH and node.name not in read:
+            attrs = {"T": [node.attrs["T"], dtypes.BOOL]}
+            nodes[node.name] = replace(node, op="IdentityN", attrs=attrs)
     return replace(function, nodes=nodes)
 
 
@@ -91,9 +97,6 @@ def _convert(conditional: Conditional, context: _Context) -> None:
     # Last to first, as finishing a stage may ask an earlier one for another value.
     for stage in reversed(stages):
         stage.finish(fallback_predicate=stages[0].predicate)
-    for switch in conditional.switches.values():  # only control edges can still come from it
-        attrs = {"T": [switch.attrs["T"], dtypes.BOOL]}
-        context.new_nodes.append(replace(switch, op="IdentityN", attrs=attrs))
 
 
 class _Stage:

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 
 from headrace.errors import InvalidArgumentError
 from headrace.graph.components import strongly_connected_components
-from headrace.graph.control_flow import ENTER, EXIT, MERGE, NEXT_ITERATION, SWITCH
+from headrace.graph.control_flow import DATAFLOW_OPS, ENTER, EXIT, MERGE, NEXT_ITERATION
 from headrace.graph.model import Function, Node
 from headrace.graph.traversal import predecessors, topological_order
-
-_INPUT_COUNTS = dict.fromkeys(ENTER | EXIT | NEXT_ITERATION, 1) | dict.fromkeys(SWITCH, 2)
+from headrace.optimize.editing import validate
 
 
 @dataclass(eq=False)
@@ -37,6 +36,8 @@ class FrameTree:
         self._nodes = function.nodes
         order = topological_order(function)
         for node in order:
+            if node.op in DATAFLOW_OPS:
+                validate(node)
             self._place(node)
         for node in order:
             self._check(node)
@@ -98,8 +99,6 @@ class FrameTree:
             problem = f"its inputs come from different frames: {names}"
         elif self.owners[node.name] is self.root and node.op in EXIT | NEXT_ITERATION:
             problem = "it is outside any loop"
-        elif len(node.inputs) != _INPUT_COUNTS.get(node.op, len(node.inputs)):
-            problem = f"it takes {_INPUT_COUNTS[node.op]} inputs, not {len(node.inputs)}"
         else:
             return
         raise InvalidArgumentError(problem).at_node(node.name, node.op)
