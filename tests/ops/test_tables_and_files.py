@@ -61,3 +61,18 @@ def test_a_file_outside_the_model_needs_permission(op, tmp_path):
         headrace.load(model, backend="reference").run(["size:0"], {})
     allowed = headrace.load(model, backend="reference", allow_files=[words])
     assert allowed.run(["size:0"], {}) == [4 if op == "ReadFile" else 2]
+
+
+def test_the_first_dense_table_runs(tmp_path):
+    """Old graphs hold it, but TensorFlow's kernel now asks for an input that it lacks."""
+    raw, keys = tf.raw_ops, np.array([3, 5], np.int64)
+    with tf.Graph().as_default() as graph:
+        table = raw.MutableDenseHashTable(empty_key=np.int64(-1), value_dtype=tf.int64)
+        insert = raw.LookupTableInsert(table_handle=table, keys=keys, values=keys * 10)
+        with tf.control_dependencies([insert]):
+            raw.LookupTableFind(
+                table_handle=table, keys=keys + 2, default_value=np.int64(0), name="found"
+            )
+    (tmp_path / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    (found,) = headrace.load(tmp_path / "graph.pb", backend="reference").run(["found:0"], {})
+    assert found.tolist() == [50, 0]
