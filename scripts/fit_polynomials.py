@@ -49,6 +49,8 @@ def main():
     fit("_ERFC", t - 0.5, scaled, 1 / scaled, 9)
     r = points(1e-6, math.pi / 2)
     fit("_SIN", r * r, (np.sin(r) - r) / r**3, r**3 / np.sin(r), 4)
+    r = points(1e-3, 1)
+    fit("_ATAN", r * r, (np.arctan(r) - r) / r**3, r**3 / np.arctan(r), 7)
 
 
 if __name__ == "__main__":

@@ -166,6 +166,16 @@ def _argsort(x: Array, *, count: int) -> Array:
     return np.argsort(x, kind="stable")[..., :count].astype(np.int32)
 
 
+def _mix(x: Array, *, axes: Ints, matrices: Sequence[Sequence[Sequence[float]]]) -> Array:
+    for axis, matrix in zip(axes, matrices):
+        parts = np.moveaxis(x, axis, 0)
+        mixed = np.zeros((len(matrix), *parts.shape[1:]), x.dtype)
+        for i, j in zip(*np.nonzero(matrix)):
+            mixed[i] += parts[j] if matrix[i][j] == 1 else parts[j] * matrix[i][j]
+        x = np.moveaxis(mixed, 0, axis)
+    return x
+
+
 def _dot(a: Array, b: Array, *, batch: int, contract: int) -> Array:
     leading, rows = a.shape[:batch], a.shape[batch : a.ndim - contract]
     depth, columns = math.prod(b.shape[batch : batch + contract]), b.shape[batch + contract :]
@@ -255,5 +265,6 @@ _RULES: dict[str, Callable[..., Any]] = {
     "argsort": _argsort,
     "dot": _dot,
     "conv": _conv,
+    "mix": _mix,
     "copy": lambda x: np.array(x, order="C"),
 }

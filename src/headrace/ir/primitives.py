@@ -104,6 +104,11 @@ def _reduce(x: Value, *, kind: str, axes: tuple[int, ...]) -> Type:
     return dtypes.INT32 if kind in ARG_REDUCTIONS else x.dtype, shape
 
 
+def _mix(x: Value, *, axes: tuple[int, ...], matrices: tuple[Any, ...]) -> Type:
+    lengths = {axis: len(matrix) for axis, matrix in zip(axes, matrices)}
+    return x.dtype, tuple(lengths.get(axis, size) for axis, size in enumerate(x.shape))
+
+
 def _dot(a: Value, b: Value, *, batch: int, contract: int) -> Type:
     return a.dtype, (*a.shape[: a.rank - contract], *b.shape[batch + contract :])
 
@@ -128,6 +133,7 @@ _RULES: dict[str, Callable[..., Type]] = {
     "argsort": lambda x, *, count: (dtypes.INT32, (*x.shape[:-1], count)),
     "dot": _dot,
     "conv": _conv,
+    "mix": _mix,
     "copy": lambda x: (x.dtype, x.shape),
 }
 

@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from headrace.backends.native.llvm.assembler import Module
 from headrace.backends.native.llvm.entry import Entry, export_python_entry
 from headrace.backends.native.passes.products import lower_products
+from headrace.backends.native.passes.projections import hoist_projections
+from headrace.backends.native.passes.reductions import split_reductions
 from headrace.backends.native.passes.scales import fold_scales
 from headrace.backends.native.passes.weights import split_weights
+from headrace.backends.native.passes.winograd import use_winograd
 from headrace.backends.native.plan.arena import Arena
 from headrace.backends.native.plan.copies import remove_copies
 from headrace.backends.native.plan.loops import Step
 from headrace.backends.native.plan.rows import fuse_rows
+from headrace.backends.native.plan.siblings import merge_siblings
 from headrace.backends.native.plan.steps import steps_of
 from headrace.backends.native.prepare import Recipe
 from headrace.backends.native.target import Target
@@ -42,8 +46,7 @@ class Generated:
 def generate(
     program: Program, target: Target, *, exact: bool, use_threads: bool, timed: bool = False
 ) -> Generated:
-    if any(instruction.op in ("conv", "dot") for instruction in program.body.walk()):
-        program = lower_products(program if exact else fold_scales(program), target)
+    program = _optimized(program, target, exact=exact)
     weights = (x for x, role in zip(program.body.parameters, program.roles) if role is Role.WEIGHT)
     positions = {value: position for position, value in enumerate(weights)}
     program, sources = split_weights(program)
@@ -51,6 +54,7 @@ def generate(
 
     plan = steps_of(program, target)
     remove_copies(plan.steps)
+    merge_siblings(plan.steps, target)
     fuse_rows(plan.steps, target)
     arena = Arena(plan.steps)
 
@@ -78,3 +82,16 @@ def generate(
         entry.is_parallel,
         entry.timed or [],
     )
+
+
+def _optimized(program: Program, target: Target, *, exact: bool) -> Program:
+    ops = {instruction.op for instruction in program.body.walk()}
+    if ops >= {"while", "dot"}:
+        program = hoist_projections(program)
+    if ops & {"conv", "dot"} and not exact:
+        program = fold_scales(program)
+    if "conv" in ops and not exact:
+        program = use_winograd(program)
+    if ops & {"conv", "dot"}:
+        program = lower_products(program, target)
+    return split_reductions(program)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from headrace import dtypes
@@ -89,23 +89,23 @@ def _nests(step: Step) -> list[Nest]:
     return step.nests if isinstance(step, Rows) else [step] if isinstance(step, Nest) else []
 
 
-def _count(loops: list[Loop] | tuple[Loop, ...]) -> Size:
+def _count(loops: Sequence[Loop]) -> Size:
     return sizes.product(loop.extent for loop in loops)
 
 
-def _flops_of(value: Expr) -> Size:
+def _flops_of(values: Sequence[Expr]) -> Size:
     return sizes.total(
-        _count(x.loops) * (1 + _flops_of(x.operands[0]))
+        _count(x.loops) * (1 + _flops_of(x.operands))
         if x.op == "reduce"
-        else int(x.op in primitives.ARITHMETIC and dtypes.is_float(x.dtype))
-        for x in walk([value], into_reductions=False)
+        else (2 if x.op == "fma" else x.op in primitives.ARITHMETIC) * dtypes.is_float(x.dtype)
+        for x in walk(values, into_reductions=False)
     )
 
 
 def _flops(step: Step) -> Size:
     each = (
         _count(nest.loops)
-        * (_flops_of(nest.value) + (2 * _count(nest.product.contracted) if nest.product else 0))
+        * (_flops_of(nest.values) + (2 * _count(nest.product.contracted) if nest.product else 0))
         for nest in _nests(step)
     )
     return sizes.total(each) * (_count(step.loops) if isinstance(step, Rows) else 1)
@@ -121,4 +121,4 @@ def _bytes(step: Step) -> Size:
     reads, _ = accesses(step)
     most = _count([*step.loops, *inner])
     read = sizes.total(sizes.minimum(b.size, most) * b.dtype.itemsize for b in reads)
-    return read + _count(step.loops) * step.target.dtype.itemsize
+    return read + _count(step.loops) * sum(target.dtype.itemsize for target in step.targets)

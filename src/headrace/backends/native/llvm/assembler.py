@@ -276,6 +276,10 @@ class Function:
         mask = self.vector(positions, "i32")
         return self.pure(f"shufflevector {x}, {x.type} poison, {mask}", x.kind, len(positions))
 
+    def join(self, a: Reg, b: Reg) -> Reg:
+        order = self.vector(range(2 * a.lanes), "i32")
+        return self.pure(f"shufflevector {a}, {b}, {order}", a.kind, 2 * a.lanes)
+
     def alloca(self, kind: str, count: int) -> Reg:
         pointer = Reg(self, self.fresh(), "ptr")
         self._prologue.append(f"  {pointer.name} = alloca [{count} x {kind}], align 64")

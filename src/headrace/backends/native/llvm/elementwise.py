@@ -23,6 +23,7 @@ _OPERATORS: dict[str, Callable[..., Reg]] = {
     "complex": conversions.join_complex,
     "real": lambda x: conversions.complex_part(x, 0),
     "imag": lambda x: conversions.complex_part(x, 1),
+    "fma": lambda x, y, z: x.f.fma(x, y, z),
     "select": lambda condition, x, y: x.f.select(condition, x, y),
 }
 _FLOAT_INTRINSICS = {
@@ -59,7 +60,7 @@ def _on_floats(op: str, x: Reg, *others: Reg) -> Reg:
     if op in ("max", "min", "max_number"):
         return _extreme(op, x, others[0])
     if x.kind == "float" and op in vector_math.FUNCTIONS:
-        return vector_math.FUNCTIONS[op](x)
+        return vector_math.FUNCTIONS[op](x, *others)
     if op == "logistic":
         small = vector_math.through_libm("exp", -f.intrinsic("fabs", x))
         return f.select(x < 0.0, small, 1.0) / (small + 1.0)

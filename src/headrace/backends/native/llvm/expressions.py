@@ -10,8 +10,9 @@ from typing import NamedTuple
 from headrace.backends.native.llvm import conversions, elementwise
 from headrace.backends.native.llvm.assembler import Reg
 from headrace.backends.native.llvm.frame import Frame
-from headrace.backends.native.plan.loops import Buffer, Expr, walk
+from headrace.backends.native.plan.loops import Buffer, Expr, Nest, walk
 from headrace.backends.native.plan.shapes import MAX_SHUFFLED_STRIDE
+from headrace.ir import sizes
 
 Shift = tuple[tuple[str, int], ...]
 """Constant amounts to add to loop indices, for one copy of an unrolled body."""
@@ -103,7 +104,8 @@ class Expressions(ABC):
         """The offset in two parts, the second constant, so that copies share the first."""
         f, indices = self.f, self.frame.indices
         given = {name: self.value(x, shift) for name, x in zip(expr.lookups, expr.operands)}
-        distance = 0
+        distance = sizes.terms_of(expr.offset).get((), 0)
+        varying = expr.offset - distance if distance else expr.offset
         for name, amount in shift:
             if name in expr.names and isinstance(stride := expr.stride(name), int):
                 distance += amount * stride
@@ -113,7 +115,7 @@ class Expressions(ABC):
             loop, lanes, mask = self.vector
             steps = f.vector(range(lanes))
             given[loop] = indices[loop] + (f.select(mask, steps, 0) if mask else steps)
-        return self.frame.size(expr.offset, given), distance
+        return self.frame.size(varying, given), distance
 
     def _index(self, expr: Expr, shift: Shift) -> Reg:
         f, kind = self.f, conversions.register_kind(expr.dtype)
@@ -124,12 +126,15 @@ class Expressions(ABC):
             return index + f.vector([lane * stride for lane in range(self.vector.lanes)], kind)
         return index
 
-    def _address(self, expr: Expr, shift: Shift) -> Reg:
-        """Of the first lane."""
-        assert expr.buffer
-        f, kind = self.f, conversions.memory_kind(expr.dtype)
+    def _base(self, expr: Expr, shift: Shift) -> tuple[Reg, int]:
+        """The first lane's address, as a pointer and a constant distance from it."""
         base, distance = self._offset(expr, shift)
-        return f.at(f.at(self.frame.pointer(expr.buffer), kind, base), kind, distance)
+        kind = conversions.memory_kind(expr.dtype)
+        return self.f.at(self.frame.pointer(expr.memory), kind, base), distance
+
+    def _address(self, expr: Expr, shift: Shift) -> Reg:
+        base, distance = self._base(expr, shift)
+        return self.f.at(base, conversions.memory_kind(expr.dtype), distance)
 
     def _addresses(self, expr: Expr, shift: Shift) -> list[Reg]:
         """Of every lane. Those outside the mask repeat the first."""
@@ -166,8 +171,42 @@ class Expressions(ABC):
         found: Reg = self.f.known[key]
         return found
 
-    def store(self, target: Expr, x: Reg, shift: Shift = ()) -> None:
-        f, x = self.f, conversions.to_memory(x)
+    def assign(self, nest: Nest, shifts: Sequence[Shift]) -> None:
+        """One iteration of a nest for each shift."""
+        stores = (
+            (target, conversions.to_memory(x), shift)
+            for target, value in zip(nest.targets, nest.values)
+            for x, shift in zip(self.values(value, shifts), shifts)
+        )
+        written = {target.memory for target in nest.targets}
+        must_wait = any(load.memory in written for load in nest.loads())
+        strided: dict[tuple[Reg, int], dict[int, tuple[Expr, Reg, Shift]]] = {}
+        for target, x, shift in list(stores) if must_wait else stores:
+            stride = target.stride(self.vector.loop) if self.vector and not self.vector.mask else 0
+            if isinstance(stride, int) and 1 < stride <= MAX_SHUFFLED_STRIDE:
+                base, distance = self._base(target, shift)
+                strided.setdefault((base, stride), {})[distance] = target, x, shift
+            else:
+                self._store(target, x, shift)
+        for (_, stride), group in strided.items():
+            first = min(group)
+            if sorted(group) == list(range(first, first + stride)):
+                self._store_interleaved(*group[first], [group[i][1] for i in sorted(group)[1:]])
+            else:
+                for store in group.values():
+                    self._store(*store)
+
+    def _store_interleaved(self, target: Expr, x: Reg, shift: Shift, others: list[Reg]) -> None:
+        assert self.vector
+        f, lanes, count = self.f, self.vector.lanes, 1 + len(others)
+        parts = [f.splat(part, lanes) for part in (x, *others, *others[-1:] * (count % 2))]
+        while len(parts) > 1:
+            parts = [f.join(a, b) for a, b in zip(parts[::2], parts[1::2])]
+        order = [part * lanes + lane for lane in range(lanes) for part in range(count)]
+        f.store(f.shuffle(parts[0], order), self._address(target, shift))
+
+    def _store(self, target: Expr, x: Reg, shift: Shift) -> None:
+        f = self.f
         if not self.vector:
             return f.store(x, self._address(target, shift))
         loop, lanes, mask = self.vector

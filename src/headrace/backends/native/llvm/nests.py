@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from headrace.backends.native.llvm.assembler import Module, Reg
 from headrace.backends.native.llvm.expressions import Shift, Vector
@@ -33,7 +32,7 @@ def is_tiny(nest: Nest) -> bool:
     terms = (sizes.product(loop.extent for loop in x.loops) for x in nest.expressions())
     return (
         not nest.product
-        and not any(loop.is_ordered for loop in nest.loops)
+        and not nest.is_ordered
         and isinstance(count, int)
         and count <= _TINY
         and all(isinstance(n, int) and n <= shapes.UNROLLED_TERMS for n in terms)
@@ -45,7 +44,7 @@ def emit_in_line(frame: Frame, nest: Nest) -> None:
     elements = Elements(frame)
     for position in itertools.product(*(range(int(loop.extent)) for loop in nest.loops)):
         with frame.binding({loop.name: frame.f.const(i) for loop, i in zip(nest.loops, position)}):
-            elements.store(nest.target, elements.value(nest.value))
+            elements.assign(nest, [()])
 
 
 def nest_kernel(module: Module, nest: Nest) -> Kernel:
@@ -74,8 +73,11 @@ def rows_kernel(module: Module, rows: Rows) -> Kernel:
     frame = KernelFrame(module)
     for buffer in rows.private:
         frame.allocate(buffer)
-    loops, roots = shapes.joined(rows.loops, [x for n in rows.nests for x in (n.target, n.value)])
-    nests = (replace(n, target=t, value=v) for n, t, v in zip(rows.nests, roots[::2], roots[1::2]))
+    loops, roots = shapes.joined(rows.loops, [x for nest in rows.nests for x in nest.roots])
+    remaining = iter(roots)
+    nests = [
+        nest.rewritten(nest.loops, [next(remaining) for _ in nest.roots]) for nest in rows.nests
+    ]
     emitters = [NestEmitter(frame, shapes.with_simple_loops(nest)) for nest in nests]
     extents = [loop.extent for loop in loops]
     with frame.odometer(extents, frame.first_task, frame.end_task) as (_, digits):
@@ -92,9 +94,7 @@ class NestEmitter:
         self._plan = plan = plan or shapes.vectorization(nest, frame.f.target)
         self._loops = sorted(nest.loops, key=lambda loop: loop is plan.loop)
         self._jammed = self._loops[-2] if plan.jam > 1 else None
-        assert nest.target.buffer
-        is_ordered = any(loop.is_ordered for loop in nest.loops)
-        self._elements = Elements(frame, nest.target.buffer.root if is_ordered else None)
+        self._elements = Elements(frame, nest.targets[0].memory if nest.is_ordered else None)
 
     @property
     def cycles(self) -> Size:
@@ -108,6 +108,8 @@ class NestEmitter:
             if loop.is_ordered or count >= _ENOUGH_TASKS:
                 break
             chunk = self._plan.jam if loop is self._jammed else 1
+            if loop is self._jammed and sizes.same(loop.extent, chunk):
+                continue
             if loop is self._plan.loop:
                 lanes = self._plan.lanes
                 chunk = lanes * math.ceil(_CYCLES_PER_CHUNK / (self._plan.cycles * lanes))
@@ -125,11 +127,11 @@ class NestEmitter:
     def _emit(self, loops: list[Loop], shifts: Sequence[Shift], ranges: Ranges) -> None:
         nest, f, elements = self._nest, self._f, self._elements
         if not loops:
-            for x, shift in zip(elements.values(nest.value, shifts), shifts):
-                elements.store(nest.target, x, shift)
+            elements.assign(nest, shifts)
             return
         loop, inner = loops[0], loops[1:]
-        elements.hoist([nest.value, *nest.target.operands], shifts, {x.name for x in loops})
+        lookups = (x for target in nest.targets for x in target.operands)
+        elements.hoist([*nest.values, *lookups], shifts, {x.name for x in loops})
         extent = self._frame.size(loop.extent)
         start, stop = ranges.get(loop.name, (f.const(0), extent))
         is_vector = loop is self._plan.loop

@@ -41,8 +41,8 @@ class _ProductEmitter:
         # The left operand and the epilogue may each be able to join different row loops.
         rows = nest.loops[product.batch : -1]
         self._left_rows, (self._left,) = shapes.joined(rows, [self._left])
-        self._out_rows, (target, value) = shapes.joined(rows, [nest.target, nest.value])
-        self._epilogue = Nest([self._column], target, value, nest.nodes)
+        self._out_rows, roots = shapes.joined(rows, nest.roots)
+        self._epilogue = replace(nest.rewritten([self._column], roots), product=None)
         self._row_count, self._width = _count(rows), int(product.lane.extent)
         self._tiling = tiling(
             self._row_count,
@@ -178,13 +178,11 @@ class _ProductEmitter:
         def in_block(expr: Expr) -> Expr:
             return replace(expr, offset=expr.offset + corner) if expr.buffer is tile else expr
 
-        (value,) = transform([self._epilogue.value], in_block)
-        epilogue = replace(self._epilogue, value=value)
+        epilogue = self._epilogue.rewritten([column], transform(self._epilogue.roots, in_block))
         plan = shapes.vectorization(epilogue, f.target, only=column)
-        widths = (self._width, 2 * self._lanes, self._lanes)
-        plan.lanes = next(
-            w for w in widths if w <= 3 * plan.lanes // 2 and stride % w == 0 or w == self._lanes
-        )
+        # The width divides the block's, so that only the last block can have a remainder.
+        widths = (w for w in (self._width, 2 * self._lanes) if stride % w == 0)
+        plan.lanes = next((w for w in widths if w <= 3 * plan.lanes // 2), self._lanes)
         is_whole = isinstance(column.extent, int) and column.extent <= stride
         stop = f.intrinsic("smin", end_column, frame.size(column.extent))
         extents = [loop.extent for loop in self._out_rows]

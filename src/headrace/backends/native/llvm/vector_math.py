@@ -23,10 +23,15 @@ _ERFC = (
     *(0.51079136, 0.6871609, 0.5589436, 0.1457459, -0.17204997),
     *(-0.10299493, 0.09779861, 0.046353403, -0.06984284, 0.01450762),
 )
+_ATAN = (
+    *(-0.33333153, 0.19993773, -0.14211056, 0.10666003),
+    *(-0.07552211, 0.043211814, -0.016367896, 0.0029206837),
+)
 _SIN = (-0.16666667, 0.008333331, -0.00019840868, 2.7525384e-06, -2.3888907e-08)
 
 _LN2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_SQRT_HALF_BITS = 0x3F3504F3
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _SMALLEST_EXP, _LARGEST_EXP = -87.33654, 88.72283
 
@@ -102,7 +107,9 @@ def logistic(x: Reg) -> Reg:
 
 def _positive_log(x: Reg) -> Reg:
     f = x.f
-    exponent = (_bits(x) - 0x3F3504F3) >> 23  # so that the rest is between sqrt(1/2) and sqrt(2)
+    exponent = (
+        _bits(x) - _SQRT_HALF_BITS
+    ) >> 23  # so that the rest is between sqrt(1/2) and sqrt(2)
     m = _float(_bits(x) - (exponent << 23)) - 1.0
     n = f.cast("sitofp", exponent, "float")
     small = f.fma(_polynomial(m, _LOG), m * m, n * _LN2_LOW)
@@ -157,14 +164,50 @@ def _sine(x: Reg, quarter_turns: int, slow: str) -> Reg:
     quick = _float(_bits(f.fma(_polynomial(r * r, _SIN) * (r * r), r, r)) ^ sign)
     if not quarter_turns:
         quick = f.select(f.compare("eq", x, 0.0), x, quick)
-    is_huge = f.intrinsic("fabs", x) > 1e6
-    if x.lanes > 1:
-        is_huge = f.call(f"llvm.vector.reduce.or.{is_huge.mangled}", "i1", [is_huge])
-    slot = f.alloca("float", x.lanes)
+    return _with_exceptions(quick, f.intrinsic("fabs", x) > 1e6, slow, x)
+
+
+def _with_exceptions(quick: Reg, is_rare: Reg, name: str, *operands: Reg) -> Reg:
+    """`quick`, except in the rare lanes, which a function of libm serves."""
+    f, has_rare = quick.f, is_rare
+    if is_rare.lanes > 1:
+        has_rare = f.call(f"llvm.vector.reduce.or.{is_rare.mangled}", "i1", [is_rare])
+    slot = f.alloca("float", quick.lanes)
     f.store(quick, slot)
-    with f.when(is_huge):
-        f.store(f.select(f.intrinsic("fabs", x) > 1e6, through_libm(slow, x), quick), slot)
-    return f.load(slot, "float", x.lanes)
+    with f.when(has_rare):
+        f.store(f.select(is_rare, through_libm(name, *operands), quick), slot)
+    return f.load(slot, "float", quick.lanes)
+
+
+def power(x: Reg, y: Reg) -> Reg:
+    """`y log x` is kept in float64, since exp magnifies its rounding."""
+    f = x.f
+    exponent = (_bits(x) - _SQRT_HALF_BITS) >> 23
+    m = f.cast("fpext", _float(_bits(x) - (exponent << 23)), "double")
+    s = (m - 1.0) / (m + 1.0)
+    atanh = s * _polynomial(s * s, [2 / k for k in range(1, 12, 2)])
+    wide = f.fma(f.cast("sitofp", exponent, "double"), math.log(2), atanh) * f.cast(
+        "fpext", y, "double"
+    )
+    head = f.cast("fptrunc", wide, "float")
+    tail = f.cast("fptrunc", wide - f.cast("fpext", head, "double"), "float")
+    rough = exp(head)
+    quick = f.select(f.intrinsic("fabs", head) < _LARGEST_EXP, f.fma(rough, tail, rough), rough)
+    is_zero = f.compare("eq", _bits(x), 0) & (y > 0.0)
+    is_plain = (x > 0.0) & (x < math.inf) & (f.intrinsic("fabs", y) < math.inf)
+    return _with_exceptions(f.select(is_zero, 0.0, quick), ~(is_plain | is_zero), "pow", x, y)
+
+
+def atan2(y: Reg, x: Reg) -> Reg:
+    f = x.f
+    a, b = f.intrinsic("fabs", y), f.intrinsic("fabs", x)
+    is_steep = a > b
+    ratio = f.select(is_steep, b, a) / f.select(is_steep, a, b)
+    ratio = f.select(f.compare("eq", a, b), f.select(a > 0.0, f.const(1, "float"), 0.0), ratio)
+    square = ratio * ratio
+    angle = f.fma(_polynomial(square, _ATAN) * square, ratio, ratio)
+    angle = f.select(is_steep, math.pi / 2 - angle, angle)
+    return f.intrinsic("copysign", f.select(_bits(x) < 0, math.pi - angle, angle), y)
 
 
 def through_libm(name: str, *operands: Reg) -> Reg:
@@ -183,7 +226,7 @@ def through_libm(name: str, *operands: Reg) -> Reg:
     return f.load(slots[0], kind, lanes)
 
 
-FUNCTIONS: dict[str, Callable[[Reg], Reg]] = {
+FUNCTIONS: dict[str, Callable[..., Reg]] = {
     "exp": exp,
     "expm1": expm1,
     "tanh": tanh,
@@ -192,6 +235,8 @@ FUNCTIONS: dict[str, Callable[[Reg], Reg]] = {
     "log1p": log1p,
     "erf": erf,
     "erfc": erfc,
+    "pow": power,
+    "atan2": atan2,
     "sin": lambda x: _sine(x, 0, "sin"),
     "cos": lambda x: _sine(x, 1, "cos"),
 }

@@ -102,11 +102,12 @@ class _Merger:
         step = self._steps[position]
         if not isinstance(step, Nest):
             return isinstance(step, Copy)
-        if any(loop.is_ordered for loop in step.loops) or step.target.buffer.root is not written:  # type: ignore[union-attr]
+        target = step.targets[0]
+        if step.is_ordered or len(step.targets) > 1 or target.memory is not written:
             return False
         operands = (step.product.left, step.product.right) if step.product else ()
         return all(
-            load not in operands and sizes.same(load.offset, step.target.offset)
+            load not in operands and sizes.same(load.offset, target.offset)
             for load in step.loads()
-            if load.buffer and load.buffer.root is read
+            if load.memory is read
         )

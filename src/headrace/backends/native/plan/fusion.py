@@ -1,7 +1,7 @@
 """Decides which values are stored in memory. The rest are computed inside their user's loop.
 
-No arithmetic is ever done twice: a value is fused only if one loop nest needs each of its
-elements once. Views are free, so they are fused everywhere.
+A value is fused if one loop nest needs each of its elements once. Views are free, so they are fused
+everywhere, and so are a few cheap steps on broadcasts, which cost less to redo than to load.
 """
 
 from __future__ import annotations
@@ -17,6 +17,18 @@ Part = tuple[Value, int]
 """A loop nest: a stored value, and which of its operands the nest moves, if several do."""
 
 _MAX_FUSED = 150
+_MAX_REDONE = 4
+_CHEAP = primitives.COMPARISONS | {
+    "add",
+    "sub",
+    "mul",
+    "neg",
+    "abs",
+    "min",
+    "max",
+    "select",
+    "convert",
+}
 _SOURCES = frozenset({"iota", "size"})
 _FUSABLE = primitives.ELEMENTWISE | {"gather", "reduce", "dot"}
 
@@ -37,6 +49,7 @@ class Fusion:
         self._reducing: set[Part] = set()
         self._fused: Counter[Part] = Counter()
         self._updated = {i.operands[0] for i in body.walk() if i.op in primitives.UPDATES}
+        self._cheap = _cheap_values(body)
         self._block(body)
 
     def _block(self, block: Block) -> None:
@@ -80,7 +93,7 @@ class Fusion:
             for operand in operands:
                 self._add(operand, use)
         elif operands:
-            if use and op in ("reduce", "cumulative"):
+            if use and op in ("reduce", "cumulative", "mix"):
                 self._reducing.add(use.part)
             self._add(operands[0], use and use._replace(path=(*use.path, value)))
             for index in operands[1:]:
@@ -93,18 +106,31 @@ class Fusion:
         op = value.op
         if op in ("slice", "dynamic_slice", "gather") and value.operands[0] in self._updated:
             return False  # read now, so that the update need not copy the whole
-        if op in primitives.VIEWS or op in _SOURCES or op == "constant":
+        if op in primitives.VIEWS or op in _SOURCES or op == "constant" or value in self._cheap:
             return True
         if op not in _FUSABLE or use is None or use.block is not block:
             return False
         if self._fused[use.part] >= _MAX_FUSED or any(map(_repeats, use.path)):
             return False
         if op == "reduce":
-            return use.part not in self.products and all(x.op != "reduce" for x in use.path)
+            is_nested = any(x.op in ("reduce", "mix") for x in use.path)
+            return use.part not in self.products and not is_nested
         if op == "dot":
             is_free = use.part not in self.products and use.part not in self._reducing
             return is_free and all(map(_keeps_columns, use.path))
         return True
+
+
+def _cheap_values(body: Block) -> set[Value]:
+    """Such as `x[:, None] - y[None, :]`, which is far larger than what it is made from."""
+    steps: dict[Value, int] = {}
+    for value in (x for instruction in body.walk() for x in instruction.results):
+        if value.op == "broadcast":
+            steps[value] = 0
+        elif value.op in _CHEAP and all(x in steps for x in value.operands):
+            count = sum(steps[x] for x in set(value.operands)) + 1
+            steps.update({value: count} if count <= _MAX_REDONE else {})
+    return set(steps)
 
 
 def _repeats(step: Value) -> bool:

@@ -58,6 +58,7 @@ class Expr:
     - `constant`: the number `attr`.
     - `index`: the integer `offset`.
     - `load`: element `offset` of `buffer`.
+    - `fma`: the product of the first two operands, plus the third.
     - `reduce`: the operand, combined over `loops` by the kind `attr`.
 
     An offset may hold indices that come from data: symbols named by `lookups`, whose values are the
@@ -79,6 +80,11 @@ class Expr:
         bound = (*self.lookups, *(loop.name for loop in self.loops))
         inner = (operand.names for operand in self.operands)
         self.names = sizes.names(self.offset).union(*inner).difference(bound)
+
+    @property
+    def memory(self) -> Buffer:
+        assert self.buffer
+        return self.buffer.root
 
     def stride(self, name: str) -> Size | None:
         """How far the offset moves with one step of a loop. None unless it moves evenly."""
@@ -153,18 +159,32 @@ class Product:
 
 @dataclass(eq=False)
 class Nest:
-    """`for loops: target = value`, where the target is written as a load."""
+    """`for loops: targets = values`. A target is written as a load. All loads come first."""
 
     loops: list[Loop]
-    target: Expr
-    value: Expr
+    targets: list[Expr]
+    values: list[Expr]
     nodes: tuple[str, ...]
     """The graph nodes that it does the work of."""
     product: Product | None = None
+    part_of: Buffer | None = None
+    """Nests that are parts of one buffer write different elements of it."""
+
+    @property
+    def roots(self) -> list[Expr]:
+        return [*self.targets, *self.values]
+
+    @property
+    def is_ordered(self) -> bool:
+        return any(loop.is_ordered for loop in self.loops)
+
+    def rewritten(self, loops: list[Loop], roots: list[Expr]) -> Nest:
+        count = len(self.targets)
+        return replace(self, loops=loops, targets=roots[:count], values=roots[count:])
 
     def expressions(self) -> Iterator[Expr]:
         operands = (self.product.left, self.product.right) if self.product else ()
-        return walk([self.value, *self.target.operands, *operands])
+        return walk([*self.values, *(x for t in self.targets for x in t.operands), *operands])
 
     def loads(self) -> list[Expr]:
         tile = self.product.tile if self.product else None
@@ -232,7 +252,7 @@ def accesses(step: Step) -> tuple[list[Buffer], list[Buffer]]:
     writes: list[Any] = []
     match step:
         case Nest():
-            reads, writes = [load.buffer for load in step.loads()], [step.target.buffer]
+            reads, writes = ([x.buffer for x in side] for side in (step.loads(), step.targets))
         case Rows():
             inner += step.nests
         case Copy():
@@ -253,3 +273,8 @@ def accesses(step: Step) -> tuple[list[Buffer], list[Buffer]]:
         [buffer for buffer in dict.fromkeys(x.root for x in side) if buffer not in private]
         for side in (reads, writes)
     )
+
+
+def buffers_of(step: Step) -> list[Buffer]:
+    reads, writes = accesses(step)
+    return list(dict.fromkeys(reads + writes))

@@ -13,8 +13,8 @@ from headrace.backends.native.plan.loops import (
     Nest,
     Rows,
     Step,
-    accesses,
     blocks_of,
+    buffers_of,
     stride_of,
     transform,
 )
@@ -30,7 +30,7 @@ def fuse_rows(steps: list[Step], target: Target) -> None:
     for step in steps:
         for block in blocks_of(step):
             fuse_rows(block, target)
-    users = Counter(buffer for step in steps for buffer in _buffers(step))
+    users = Counter(buffer for step in steps for buffer in buffers_of(step))
     fused: list[Step] = []
     position = 0
     while position < len(steps):
@@ -48,11 +48,6 @@ def fuse_rows(steps: list[Step], target: Target) -> None:
     steps[:] = fused
 
 
-def _buffers(step: Step) -> list[Buffer]:
-    reads, writes = accesses(step)
-    return list(dict.fromkeys(reads + writes))
-
-
 def _reduces_rows(nest: Nest, target: Target) -> bool:
     if nest.product or not nest.loops or all(x.op != "reduce" for x in nest.expressions()):
         return False
@@ -61,7 +56,7 @@ def _reduces_rows(nest: Nest, target: Target) -> bool:
 
 def _accesses(nests: list[Nest]) -> Iterator[Expr]:
     for nest in nests:
-        yield nest.target
+        yield from nest.targets
         yield from nest.loads()
 
 
@@ -71,16 +66,12 @@ def _can_join(loops: list[Loop], group: list[Step]) -> bool:
     extents = [loop.extent for loop in loops]
     if len(nests) < len(group) or not all(
         sizes.same_shape([loop.extent for loop in nest.loops[: len(loops)]], extents)
-        and not any(loop.is_ordered for loop in nest.loops)
+        and not nest.is_ordered
         for nest in nests
     ):
         return False
-    written = {nest.target.buffer.root for nest in nests if nest.target.buffer}
-    return all(
-        _stays_in_row(access, loops)
-        for access in _accesses(nests)
-        if access.buffer and access.buffer.root in written
-    )
+    written = {target.memory for nest in nests for target in nest.targets}
+    return all(_stays_in_row(x, loops) for x in _accesses(nests) if x.memory in written)
 
 
 def _row_length(buffer: Buffer, loops: list[Loop]) -> Size:
@@ -89,18 +80,17 @@ def _row_length(buffer: Buffer, loops: list[Loop]) -> Size:
 
 def _stays_in_row(access: Expr, loops: list[Loop]) -> bool:
     """The first and last rows stay in the buffer, so with these strides each stays in its own."""
-    assert access.buffer
-    expected = _row_length(access.buffer.root, loops)
+    expected = _row_length(access.memory, loops)
     for loop in reversed(loops):
         stride = stride_of(access.offset, loop.name)
         if access.lookups or stride is None or not sizes.same(stride, expected):
             return False
         expected *= loop.extent
-    return sizes.same(expected, access.buffer.root.size)
+    return sizes.same(expected, access.memory.size)
 
 
 def _rows(loops: list[Loop], nests: list[Nest], users: Counter[Buffer], home: list[Step]) -> Rows:
-    inside = Counter(buffer for nest in nests for buffer in _buffers(nest))
+    inside = Counter(buffer for nest in nests for buffer in buffers_of(nest))
     private: dict[Buffer, Buffer] = {}
     room = _STACK_BYTES
     for buffer in (b for b in inside if b.home is home and inside[b] == users[b]):
@@ -115,8 +105,5 @@ def _rows(loops: list[Loop], nests: list[Nest], users: Counter[Buffer], home: li
         offset = sizes.substitute(expr.offset, first_row)
         return replace(expr, buffer=private[expr.buffer.root], offset=offset)
 
-    members = []
-    for nest in nests:
-        target, value = transform([nest.target, nest.value], shrink)
-        members.append(Nest(nest.loops[len(loops) :], target, value, nest.nodes))
+    members = [n.rewritten(n.loops[len(loops) :], transform(n.roots, shrink)) for n in nests]
     return Rows(loops, members, list(private.values()))

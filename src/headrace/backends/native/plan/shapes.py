@@ -93,8 +93,7 @@ def with_simple_loops(nest: Nest) -> Nest:
         loops, operands = simplified(expr.loops, expr.operands)
         return replace(expr, loops=tuple(loops), operands=tuple(operands))
 
-    loops, (target, value) = simplified(nest.loops, transform([nest.target, nest.value], tidy))
-    return replace(nest, loops=loops, target=target, value=value)
+    return nest.rewritten(*simplified(nest.loops, transform(nest.roots, tidy)))
 
 
 @dataclass
@@ -133,7 +132,9 @@ def _step_cost(exprs: Iterable[Expr], name: str, lanes: int) -> float:
 
 def _vectors(loop: Loop, lanes: int) -> float:
     """Vector steps for each iteration of the loop."""
-    return -(-loop.likely_extent // lanes) / max(loop.likely_extent, 1)
+    # A part of a vector is loaded and stored in pieces, so it costs more than a whole one.
+    whole, rest = divmod(loop.likely_extent, lanes)
+    return (whole + 1.5 * bool(rest)) / max(loop.likely_extent, 1)
 
 
 def reduction_loop(reduction: Expr, lanes: int) -> tuple[Loop | None, float]:
@@ -147,7 +148,7 @@ def reduction_loop(reduction: Expr, lanes: int) -> tuple[Loop | None, float]:
 
 
 def vectorization(nest: Nest, target: Target, only: Loop | None = None) -> Vectorization:
-    roots = [nest.target, nest.value]
+    roots = nest.roots
     lanes = native_lanes(roots, target)
     outside = list(walk(roots, into_reductions=False))
     reductions = [expr for expr in outside if expr.op == "reduce"]
@@ -158,19 +159,29 @@ def vectorization(nest: Nest, target: Target, only: Loop | None = None) -> Vecto
         if not loop.is_ordered:
             cost = _step_cost(outside, loop.name, lanes)
             cost += sum(n * (_step_cost(body, loop.name, lanes) + 0.5) for n, body in bodies)
-            # Moving a loop inwards costs cache misses that the steps do not show.
-            options.append((loop, cost * _vectors(loop, lanes) * (1.5 if position else 1)))
+            # Moving a loop inwards costs cache misses, unless it only passes a short one.
+            is_far = position > (1 if _is_short(nest.loops[-1]) else 0)
+            options.append((loop, cost * _vectors(loop, lanes) * (1.5 if is_far else 1)))
     best, cycles = min(options, key=lambda option: option[1])
     if best is None:
         return Vectorization(None, 1, 1, cycles)
     others = [loop for loop in nest.loops if loop is not best]
+    if others and others[-1] is nest.loops[-1] and _is_short(others[-1]):
+        return Vectorization(best, lanes, int(others[-1].extent), cycles)
     if others and not others[-1].is_ordered and _slides(others[-1], reductions):
         return Vectorization(best, lanes, _jam_factor(others[-1].extent), cycles)
     everything = list(walk(roots))
     is_heavy = _step_cost(everything, best.name, lanes) > 40
     is_strided = any(x.op == "load" and not _is_unit(x.stride(best.name)) for x in everything)
-    most = 1 if is_strided else 2 if is_heavy or not reductions else 4
+    most = 1 if is_strided or len(nest.targets) > 4 else 2 if is_heavy or not reductions else 4
     return Vectorization(best, widest(best.extent, lanes, most), 1, cycles)
+
+
+def _is_short(loop: Loop) -> bool:
+    """Such as the coordinates of a point, or the colours of a pixel."""
+    return (
+        isinstance(loop.extent, int) and loop.extent <= MAX_SHUFFLED_STRIDE and not loop.is_ordered
+    )
 
 
 def _is_unit(stride: Size | None) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from headrace import dtypes
 from headrace.backends.native.plan import indexing
 from headrace.backends.native.plan.fusion import Fusion, Part
@@ -22,7 +24,7 @@ from headrace.backends.native.plan.loops import (
     While,
 )
 from headrace.backends.native.plan.tiles import panel_width
-from headrace.backends.native.plan.tracing import Tracer, apply, as_int64
+from headrace.backends.native.plan.tracing import Tracer, apply, as_int64, weighted_sum
 from headrace.backends.native.target import Target
 from headrace.ir import primitives, sizes
 from headrace.ir.core import Block, Instruction, Program, Role, Value
@@ -127,6 +129,8 @@ class _Writer:
             self._scatter(value, buffer)
         elif op == "cumulative":
             self._cumulative(value, buffer)
+        elif op == "mix":
+            self._mix(value, buffer)
         elif op == "argsort":
             rows, length = sizes.product(value.shape[:-1]), operands[0].shape[-1]
             self._steps.append(
@@ -156,8 +160,10 @@ class _Writer:
         else:
             loops, index = loops_over(source.shape, "i")
         target = tracer.load(buffer, flatten(place(index), part[0].shape))
-        element = tracer.element(source, index)
-        self._steps.append(Nest(loops, target, element, _nodes(part[0], tracer), product))
+        element, whole = tracer.element(source, index), buffer if part[0].op == "concat" else None
+        self._steps.append(
+            Nest(loops, [target], [element], _nodes(part[0], tracer), product, whole)
+        )
 
     def _product(self, dot: Value, tracer: Tracer) -> tuple[list[Loop], Shape, Product]:
         left, right = dot.operands
@@ -190,7 +196,7 @@ class _Writer:
                 tracer, (loops, index) = Tracer(self._buffers), loops_over(shape, "i")
                 target = tracer.load(buffer, flatten(_shifted(starts)(index), value.shape))
                 fill = tracer.element(value.operands[1], ())
-                self._steps.append(Nest(loops, target, fill, _nodes(value, tracer)))
+                self._steps.append(Nest(loops, [target], [fill], _nodes(value, tracer)))
 
         def place(index: Shape) -> Shape:
             return tuple(a + i * (gap + 1) for a, i, gap in zip(low, index, gaps))
@@ -210,7 +216,31 @@ class _Writer:
         new = new if kind == "set" else apply(kind, old, new)
         for wanted, reached in zip(found, at):
             new = apply("select", apply("eq", wanted, tracer.index(reached)), new, old)
-        self._steps.append(Nest(loops, old, new, _nodes(value, tracer)))
+        self._steps.append(Nest(loops, [old], [new], _nodes(value, tracer)))
+
+    def _mix(self, value: Value, buffer: Buffer) -> None:
+        """All results of one small block at once, an axis at a time, with the zeros left out."""
+        tracer, source, axes = Tracer(self._buffers), value.operands[0], value.attrs["axes"]
+        loops, index = loops_over(
+            tuple(1 if a in axes else n for a, n in enumerate(value.shape)), "i"
+        )
+
+        def at(position: tuple[int, ...]) -> Shape:
+            return tuple(position[axes.index(a)] if a in axes else i for a, i in enumerate(index))
+
+        positions = np.ndindex(*(int(source.shape[axis]) for axis in axes))
+        block = {position: tracer.element(source, at(position)) for position in positions}
+        for k, matrix in enumerate(value.attrs["matrices"]):
+            block = {
+                (*p[:k], i, *p[k + 1 :]): weighted_sum(
+                    row, [block[(*p[:k], j, *p[k + 1 :])] for j in range(len(row))]
+                )
+                for p in block
+                if p[k] == 0
+                for i, row in enumerate(matrix)
+            }
+        targets = [tracer.load(buffer, flatten(at(position), value.shape)) for position in block]
+        self._steps.append(Nest(loops, targets, list(block.values()), _nodes(value, tracer)))
 
     def _cumulative(self, value: Value, buffer: Buffer) -> None:
         if sizes.same(value.size, 0):
@@ -225,7 +255,7 @@ class _Writer:
         is_first = apply("eq", tracer.index(index[axis], dtypes.INT64), tracer.index(0))
         target = tracer.load(buffer, flatten(index, value.shape))
         result = apply("select", is_first, element, running)
-        self._steps.append(Nest(loops, target, result, _nodes(value, tracer)))
+        self._steps.append(Nest(loops, [target], [result], _nodes(value, tracer)))
 
 
 def _nodes(root: Value, tracer: Tracer) -> tuple[str, ...]:

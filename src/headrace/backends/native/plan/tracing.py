@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from headrace import dtypes
 from headrace.backends.native.plan import indexing
@@ -20,6 +20,22 @@ def apply(op: str, *operands: Expr) -> Expr:
 
 def as_int64(x: Expr) -> Expr:
     return x if x.dtype == dtypes.INT64 else Expr("convert", dtypes.INT64, (x,))
+
+
+def weighted_sum(factors: Sequence[float], terms: Sequence[Expr]) -> Expr:
+    dtype, total = terms[0].dtype, None
+    for factor, term in sorted(zip(factors, terms), key=lambda pair: pair[0] != 1):
+        scale = Expr("constant", dtype, attr=factor)
+        if factor and total is None:
+            total = term if factor == 1 else apply("mul", scale, term)
+        elif factor and total:
+            is_unit = abs(factor) == 1
+            total = (
+                apply("add" if factor > 0 else "sub", total, term)
+                if is_unit
+                else apply("fma", scale, term, total)
+            )
+    return total or Expr("constant", dtype, attr=0)
 
 
 class Tracer:
