@@ -25,6 +25,7 @@ from headrace.errors import (
 )
 
 if TYPE_CHECKING:
+    from headrace.graph.custom import register_op
     from headrace.model import Model, load
     from headrace.signature import RaggedArray, Signature, SparseArray
 
@@ -47,12 +48,14 @@ __all__ = [
     "SparseArray",
     "UnimplementedError",
     "load",
+    "register_op",
 ]
 
 # Imported on first use, so that `import headrace` loads neither NumPy nor LLVM.
 _MODULE_OF = {
     "Model": "model",
     "load": "model",
+    "register_op": "graph.custom",
     "RaggedArray": "signature",
     "Signature": "signature",
     "SparseArray": "signature",

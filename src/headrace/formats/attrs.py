@@ -83,7 +83,8 @@ class NodeAttrs(Mapping[str, Any]):
         return self._op_def.defaults if self._op_def else {}
 
     def _is_known(self, name: str) -> bool:
-        return self._op_def is None or name in self._op_def.attrs or name.startswith("_")
+        op_def = self._op_def
+        return op_def is None or name in op_def.attrs or op_def.takes_any_attr or name[:1] == "_"
 
     def _is_stored(self, name: str) -> bool:
         return self._is_known(name) and name in self._node.attr

@@ -14,7 +14,7 @@ from headrace.errors import InvalidArgumentError, NotFoundError
 from headrace.formats.function_def import decode_function, unused_name
 from headrace.formats.op_list import decode_op_def
 from headrace.formats.schema import Message
-from headrace.graph import op_table
+from headrace.graph import custom, op_table
 from headrace.graph.model import Function, FunctionRef
 from headrace.graph.opdef import OpDef
 
@@ -30,6 +30,7 @@ class StoredLibrary:
                 raise InvalidArgumentError(f"two different functions are named {name!r}")
             self._stored[name] = function
         self._custom_ops = {op.name: op for op in custom_ops}
+        self.registered_ops: Mapping[str, custom.CustomOp] = dict(custom.REGISTERED)
         self._op_defs: dict[str, OpDef | None] = {}
         self._instances: dict[Hashable, Function] = {}
         self._defined: dict[str, Function] = {}
@@ -73,6 +74,8 @@ class StoredLibrary:
                 self._op_defs[op] = decode_op_def(self._stored[op].signature)
             elif op in self._custom_ops and op not in op_table.names():
                 self._op_defs[op] = decode_op_def(self._custom_ops[op])
+            elif op in self.registered_ops and op not in op_table.names():
+                self._op_defs[op] = self.registered_ops[op].definition
             else:
                 self._op_defs[op] = op_table.find(op)
         return self._op_defs[op]

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+
+if TYPE_CHECKING:
+    from headrace.graph.custom import CustomOp
+    from headrace.graph.opdef import OpDef
 
 PartialShape: TypeAlias = tuple[int | None, ...] | None
 """None for an unknown rank, or for an unknown size."""
@@ -64,6 +68,9 @@ class Function:
 class Library(Protocol):
     """The functions that a graph's nodes may call."""
 
+    registered_ops: Mapping[str, CustomOp]
+    """What `register_op` had added when the graph was read."""
+
     def __contains__(self, name: str, /) -> bool: ...
 
     def instantiate(self, function: FunctionRef) -> Function:
@@ -71,6 +78,8 @@ class Library(Protocol):
 
     def define(self, function: Function) -> FunctionRef:
         """Add a function that a pass made, under an unused name close to its own."""
+
+    def find_op(self, op: str) -> OpDef | None: ...
 
 
 @dataclass(eq=False)

@@ -122,6 +122,8 @@ class OpDef:
     attrs: Mapping[str, AttrDef]
     stateful: bool
     deprecation: Deprecation | None = None
+    takes_any_attr: bool = False
+    """For a custom op whose attrs nobody has declared."""
 
     @cached_property
     def defaults(self) -> Mapping[str, Any]:

@@ -24,6 +24,7 @@ from headrace.ops.resources import Store, Variable
 from headrace.ops.schedule import Schedule, Step
 from headrace.optimize.calls import is_call, normalised
 from headrace.optimize.inline import inline_calls
+from headrace.runtime.custom_step import CustomStep
 from headrace.runtime.log import Log
 from headrace.runtime.plan import Plan
 from headrace.runtime.settings import Settings
@@ -138,6 +139,8 @@ class Session:
             body = self.function(node.attrs["body"])
             step = FramesStep(context, functools.partial(self._step, body))
         elif unsupported(node.op, node.attrs):
+            if custom := library.registered_ops.get(node.op):
+                return CustomStep(context, custom, library.find_op(node.op))
             return UnsupportedStep(context, _outputs_used(function, node))
         else:
             step = Kernel(context, self.graph.producer)

@@ -19,7 +19,8 @@ def unsupported_nodes(nodes: Iterable[Node], library: Library) -> dict[str, list
     found: dict[str, list[str]] = {}
     for node in nodes:
         is_ordinary = node.op not in _BUILT_IN and node.op not in library
-        if is_ordinary and (label := unsupported(node.op, node.attrs)):
+        is_custom = node.op in library.registered_ops
+        if is_ordinary and not is_custom and (label := unsupported(node.op, node.attrs)):
             found.setdefault(label, []).append(node.name)
     return dict(sorted(found.items()))
 
@@ -37,6 +38,7 @@ def unsupported_error(function: Function, library: Library) -> UnimplementedErro
         more = f", and {len(names) - 1} more" if len(names) > 1 else ""
         why = " (it calls Python code, which a model does not store)" if op in _PYTHON_CALLS else ""
         lines.append(f"  {op}: node {names[0]!r}{more}{why}")
+    lines.append("To add an op, use headrace.register_op before loading (in a command: --plugin).")
     lines.append("To start after these nodes, feed their outputs by name with model.run.")
     return UnimplementedError("\n".join(lines))
 

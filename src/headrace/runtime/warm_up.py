@@ -52,6 +52,10 @@ def warm_up(
 def _has_lasting_effects(session: Session, call: Call) -> bool:
     """Effects other than on variables, which can be put back."""
     for _, node in reachable_nodes(call.function, session.graph.library):
+        if custom := session.graph.library.registered_ops.get(node.op):
+            defined = session.graph.library.find_op(node.op)
+            if custom.is_stateful or (defined and defined.stateful):
+                return True
         opdef, found = op_table.find(node.op), definitions().get(node.op, ())
         has_state = opdef and (opdef.stateful or any(arg.is_ref for arg in opdef.inputs))
         if has_state and all(d.on_host and not d.harmless for d in found):
