@@ -24,7 +24,7 @@ from headrace.signature import Signature
 
 PathLike = str | os.PathLike[str]
 
-_DEFAULT_SIGNATURE = "serving_default"
+DEFAULT_SIGNATURE = "serving_default"
 _MAX_CALLS = 64
 
 
@@ -62,7 +62,7 @@ class Model:
             _Signatures({key: Signature(session, key, d) for key, d in file.signatures.items()})
         )
         self._default = (
-            next(iter(file.signatures)) if len(file.signatures) == 1 else _DEFAULT_SIGNATURE
+            next(iter(file.signatures)) if len(file.signatures) == 1 else DEFAULT_SIGNATURE
         )
         self.variables = Variables(session)
         if file.restore:

@@ -65,9 +65,9 @@ class Signature:
             if call.plan.is_one_program:
                 self._shortcut = shortcut(call, dict(zip(inputs, arrays)), self._output_names)
             return outputs
-        given = (part for key, x in inputs.items() for part in _split(key, self.inputs[key], x))
+        given = (part for key, x in inputs.items() for part in split(key, self.inputs[key], x))
         results = iter(call(list(map(Feed.convert, feeds, given))))
-        return {key: _assemble(info, results) for key, info in self.outputs.items()}
+        return {key: assemble(info, results) for key, info in self.outputs.items()}
 
     def compile(self, /, **shapes: Sequence[int | None]) -> None:
         """Compile now, so that the first request need not. None stands for a size that will vary.
@@ -107,7 +107,7 @@ class Signature:
     def _call_for(self, keys: tuple[str, ...]) -> tuple[Call, list[Feed]]:
         """One call serves every order of the same keywords."""
         self._refuse_unknown(keys)
-        labelled = [(key, port) for key in keys for port in _ports(self.inputs[key])]
+        labelled = [(key, port) for key in keys for port in ports_of(self.inputs[key])]
         ports = [port for _, port in labelled]
         like = (call for other, (call, _) in self._calls.items() if set(other) == set(keys))
         call = next(like, None) or self._build(keys, ports)
@@ -115,7 +115,7 @@ class Signature:
         return self._calls.setdefault(keys, (call.taking(ports), feeds))
 
     def _build(self, keys: tuple[str, ...], ports: list[Port]) -> Call:
-        fetches = [port for info in self.outputs.values() for port in _ports(info)]
+        fetches = [port for info in self.outputs.values() for port in ports_of(info)]
         try:
             return Call(self._session, list(dict.fromkeys(ports)), fetches, log=self._log)
         except UnfedError:
@@ -129,11 +129,11 @@ def _listed(infos: Mapping[str, TensorInfo]) -> str:
     return ", ".join(f"{key}: {describe(info.dtype, info.shape)}" for key, info in infos.items())
 
 
-def _ports(info: TensorInfo) -> list[Port]:
+def ports_of(info: TensorInfo) -> list[Port]:
     return [parse_port(part.name) for part in info.components or (info,)]
 
 
-def _split(key: str, info: TensorInfo, value: Any) -> list[Any]:
+def split(key: str, info: TensorInfo, value: Any) -> list[Any]:
     if not info.components:
         return [value]
     parts: list[Any] = []
@@ -153,7 +153,7 @@ def _split(key: str, info: TensorInfo, value: Any) -> list[Any]:
     return parts
 
 
-def _assemble(info: TensorInfo, results: Iterator[Array]) -> Any:
+def assemble(info: TensorInfo, results: Iterator[Array]) -> Any:
     if not info.components:
         return next(results)
     parts = [next(results) for _ in info.components]

@@ -1,0 +1,80 @@
+"""`headrace bench`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+
+import click
+import numpy as np
+
+from headrace.cli.entry import Request, prepare, request_options
+from headrace.cli.options import Source, json_option, model_to_run
+from headrace.cli.output import byte_size, counted, duration, say_json, say_table
+from headrace.cli.tensor_files import leaves
+from headrace.runtime.feeds import describe
+
+_MIN_CALLS = 3
+_WARM_UP_SHARE = 0.1
+
+
+@click.command("bench")
+@model_to_run
+@request_options
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0),
+    default=2.0,
+    help="How long to time calls for. Default 2.",
+)
+@json_option
+def command(source: Source, request: Request, seconds: float, as_json: bool) -> None:
+    start = perf_counter()
+    with source.loaded() as model:
+        load = perf_counter() - start
+        entry = prepare(model, request)
+        [first] = _times(entry, 0, 1)
+        _times(entry, seconds * _WARM_UP_SHARE, 1)
+        times = _times(entry, seconds, _MIN_CALLS)
+    fastest, median, slow = map(float, np.percentile(times, [0, 50, 90]))
+    inputs = {name: describe(x.dtype, x.shape) for name, x in leaves(entry.inputs)}
+    peak = peak_memory()
+    if as_json:
+        spread = {"median": median, "min": fastest, "p90": slow}
+        timing = {"load_seconds": load, "first_call_seconds": first, "call_seconds": spread}
+        say_json({"inputs": inputs, **timing, "calls": len(times), "peak_memory_bytes": peak})
+        return
+    others = f"fastest {duration(fastest)}, 90% within {duration(slow)}"
+    rows = [
+        ("inputs", ", ".join(f"{name}: {kind}" for name, kind in inputs.items()) or "none"),
+        ("load", duration(load)),
+        ("first call", duration(first)),
+        ("later calls", f"{duration(median)} (median of {counted(len(times), 'call')}; {others})"),
+        ("peak memory", "unknown" if peak is None else byte_size(peak)),
+    ]
+    say_table(rows, indent="")
+
+
+def _times(call: Callable[[], object], seconds: float, least: int) -> list[float]:
+    times: list[float] = []
+    end = perf_counter() + seconds
+    while (start := perf_counter()) < end or len(times) < least:
+        call()
+        times.append(perf_counter() - start)
+    return times
+
+
+def peak_memory() -> int | None:
+    """Resident bytes of the whole process."""
+    # On Linux, getrusage would also count the process that started this one.
+    with contextlib.suppress(OSError, IndexError):
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak

@@ -1,0 +1,94 @@
+"""`headrace explain`. Programs are found as a call runs, so it makes the call once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from headrace.cli import stages
+from headrace.cli.entry import Request, prepare, request_options
+from headrace.cli.options import Source, json_option, model_to_run
+from headrace.cli.output import counted, say, say_json, say_table
+from headrace.errors import Error
+from headrace.runtime.log import Log
+
+
+@click.command("explain")
+@model_to_run
+@request_options
+@click.option("--emit", type=click.Choice(stages.STAGES), help="Print this stage instead.")
+@json_option
+def command(source: Source, request: Request, emit: str | None, as_json: bool) -> None:
+    failure: Error | None = None
+    with source.loaded(keep_programs=emit is not None) as model:
+        entry = prepare(model, request)
+        log = entry.signature._log
+        try:
+            if emit != "graph":
+                entry()
+        except Error as error:
+            if not (log.compiled or log.on_host):
+                raise
+            failure = error
+        texts = stages.texts(emit, model._session, entry.function, log.programs) if emit else []
+    report = {"stage": emit, "texts": texts} if emit else _report(log)
+    if as_json:
+        say_json(report | {"error": failure and str(failure)})
+    elif emit:
+        for line in "\n".join(texts or ["Nothing was compiled."]).split("\n"):
+            say(line.expandtabs())
+    else:
+        _say_report(report)
+    if failure:
+        advice = "" if request.inputs else " Random inputs may be the cause; try --input."
+        failure.args = (f"{failure}\nThe report covers the call up to there.{advice}",)
+        raise failure
+
+
+def _report(log: Log) -> dict[str, Any]:
+    return {
+        "programs": [asdict(compilation) for compilation in log.compilations],
+        "compiled": [
+            {"function": function, "node": name, "op": node.op}
+            for (function, name), node in log.compiled.items()
+        ],
+        "host": [
+            {"function": function, "node": name, "op": node.op, "reason": reason}
+            for (function, name), (node, reason) in log.on_host.items()
+        ],
+    }
+
+
+def _say_report(report: dict[str, Any]) -> None:
+    programs, compiled, hosted = report["programs"], report["compiled"], report["host"]
+    into = f"{counted(len(compiled), 'node')} compiled into {counted(len(programs), 'program')}"
+    say(f"{into}; {counted(len(hosted), 'node')} on the host.")
+    if programs:
+        say()
+        say("Programs")
+        say_table((p["function"], counted(p["nodes"], "node"), _cause(p)) for p in programs)
+    if compiled:
+        say()
+        say("Compiled")
+        _say_by_op(compiled)
+    for reason in dict.fromkeys(node["reason"] for node in hosted):
+        say()
+        say(f"On the host, because {reason}")
+        _say_by_op([node for node in hosted if node["reason"] == reason])
+
+
+def _cause(program: dict[str, Any]) -> str:
+    symbols = ", ".join(program["symbols"])
+    return f"{program['reason']}; open sizes: {symbols}" if symbols else str(program["reason"])
+
+
+def _say_by_op(nodes: list[dict[str, str]]) -> None:
+    rows = []
+    for op, count in Counter(node["op"] for node in nodes).most_common():
+        first = next(node for node in nodes if node["op"] == op)
+        inside = "" if first["function"] == "main" else f" in {first['function']}"
+        rows.append((op, count, first["node"] + inside + (", ..." if count > 1 else "")))
+    say_table(rows)

@@ -1,0 +1,140 @@
+"""`headrace show`. It reads the model and runs none of it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from headrace import dtypes
+from headrace.cli.entry import describe_info, implied_signature
+from headrace.cli.options import Source, json_option, model_to_read
+from headrace.cli.output import byte_size, counted, say, say_json, say_table
+from headrace.errors import Error
+from headrace.formats.model_file import ModelFile, SignatureDef, TensorInfo
+from headrace.graph.model import ARGUMENT, Function, Node
+from headrace.graph.traversal import parse_port, reachable_nodes
+from headrace.optimize.prune import extract
+from headrace.runtime.support import unsupported_nodes
+from headrace.signature import ports_of
+
+
+@click.command("show")
+@model_to_read
+@json_option
+def command(source: Source, as_json: bool) -> None:
+    file = source.read()
+    report = _report(file)
+    if as_json:
+        say_json(report)
+        return
+    tags = f", tags {','.join(report['tags'])}" if report["tags"] else ""
+    say(f"{file.kind} {report['path']}{tags}")
+    say(", ".join(f"{part} {byte_size(n)}" for part, n in report["bytes"].items() if n))
+    for name, definition in file.signatures.items():
+        _say_call(f"Signature {name}", definition, report["signatures"][name])
+    if "graph" in report:
+        title = "No signatures. Placeholders and likely outputs"
+        _say_call(title, implied_signature(file), report["graph"])
+    if report["loading"]["unsupported"] or report["loading"]["error"]:
+        say()
+        say("Restoring and initialising")
+        _say_obstacles(report["loading"])
+
+
+def _report(file: ModelFile) -> dict[str, Any]:
+    restore = file.restore
+    report = {
+        "path": str(file.stored.path),
+        "kind": file.kind,
+        "tags": sorted(file.tags),
+        "bytes": {
+            "graph": _bytes([file.stored.path]),
+            "variables": _bytes(_checkpoint_files(restore.prefix)) if restore else 0,
+            "assets": _bytes(set(file.asset_feeds.values())),
+        },
+        "signatures": {name: _call(file, each) for name, each in file.signatures.items()},
+        "loading": _contents(
+            file,
+            [*file.asset_feeds, *([restore.filename_tensor] if restore else [])],
+            [],
+            [*file.init_ops, *([restore.restore_op] if restore else [])],
+        ),
+    }
+    return report if file.signatures else report | {"graph": _call(file, implied_signature(file))}
+
+
+def _checkpoint_files(prefix: Path) -> list[Path]:
+    own = (f"{prefix.name}.index", f"{prefix.name}.data-")
+    return [p for p in prefix.parent.iterdir() if p == prefix or p.name.startswith(own)]
+
+
+def _bytes(paths: Iterable[Path]) -> int:
+    return sum(path.stat().st_size for path in paths if path.is_file())
+
+
+def _call(file: ModelFile, definition: SignatureDef) -> dict[str, Any]:
+    sides = definition.inputs, definition.outputs
+    feeds, fetches = ([str(p) for info in side.values() for p in ports_of(info)] for side in sides)
+    inputs, outputs = map(_tensors, sides)
+    return {"inputs": inputs, "outputs": outputs, **_contents(file, feeds, fetches, [])}
+
+
+def _tensors(infos: Mapping[str, TensorInfo]) -> dict[str, Any]:
+    return {
+        key: {"dtype": dtypes.name(x.dtype), "shape": x.shape, "kind": x.kind, "tensor": x.name}
+        for key, x in infos.items()
+    }
+
+
+def _contents(
+    file: ModelFile, feeds: list[str], fetches: list[str], targets: list[str]
+) -> dict[str, Any]:
+    """One broken signature must not hide the others, so its error is part of the report."""
+    library = file.graph.library
+    try:
+        fed, wanted = ([parse_port(name) for name in names] for names in (feeds, fetches))
+        nodes = _nodes(file, extract(file.graph, fed, wanted, targets))
+        ops = Counter("(function call)" if node.op in library else node.op for node in nodes)
+        unsupported = unsupported_nodes(nodes, library)
+    except Error as error:
+        return {"ops": {}, "unsupported": {}, "error": str(error)}
+    by_count = dict(sorted(ops.items(), key=lambda item: (-item[1], item[0])))
+    return {"ops": by_count, "unsupported": unsupported, "error": None}
+
+
+def _nodes(file: ModelFile, function: Function) -> list[Node]:
+    reached = reachable_nodes(function, file.graph.library)
+    return [node for _, node in reached if node.op != ARGUMENT]
+
+
+def _say_call(title: str, definition: SignatureDef, report: Mapping[str, Any]) -> None:
+    say()
+    say(title)
+    say_table(
+        (side, key, _type(info), info.name)
+        for side, infos in (("input", definition.inputs), ("output", definition.outputs))
+        for key, info in infos.items()
+    )
+    if ops := report["ops"]:
+        counts = ", ".join(f"{op}\N{NO-BREAK SPACE}{count}" for op, count in ops.items())
+        text = f"{counted(sum(ops.values()), 'node')}: {counts}"
+        for line in click.wrap_text(text, 100, "  ", "    ").splitlines():
+            say(line.replace("\N{NO-BREAK SPACE}", " "))
+    _say_obstacles(report)
+
+
+def _type(info: TensorInfo) -> str:
+    return (
+        "unknown" if info.dtype == dtypes.VARIANT and not info.components else describe_info(info)
+    )
+
+
+def _say_obstacles(report: Mapping[str, Any]) -> None:
+    for op, names in report["unsupported"].items():
+        say(f"  unsupported: {op}, in {counted(len(names), 'node')} such as {names[0]!r}")
+    if report["error"]:
+        say(f"  cannot run: {report['error']}")

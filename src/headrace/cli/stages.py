@@ -1,0 +1,63 @@
+"""The text of each stage that a call goes through, for `explain --emit`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.cli.output import printable
+from headrace.errors import InvalidArgumentError
+from headrace.graph.model import ARGUMENT, Function, FunctionRef
+from headrace.graph.traversal import reachable_nodes, topological_order
+from headrace.ir.core import Program
+from headrace.ir.text import to_text
+from headrace.runtime.feeds import describe
+from headrace.runtime.session import Session
+
+STAGES = ("graph", "ir", "llvm", "asm")
+
+_SHOWN_ELEMENTS = 8
+
+
+def texts(stage: str, session: Session, call: Function, programs: Sequence[Program]) -> list[str]:
+    """One text for each function of the graph, or for each program."""
+    if stage == "graph":
+        main = session.prepare(call).function
+        reached = (function for function, _ in reachable_nodes(main, session.graph.library))
+        return ["\n".join(map(printable, _lines(f))) + "\n" for f in dict.fromkeys(reached)]
+    if stage == "ir":
+        return [to_text(program) for program in programs]
+    from headrace.backends.native.backend import NativeBackend
+    from headrace.backends.native.llvm import toolchain
+
+    backend = session.backend
+    if not isinstance(backend, NativeBackend):
+        raise InvalidArgumentError(f"only the native back end has the stage {stage!r}")
+    modules = [backend.generate(program).text for program in programs]
+    return modules if stage == "llvm" else [toolchain.assembly(m, backend.target) for m in modules]
+
+
+def _lines(function: Function) -> Iterator[str]:
+    yield f"function {function.name}({', '.join(function.arguments)}) {{"
+    for node in topological_order(function):
+        if node.op != ARGUMENT:
+            operands = [*map(str, node.inputs), *(f"^{name}" for name in node.controls)]
+            operands += (f"{k}={_attr(node.attrs[k])}" for k in node.attrs if k[:1] != "_")
+            yield f"  {node.name} = {node.op}({', '.join(operands)})"
+    ends = [*map(str, function.results), *(f"^{name}" for name in function.control_results)]
+    yield f"  return {', '.join(ends)}"
+    yield "}"
+
+
+def _attr(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        is_short = value.size <= _SHOWN_ELEMENTS
+        return f"{value.tolist()!r:.80}" if is_short else describe(value.dtype, value.shape)
+    if isinstance(value, np.dtype):
+        return dtypes.name(value)
+    if isinstance(value, FunctionRef):
+        return f"@{value.name}"
+    return f"[{', '.join(map(_attr, value))}]" if isinstance(value, list) else f"{value!r:.80}"

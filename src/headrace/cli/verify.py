@@ -1,0 +1,114 @@
+"""`headrace verify`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from headrace.cli.difference import compare, first_difference
+from headrace.cli.entry import Entry, Request, prepare, request_options
+from headrace.cli.options import Source, json_option, model_to_run
+from headrace.cli.oracle import Oracle
+from headrace.cli.output import progress, say, say_json, say_table
+from headrace.cli.tensor_files import leaves
+from headrace.dtypes import Array
+from headrace.errors import Error, PermissionDeniedError, UnimplementedError
+from headrace.signature import assemble, ports_of
+
+
+@click.command("verify")
+@model_to_run
+@request_options
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0),
+    help="Relative, with a floor near zero. Default 1e-4, more for half types.",
+)
+@json_option
+def command(source: Source, request: Request, tolerance: float | None, as_json: bool) -> None:
+    with source.loaded() as model:
+        entry = prepare(model, request)
+        ours: dict[str, Any] | Error
+        try:
+            ours = entry()
+        except (UnimplementedError, PermissionDeniedError):
+            raise  # TensorFlow would do what headrace has just refused to
+        except Error as error:
+            ours = error
+    with progress() as show:
+        show("running TensorFlow")
+        theirs = _answer_of(Oracle(model._file), entry)
+        report = _report(ours, theirs, tolerance)
+        if not report["agrees"] and report["outputs"]:
+            show("looking for the first node that differs")
+            try:
+                found = first_difference(source, entry, tolerance)
+                report["first_difference"] = found and asdict(found)
+            except Error as error:
+                report["errors"]["search"] = str(error)
+    if as_json:
+        say_json(report)
+    else:
+        _say_report(report)
+    if not report["agrees"]:
+        raise click.exceptions.Exit(1)
+
+
+def _answer_of(oracle: Oracle, entry: Entry) -> dict[str, Any] | Error:
+    outputs = entry.signature.outputs
+    fetches = [str(port) for info in outputs.values() for port in ports_of(info)]
+    try:
+        results = oracle.run(fetches, {str(port): x for port, x in entry.feeds().items()})
+    except Error as error:
+        return error
+    parts = iter(results)
+    return {key: assemble(info, parts) for key, info in outputs.items()}
+
+
+def _report(
+    ours: dict[str, Any] | Error, theirs: dict[str, Any] | Error, tolerance: float | None
+) -> dict[str, Any]:
+    if isinstance(ours, Error) or isinstance(theirs, Error):
+        sides = {"headrace": ours, "TensorFlow": theirs}
+        errors = {k: f"{type(x).__name__}: {x}" for k, x in sides.items() if isinstance(x, Error)}
+        if type(ours) is type(theirs) and isinstance(ours, Error):
+            ours.args = (f"{ours}\nTensorFlow fails alike, so nothing was compared. Try --input.",)
+            raise ours
+        return {"agrees": False, "outputs": {}, "first_difference": None, "errors": errors}
+    expected: dict[str, Array] = dict(leaves(theirs))
+    outputs = {name: compare(got, expected[name], tolerance) for name, got in leaves(ours)}
+    return {
+        "agrees": not any(each.problem for each in outputs.values()),
+        "outputs": {name: asdict(each) for name, each in outputs.items()},
+        "first_difference": None,
+        "errors": {},
+    }
+
+
+def _say_report(report: dict[str, Any]) -> None:
+    say_table(((name, _verdict(each)) for name, each in report["outputs"].items()), indent="")
+    errors = report["errors"]
+    if report["agrees"]:
+        say("headrace gives TensorFlow's answer.")
+    elif not report["outputs"]:
+        for side in ("headrace", "TensorFlow"):
+            say(f"{side}: {errors.get(side, 'gives an answer')}")
+    elif found := report["first_difference"]:
+        inside = f" in function {found['function']!r}" if found["function"] else ""
+        say(f"The first node that differs is {found['node']!r} ({found['op']}){inside}:")
+        say(f"  {found['problem']}")
+        if found["note"]:
+            say(f"  {found['note']}")
+    elif "search" in errors:
+        say(f"The nodes could not be compared one by one: {errors['search']}")
+    else:
+        say("No node differs when all are fetched, so the cause lies in how they were fused.")
+
+
+def _verdict(comparison: dict[str, Any]) -> str:
+    if comparison["problem"]:
+        return f"DIFFERS: {comparison['problem']}"
+    error = comparison["largest_error"]
+    return f"agrees, off by at most {error:.2g}" if error else "agrees exactly"
