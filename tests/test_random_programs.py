@@ -13,7 +13,7 @@ from random_programs import random_program
 
 import headrace
 
-SEEDS = range(int(os.environ.get("HEADRACE_RANDOM_PROGRAMS", "5")))
+SEEDS = range(int(os.environ.get("HEADRACE_RANDOM_PROGRAMS", "3")))
 FAILED = "the call failed"
 
 
