@@ -1,0 +1,89 @@
+"""How each engine loads a workload. All compute in float32, on every usable core."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from workloads import Tensors
+
+from headrace.backends.native.cores import usable_cores
+
+Run = Callable[[], Any]
+
+_TO_TFLITE = (
+    "import sys, tensorflow as tf; "
+    "data = tf.lite.TFLiteConverter.from_saved_model(sys.argv[1]).convert(); "
+    "open(sys.argv[2], 'wb').write(data)"
+)
+
+
+def headrace(model: Path, inputs: Tensors) -> Run:
+    import headrace
+
+    signature = headrace.load(model).signatures["serving_default"]
+    return lambda: signature(**inputs)["out"]
+
+
+def tensorflow(model: Path, inputs: Tensors, jit: bool = False) -> Run:
+    import tensorflow as tf
+
+    loaded = tf.saved_model.load(str(model))
+    tensors = {key: tf.constant(x) for key, x in inputs.items()}
+    function = tf.function(lambda **given: loaded.serve(**given), jit_compile=jit or None)
+    concrete = function.get_concrete_function(**tensors)
+    return lambda: concrete(**tensors)["out"].numpy()
+
+
+def xla(model: Path, inputs: Tensors) -> Run:
+    return tensorflow(model, inputs, jit=True)
+
+
+def onnxruntime(model: Path, inputs: Tensors) -> Run:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = usable_cores(), 4
+    session = ort.InferenceSession(model.with_suffix(".onnx"), options)
+    feeds = {k: x.astype(str).astype(object) if x.dtype == object else x for k, x in inputs.items()}
+    return lambda: session.run(None, feeds)[0]
+
+
+def openvino(model: Path, inputs: Tensors) -> Run:
+    sys.modules["openvino_telemetry"] = None  # so that it sends nothing
+    import openvino as ov
+
+    core = ov.Core()
+    config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": usable_cores()}
+    request = core.compile_model(core.read_model(model), "CPU", config).create_infer_request()
+    return lambda: request.infer(inputs, share_inputs=True)[0]
+
+
+def litert(model: Path, inputs: Tensors) -> Run:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(model.with_suffix(".tflite")), num_threads=usable_cores())
+    signature = interpreter.get_signature_runner()
+    return lambda: signature(**inputs)["out"]
+
+
+ENGINES = {f.__name__: f for f in (headrace, tensorflow, xla, onnxruntime, openvino, litert)}
+
+
+def convert(engine: str, model: Path) -> None:
+    """Once, for the engines that cannot read a SavedModel. A failure shows when they load."""
+    if engine == "onnxruntime":
+        out = model.with_suffix(".onnx")
+        how = ["-m", "tf2onnx.convert", "--opset", "18", "--saved-model", model, "--output", out]
+    elif engine == "litert":
+        out = model.with_suffix(".tflite")
+        how = ["-c", _TO_TFLITE, model, out]
+    else:
+        return
+    if not out.exists():
+        subprocess.run([sys.executable, *how], capture_output=True, check=False)

@@ -1,0 +1,29 @@
+import dataclasses
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
+    return importlib.import_module
+
+
+def test_only_right_answers_get_a_time(script, tmp_path):
+    script("make_workloads").save(tmp_path, "ranker")
+    assert script("race").race(tmp_path, ["headrace"], rounds=1)["headrace"]["seconds"] > 0
+    workload = script("workloads").Workload.read(tmp_path)
+    dataclasses.replace(workload, expected=workload.expected * np.float32(1.01)).write()
+    result = script("race").race(tmp_path, ["headrace"], rounds=1)["headrace"]
+    assert (result["failed"], "seconds" in result) == ("wrong", False)
+
+
+def test_symbolic_times_one_program_of_each_kind(script, tmp_path):
+    script("make_workloads").save(tmp_path, "mlp", {"x": [None, 32]})
+    workload = script("workloads").Workload.read(tmp_path)
+    for is_symbolic in (False, True):
+        [program] = script("symbolic").compiled(workload, 1, is_symbolic=is_symbolic).compilations
+        assert bool(program.symbols) == is_symbolic
