@@ -1,0 +1,77 @@
+"""Rewrite docs/ops.md from the registry of ops, and from xla_ops.toml."""
+
+from __future__ import annotations
+
+import textwrap
+import tomllib
+from collections import defaultdict
+from pathlib import Path
+
+from headrace.ops.registry import definitions
+
+DATA = Path(__file__).with_name("xla_ops.toml")
+PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
+
+INTRODUCTION = """\
+# Ops
+
+<!-- Written by scripts/generate_op_docs.py. Run it again instead of editing this page. -->
+
+headrace supports {total} ops: {compiled} are compiled and {host} run on the host.
+`headrace show MODEL` lists any that a model needs and headrace lacks, and
+[you can add them](custom-ops.md).
+
+A *compiled* op becomes native code, fused with its neighbours. A *host* op runs in Python and
+NumPy, between the compiled parts. A node of a compiled op still runs on the host if it works on
+strings, or if its shapes cannot be known while compiling; `headrace explain MODEL` says which nodes
+do. TF1's `Enter`, `Exit` and `NextIteration` are not counted: they become compiled loops where they
+can.
+
+## Beside XLA
+
+XLA compiles {xla} ops on the CPU in TensorFlow {version}.
+headrace compiles {shared} of them ({share:.1%}). These are the others:
+
+| Op | In headrace | Why |
+|---|---|---|
+"""
+
+
+def family(op: str) -> str:
+    """The subpackage of `headrace.ops` that defines it."""
+    function = definitions()[op][0].function
+    return getattr(function, "func", function).__module__.split(".")[2]
+
+
+def page() -> str:
+    data = tomllib.loads(DATA.read_text())
+    xla, reasons, known = set(data["ops"].split()), data["reasons"], definitions()
+    compiled = {op for op, found in known.items() if not all(each.on_host for each in found)}
+    if odd := sorted((xla - compiled) ^ reasons.keys()):
+        raise SystemExit(f"add or remove the reasons for these ops in {DATA.name}: {odd}")
+    text = INTRODUCTION.format(
+        total=len(known),
+        compiled=len(compiled),
+        host=len(known) - len(compiled),
+        xla=len(xla),
+        version=data["tensorflow"],
+        shared=len(xla & compiled),
+        share=len(xla & compiled) / len(xla),
+    )
+    for op in sorted(reasons):
+        text += f"| `{op}` | {'host' if op in known else 'unsupported'} | {reasons[op]} |\n"
+    families = defaultdict(list)
+    for op in sorted(known):
+        families[family(op)].append(op)
+    for name, ops in sorted(families.items()):
+        text += f"\n## {name.replace('_', ' ').capitalize()}\n"
+        for label, is_compiled in (("Compiled", True), ("Host", False)):
+            if chosen := [op for op in ops if (op in compiled) == is_compiled]:
+                listed = f"**{label} ({len(chosen)}):** {', '.join(chosen)}"
+                text += f"\n{textwrap.fill(listed, 100)}\n"
+    return text
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
+    print(f"Wrote {PAGE}")
