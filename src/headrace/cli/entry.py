@@ -134,7 +134,8 @@ def implied_signature(file: ModelFile) -> SignatureDef:
     used = {name for node in nodes.values() for name in predecessors(node)}
     inputs = [name for name, node in nodes.items() if node.op in PLACEHOLDERS]
     outputs = [name for name in nodes if name not in used and _may_be_output(file.graph, name)]
-    return SignatureDef(*({n: tensor_info(file.graph, n) for n in x} for x in (inputs, outputs)))
+    fed, fetched = ({n: tensor_info(file.graph, n) for n in names} for names in (inputs, outputs))
+    return SignatureDef(fed, fetched)
 
 
 def _may_be_output(graph: Graph, name: str) -> bool:

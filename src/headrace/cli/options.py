@@ -38,7 +38,10 @@ def gathered(keyword: str, record: Any, *options: Decorator) -> Decorator:
             own = {f.name: values.pop(f.name) for f in fields(record) if f.name in values}
             return function(**{keyword: record(**own)}, **values)
 
-        return functools.reduce(lambda f, option: option(f), reversed(options), command)  # type: ignore[arg-type]
+        decorated: Callable[..., Any] = command
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
 
     return decorate
 

@@ -13,7 +13,7 @@ import numpy as np
 from headrace import errors
 from headrace.dtypes import Array
 from headrace.formats.model_file import ModelFile
-from headrace.graph.model import Node
+from headrace.graph.model import Node, Port
 
 
 class Oracle:
@@ -68,7 +68,8 @@ class Oracle:
         stored = next((f for f in library.function if f.signature.name == function), None)
         if stored is None:
             raise errors.UnimplementedError(f"function {function!r} is not stored in the model")
-        addition, own, outside = self.tf.GraphDef(), {node.name for node in copies.values()}, {}
+        addition, own = self.tf.GraphDef(), {node.name for node in copies.values()}
+        outside: dict[Port, str] = {}
         addition.versions.CopyFrom(self.graph.graph_def_versions)
         for original in (node for node in stored.node_def if node.name in copies):
             copy = copies[original.name]

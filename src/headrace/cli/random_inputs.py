@@ -28,7 +28,14 @@ def make(
     ops: Collection[str],
 ) -> dict[str, Any]:
     """Values for the inputs that are not `given`. `ops` are those that the call may run."""
-    known = {key: x.shape for key, x in given.items() if isinstance(x, np.ndarray)}
+    unranked = [k for k, info in infos.items() if info.shape is None and k not in {*given, *shaped}]
+    if unranked:
+        how = f"--shape {unranked[0]}=1,2 (for a scalar: --shape {unranked[0]}=)"
+        names = ", ".join(map(repr, unranked))
+        raise InvalidArgumentError(
+            f"the model declares no rank for {names}; give shapes, as in {how}"
+        )
+    known: dict[str, Any] = {k: x.shape for k, x in given.items() if isinstance(x, np.ndarray)}
     known |= {key: info.shape for key, info in shaped.items()}
     # Inputs tend to agree on their open axes, as token ids and their mask do.
     open_sizes = {
@@ -48,12 +55,9 @@ def make(
 def _shape(
     key: str, info: TensorInfo, asked: TensorInfo, open_sizes: Mapping[int, int]
 ) -> tuple[int, ...]:
-    if asked.shape is None:
-        how = f"--shape {key}=1,2 or, for a scalar, --shape {key}="
-        raise InvalidArgumentError(f"the model does not declare the rank of {key!r}; use {how}")
     shape = tuple(
         open_sizes.get(axis, _LENGTH if axis else _BATCH) if size is None else size
-        for axis, size in enumerate(asked.shape)
+        for axis, size in enumerate(asked.shape or ())
     )
     if not fits(shape, info.shape):
         expected = describe(info.dtype, info.shape)
