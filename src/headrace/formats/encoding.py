@@ -46,4 +46,9 @@ def masked_crc(*parts: Any) -> int:
     for part in parts:
         # The binding takes arrays in all its versions, but memoryviews only in some.
         crc = google_crc32c.extend(crc, np.frombuffer(part, np.uint8))
+    return int(mask_crc(crc))
+
+
+def mask_crc(crc: Any) -> Any:
+    """Of one checksum, or an array of them."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -10,10 +10,9 @@ from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import DataLossError, InvalidArgumentError
 from headrace.formats import tensor_proto
+from headrace.formats.streams import WINDOW_BITS
 from headrace.ops.host_arrays import elements, map_elements, scalar
 from headrace.ops.registry import host_kernel
-
-_WINDOW_BITS = {"ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS + 16}
 
 
 def _numbers(
@@ -65,7 +64,7 @@ def serialize_tensor(tensor: Array) -> bytes:
 
 
 def _check_compression(*, compression_type: str) -> None:
-    if compression_type and compression_type not in _WINDOW_BITS:
+    if compression_type and compression_type not in WINDOW_BITS:
         raise InvalidArgumentError(f"the compression is '', ZLIB or GZIP, not {compression_type!r}")
 
 
@@ -75,7 +74,7 @@ def decode_compressed(x: Array, *, compression_type: str) -> Array:
         # As in TensorFlow, a stream that is cut short gives what it has, and gzip may have several.
         pieces = []
         while data:
-            stream = zlib.decompressobj(_WINDOW_BITS[compression_type])
+            stream = zlib.decompressobj(WINDOW_BITS[compression_type])
             pieces.append(stream.decompress(data))
             data = stream.unused_data if compression_type == "GZIP" else b""
         return b"".join(pieces)

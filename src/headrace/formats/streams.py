@@ -1,0 +1,56 @@
+"""Files read a block at a time, so that memory does not grow with their size."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from headrace.errors import DataLossError, InvalidArgumentError
+from headrace.formats.files import translate_os_errors
+
+BLOCK_SIZE = 1 << 18
+WINDOW_BITS = {"ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS + 16}
+
+
+def read_blocks(path: Path, compression: str = "") -> Iterator[bytes]:
+    """The content, inflated. No block is empty."""
+    if compression and compression not in WINDOW_BITS:
+        raise InvalidArgumentError(f"the compression is '', ZLIB or GZIP, not {compression!r}")
+    with translate_os_errors(path), path.open("rb", buffering=0) as file:
+        blocks = iter(functools.partial(file.read, BLOCK_SIZE), b"")
+        yield from filter(None, _inflated(blocks, path, compression)) if compression else blocks
+
+
+def _inflated(blocks: Iterable[bytes], path: Path, compression: str) -> Iterator[bytes]:
+    stream, offset = None, 0
+    try:
+        for data in blocks:
+            while data:
+                if stream is None or stream.eof:  # gzip files may be joined end to end
+                    stream = zlib.decompressobj(WINDOW_BITS[compression])
+                yield (block := stream.decompress(data, BLOCK_SIZE))
+                offset += len(block)
+                data = stream.unused_data if stream.eof else stream.unconsumed_tail
+        if stream is not None and not stream.eof:
+            yield (block := stream.flush())
+            offset += len(block)
+            if not stream.eof:
+                raise zlib.error("it is cut short")
+    except zlib.error as error:
+        where = f"{path}: the {compression} stream is damaged after offset {offset}"
+        raise DataLossError(f"{where}: {error}") from None
+
+
+def read_lines(path: Path, compression: str = "") -> Iterator[list[bytes]]:
+    """Several at a time. As in TensorFlow, every carriage return is dropped."""
+    unfinished: list[bytes] = []
+    for block in read_blocks(path, compression):
+        *lines, rest = block.replace(b"\r", b"").split(b"\n")
+        if lines:
+            lines[0], unfinished = b"".join([*unfinished, lines[0]]), []
+            yield lines
+        unfinished.append(rest)
+    if last := b"".join(unfinished):
+        yield [last]
