@@ -92,6 +92,8 @@ def input_gradient(
     layout = Layout.named(data_format)
     dy = layout.enter(b, gradient, "out_backprop")
     require_rank(filters, layout.rank, "the filter")
+    # Filters seldom change size, and splitting symbolic ones by phase takes long to compile.
+    filters = b.reshape(filters, [int(size) for size in filters.shape])
     if b.node_op == "Conv3DBackpropInput":
         shape = layout.enter(b, x).shape
     elif b.node_op == "Conv2DBackpropInput" and x.shape == (2,):
