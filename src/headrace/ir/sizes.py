@@ -10,9 +10,11 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
 
 Size: TypeAlias = "int | Sym"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -28,6 +30,17 @@ class Judge(Protocol):
     def is_nonnegative(self, size: Sym) -> bool: ...
 
     def pin(self, size: Sym) -> int: ...
+
+
+class _once(Generic[T]):
+    """`functools.cached_property` without its lock, which on Python 3.11 doubles the cost."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 class Atom:
@@ -61,25 +74,43 @@ class Atom:
 
 
 class Sym:
-    __slots__ = ("high", "hint", "judge", "key", "low", "names", "terms")
+    """`terms` is in order, highest degree first. The rest is worked out when first asked for."""
 
     def __init__(self, terms: Terms) -> None:
-        self.terms = dict(sorted(terms.items(), key=lambda term: _order(term[0]), reverse=True))
-        atoms = [atom for monomial in terms for atom in monomial]
-        self.names: frozenset[str] = frozenset().union(*(atom.names for atom in atoms))
-        self.judge = next((atom.judge for atom in atoms if atom.judge), None)
-        self.hint, self.low, self.high = 0, 0.0, 0.0
-        texts = []
+        self.terms = terms
+
+    @_once
+    def names(self) -> frozenset[str]:
+        return frozenset().union(*[atom.names for monomial in self.terms for atom in monomial])
+
+    @_once
+    def judge(self) -> Judge | None:
+        return next(
+            (atom.judge for monomial in self.terms for atom in monomial if atom.judge), None
+        )
+
+    @_once
+    def hint(self) -> int:
+        return sum(f * math.prod([atom.hint for atom in m]) for m, f in self.terms.items())
+
+    @_once
+    def bounds(self) -> tuple[float, float]:
+        least = most = 0.0
         for monomial, factor in self.terms.items():
-            hint, low, high = factor, float(factor), float(factor)
+            low = high = float(factor)
             for atom in monomial:
-                hint *= atom.hint
                 ends = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
                 low, high = min(ends), max(ends)
-            self.hint, self.low, self.high = self.hint + hint, self.low + low, self.high + high
+            least, most = least + low, most + high
+        return least, most
+
+    @_once
+    def key(self) -> str:
+        texts = []
+        for monomial, factor in self.terms.items():
             parts = [atom.key for atom in monomial]
             texts.append("*".join(parts if factor == 1 and parts else [str(factor), *parts]))
-        self.key = " + ".join(texts).replace("+ -", "- ")
+        return " + ".join(texts).replace("+ -", "- ")
 
     def __repr__(self) -> str:
         return self.key
@@ -91,6 +122,10 @@ class Sym:
         if not is_size(other):
             return NotImplemented
         terms = dict(self.terms)
+        if type(other) is int:
+            if constant := terms.pop((), 0) + other:
+                terms[()] = constant
+            return Sym(terms) if other else self
         for monomial, factor in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return from_terms(terms)
@@ -98,6 +133,8 @@ class Sym:
     def __mul__(self, other: Size) -> Size:
         if not is_size(other):
             return NotImplemented
+        if type(other) is int and other:
+            return self if other == 1 else Sym({m: f * other for m, f in self.terms.items()})
         terms: Terms = {}
         for left, a in self.terms.items():
             for right, b in terms_of(other).items():
@@ -137,7 +174,7 @@ class Sym:
         gap = self - other
         if not isinstance(gap, Sym):
             return gap == 0
-        return gap.low <= 0 <= gap.high and _judge(gap).is_zero(gap)
+        return low(gap) <= 0 <= high(gap) and _judge(gap).is_zero(gap)
 
     def __ge__(self, other: Size) -> bool:
         return _is_nonnegative(self - other) if is_size(other) else NotImplemented
@@ -158,6 +195,7 @@ class Sym:
         return _judge(self).pin(self)
 
 
+_SIZE_TYPES = int, Sym, np.integer
 _KEY = operator.attrgetter("key")
 
 
@@ -174,11 +212,11 @@ def _judge(size: Sym) -> Judge:
 def _is_nonnegative(size: Size) -> bool:
     if not isinstance(size, Sym):
         return size >= 0
-    return size.low >= 0 or (size.high >= 0 and _judge(size).is_nonnegative(size))
+    return low(size) >= 0 or (high(size) >= 0 and _judge(size).is_nonnegative(size))
 
 
 def is_size(value: object) -> bool:
-    return isinstance(value, int | Sym | np.integer)
+    return isinstance(value, _SIZE_TYPES)
 
 
 def symbol(name: str, hint: int, judge: Judge | None = None, low: float = 0) -> Sym:
@@ -195,7 +233,8 @@ def terms_of(size: Size) -> Terms:
 
 
 def from_terms(terms: Terms) -> Size:
-    kept = {monomial: factor for monomial, factor in terms.items() if factor}
+    ordered = sorted(terms, key=_order, reverse=True) if len(terms) > 1 else terms
+    kept = {monomial: terms[monomial] for monomial in ordered if terms[monomial]}
     return Sym(kept) if any(kept) else kept.get((), 0)
 
 
@@ -205,11 +244,11 @@ def hint(size: Size) -> int:
 
 
 def low(size: Size) -> float:
-    return size.low if isinstance(size, Sym) else size
+    return size.bounds[0] if isinstance(size, Sym) else size
 
 
 def high(size: Size) -> float:
-    return size.high if isinstance(size, Sym) else size
+    return size.bounds[1] if isinstance(size, Sym) else size
 
 
 def names(size: Size) -> frozenset[str]:

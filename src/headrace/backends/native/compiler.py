@@ -17,6 +17,7 @@ from headrace.backends.native.plan.copies import remove_copies
 from headrace.backends.native.plan.loops import Step
 from headrace.backends.native.plan.rows import fuse_rows
 from headrace.backends.native.plan.siblings import merge_siblings
+from headrace.backends.native.plan.slabs import cut_into_slabs
 from headrace.backends.native.plan.steps import steps_of
 from headrace.backends.native.prepare import Recipe
 from headrace.backends.native.target import Target
@@ -55,7 +56,9 @@ def generate(
     plan = steps_of(program, target)
     remove_copies(plan.steps)
     merge_siblings(plan.steps, target)
+    remove_copies(plan.steps)  # a merged nest reads all its old state before it writes any
     fuse_rows(plan.steps, target)
+    cut_into_slabs(plan.steps)
     arena = Arena(plan.steps)
 
     module, count = Module(target), len(plan.parameters) - len(sources)

@@ -11,7 +11,18 @@ from headrace.backends.interface import Launch
 from headrace.backends.native.backend import Compiled, NativeBackend
 from headrace.backends.native.compiler import generate
 from headrace.backends.native.llvm.entry import TIMES
-from headrace.backends.native.plan.loops import Copy, Expr, Loop, Nest, Rows, Step, accesses, walk
+from headrace.backends.native.plan.loops import (
+    Copy,
+    Expr,
+    Loop,
+    Nest,
+    Rows,
+    Slabs,
+    Step,
+    accesses,
+    walk,
+)
+from headrace.backends.native.plan.slabs import SLAB
 from headrace.ir import primitives, sizes
 from headrace.ir.core import Program
 from headrace.ir.sizes import Size
@@ -51,7 +62,7 @@ class Timed(Compiled):
         self._totals = array.from_address(self._library.address(TIMES))
 
     def specialize(self, symbols: Mapping[str, int]) -> Launch:
-        self._symbols = dict(symbols)
+        self._symbols = {**symbols, SLAB: 0}
         return super().specialize(symbols)
 
     def take_times(self) -> list[KernelTime]:
@@ -75,6 +86,9 @@ class Timed(Compiled):
                 "x".join(str(sizes.evaluate(loop.extent, self._symbols)) for loop in loops) or "1"
             )
 
+        if isinstance(step, Slabs):
+            inner = ", ".join(map(self._kind, step.steps[:3])) + ", ..." * (len(step.steps) > 3)
+            return f"{extents([step.loop])} slabs of {inner}"
         if isinstance(step, Rows):
             return f"rows {extents(step.loops)}"
         if not isinstance(step, Nest):
@@ -86,6 +100,8 @@ class Timed(Compiled):
 
 
 def _nests(step: Step) -> list[Nest]:
+    if isinstance(step, Slabs):
+        return [nest for inner in step.steps for nest in _nests(inner)]
     return step.nests if isinstance(step, Rows) else [step] if isinstance(step, Nest) else []
 
 
@@ -103,6 +119,8 @@ def _flops_of(values: Sequence[Expr]) -> Size:
 
 
 def _flops(step: Step) -> Size:
+    if isinstance(step, Slabs):
+        return step.loop.extent * sizes.total(map(_flops, step.steps))
     each = (
         _count(nest.loops)
         * (_flops_of(nest.values) + (2 * _count(nest.product.contracted) if nest.product else 0))
@@ -114,6 +132,7 @@ def _flops(step: Step) -> Size:
 def _bytes(step: Step) -> Size:
     """A nest that touches only a part of a buffer is not charged for all of it."""
     buffers = [buffer for side in accesses(step) for buffer in side]
+    buffers = [x for x in buffers if not (isinstance(step, Slabs) and x is step.scratch)]
     if not isinstance(step, Nest):
         return sizes.total(buffer.bytes for buffer in buffers)
     inner = [*(step.product.contracted if step.product else ())]

@@ -10,9 +10,8 @@ from headrace.backends.native.llvm import nests
 from headrace.backends.native.llvm.assembler import Function, Module, Reg
 from headrace.backends.native.llvm.convention import CANCELLED, Context, flushing_subnormals
 from headrace.backends.native.llvm.conversions import from_memory, memory_kind
-from headrace.backends.native.llvm.frame import Frame, Kernel
-from headrace.backends.native.llvm.products import product_kernel
-from headrace.backends.native.llvm.sorting import sort_kernel
+from headrace.backends.native.llvm.frame import Frame
+from headrace.backends.native.llvm.launcher import Launcher
 from headrace.backends.native.plan.arena import Arena, is_on_stack
 from headrace.backends.native.plan.loops import (
     Buffer,
@@ -21,6 +20,7 @@ from headrace.backends.native.plan.loops import (
     Copy,
     Nest,
     Rows,
+    Slabs,
     Sort,
     Step,
     While,
@@ -50,13 +50,16 @@ class Entry(Frame):
             for table, buffers in ((weight_table, weights), (argument_table, arguments))
             for position, buffer in enumerate(buffers)
         }
-        self._symbols, self._arena, self._use_threads = symbols, arena, use_threads
+        self._symbols, self._arena = symbols, arena
         self._offsets = arena.offsets({}) if arena.is_static else None
-        self._argument_lists: dict[int, Reg] = {}
+        self._launcher = Launcher(self, self._context if use_threads else None)
         self.checks: list[Check] = []
         self.timed: list[Step] | None = [] if timed else None
         """The steps whose nanoseconds and runs add up in the global `TIMES`, two int64 each."""
-        self.is_parallel = False
+
+    @property
+    def is_parallel(self) -> bool:
+        return self._launcher.is_parallel
 
     def emit(self, steps: list[Step], name: str) -> None:
         self._steps(steps)
@@ -92,20 +95,11 @@ class Entry(Frame):
         return from_memory(stored, buffer.dtype)
 
     def _steps(self, steps: list[Step]) -> None:
-        module = self.f.module
         for step in steps:
             with self.f.scope(), self._timing(step):
                 match step:
-                    case Nest() if step.product:
-                        self._launch(product_kernel(module, step))
-                    case Nest() if nests.is_tiny(step):
-                        nests.emit_in_line(self, step)
-                    case Nest():
-                        self._launch(nests.nest_kernel(module, step))
-                    case Rows():
-                        self._launch(nests.rows_kernel(module, step))
-                    case Sort():
-                        self._launch(sort_kernel(module, step))
+                    case Nest() | Rows() | Slabs() | Sort():
+                        self._launcher.run(step)
                     case Copy():
                         self._copy(self.pointer(step.target), step.source)
                     case Check():
@@ -135,24 +129,6 @@ class Entry(Frame):
     def _copy(self, target: Reg, source: Buffer) -> None:
         arguments = target, self.pointer(source), self.size(source.bytes), "i1 0"
         self.f.call("llvm.memcpy.p0.p0.i64", "void", arguments)
-
-    def _launch(self, kernel: Kernel) -> None:
-        f, count = self.f, len(kernel.arguments)
-        if count not in self._argument_lists:
-            self._argument_lists[count] = f.alloca("i64", count)
-        table = self._argument_lists[count]
-        for position, item in enumerate(kernel.arguments):
-            argument = self._outside_symbol(item) if isinstance(item, str) else self.pointer(item)
-            f.store(argument, f.at(table, "i64", position))
-        tasks, cycles = self.size(kernel.tasks), self.size(kernel.cycles)
-        is_small = cycles.number is not None and cycles.number < nests.PARALLEL_CYCLES
-        if is_small or tasks.number == 1 or not self._use_threads:
-            return f.do(f"call void {kernel.name}({table}, i64 0, {tasks})")
-        self.is_parallel = True
-        pool, run = (self._field(self._context, x, "ptr") for x in (Context.POOL, Context.PARALLEL))
-        threads = self._field(self._context, Context.THREADS, "i64")
-        threads = f.select(cycles < nests.PARALLEL_CYCLES, 1, threads)
-        return f.do(f"call void {run.name}({pool}, ptr {kernel.name}, {table}, {tasks}, {threads})")
 
     def _return_unless(self, condition: Reg, status: int, details: Sequence[Buffer] = ()) -> None:
         f = self.f
@@ -200,7 +176,9 @@ def is_worth_timing(step: Step) -> bool:
     """Reading the clock takes longer than the rest do."""
     if isinstance(step, Copy):
         return not is_on_stack(step.source)
-    return isinstance(step, Rows | Sort) or (isinstance(step, Nest) and not nests.is_tiny(step))
+    return isinstance(step, Rows | Slabs | Sort) or (
+        isinstance(step, Nest) and not nests.is_tiny(step)
+    )
 
 
 def export_python_entry(module: Module, name: str, entry: str, count: int) -> None:

@@ -19,7 +19,8 @@ class Frame(ABC):
         self.f = f
         self.indices: dict[str, Reg] = {}
         """The current values of the loops that are open."""
-        self._stack: dict[Buffer, Reg] = {}
+        self.placed: dict[Buffer, Reg] = {}
+        """The buffers that belong to this function."""
 
     @abstractmethod
     def _outside_pointer(self, buffer: Buffer) -> Reg: ...
@@ -28,11 +29,14 @@ class Frame(ABC):
     def _outside_symbol(self, name: str) -> Reg: ...
 
     def allocate(self, buffer: Buffer) -> Reg:
-        self._stack[buffer] = self.f.alloca(memory_kind(buffer.dtype), max(int(buffer.size), 1))
-        return self._stack[buffer]
+        self.placed[buffer] = self.f.alloca(memory_kind(buffer.dtype), max(int(buffer.size), 1))
+        return self.placed[buffer]
 
     def pointer(self, buffer: Buffer) -> Reg:
-        return self._stack.get(buffer.root) or self._outside_pointer(buffer.root)
+        return self.placed.get(buffer.root) or self._outside_pointer(buffer.root)
+
+    def symbol(self, name: str) -> Reg:
+        return self.indices.get(name) or self._outside_symbol(name)
 
     def size(self, size: Size, given: Mapping[str, Reg] | None = None) -> Reg:
         """An int64, or a vector of them if `given` has one."""
@@ -47,8 +51,7 @@ class Frame(ABC):
     def _atom(self, atom: Atom, given: Mapping[str, Reg] | None) -> Reg:
         f = self.f
         if not atom.function:
-            found = (given or {}).get(atom.key) or self.indices.get(atom.key)
-            return found or self._outside_symbol(atom.key)
+            return (given or {}).get(atom.key) or self.symbol(atom.key)
         a, b = (self.size(argument, given) for argument in atom.arguments)
         if a.number is not None and b.number is not None:
             return f.const(sizes.FUNCTIONS[atom.function](a.number, b.number))
@@ -97,11 +100,14 @@ class Frame(ABC):
 
 
 class KernelFrame(Frame):
-    """A kernel is `void(ptr arguments, i64 first_task, i64 end_task)`."""
+    """A kernel is `void(ptr arguments, i64 first_task, i64 end_task, i64 thread)`.
+
+    The thread's number is below the number of tasks.
+    """
 
     def __init__(self, module: Module) -> None:
-        super().__init__(Function(module, ["ptr", "i64", "i64"]))
-        self._table, self.first_task, self.end_task = self.f.parameters
+        super().__init__(Function(module, ["ptr", "i64", "i64", "i64"]))
+        self._table, self.first_task, self.end_task, self.thread = self.f.parameters
         self._arguments: dict[Buffer | str, Reg] = {}
 
     def _argument(self, item: Buffer | str, kind: str) -> Reg:

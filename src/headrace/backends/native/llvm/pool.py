@@ -107,7 +107,7 @@ def _work(module: Module) -> str:
             first = _update("add", share, Share.NEXT, grain)
             _leave_if(first >= end, done)
             f.do(
-                f"call void {kernel.name}({arguments}, {first}, {f.intrinsic('smin', first + grain, end)})"
+                f"call void {kernel.name}({arguments}, {first}, {f.intrinsic('smin', first + grain, end)}, {number})"
             )
     f.do("ret void")
     return module.add("work", f)
@@ -143,7 +143,7 @@ def _parallel(module: Module, work: str) -> Function:
     f.do(f"store atomic i64 0, {pool} release, align 8")
     f.do("ret void")
     f.start("alone")
-    f.do(f"call void {kernel.name}({arguments}, i64 0, {tasks})")
+    f.do(f"call void {kernel.name}({arguments}, i64 0, {tasks}, i64 0)")
     f.do("ret void")
     return f
 

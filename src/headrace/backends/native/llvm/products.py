@@ -91,7 +91,7 @@ class _ProductEmitter:
         return self._f.at(self._frame.pointer(operand.buffer), self._kind, self._frame.size(offset))
 
     def _row_table(self, first_row: Reg, end_row: Reg) -> Reg:
-        """The last row's address is repeated, to fill the last tile."""
+        """Where each row starts. The last is repeated, to fill the last tile."""
         frame, f, rows = self._frame, self._f, self._left_rows
         table = f.alloca("ptr", self._tiling.block_rows + self._tiling.rows)
         with (
@@ -108,7 +108,8 @@ class _ProductEmitter:
 
     def _multiply(self, first_row: Reg, end_row: Reg, first_panel: Reg, end_panel: Reg) -> None:
         f, tile, product = self._f, self._tiling, self._product
-        table, stride = self._row_table(first_row, end_row), tile.block_panels * self._width
+        table = self._row_table(first_row, end_row)
+        stride = tile.block_panels * self._width
         with f.loop(first_panel, end_panel, tile.panels) as panel:
             panels = []
             for position in range(tile.panels):

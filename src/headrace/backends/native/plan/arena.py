@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping
 
-from headrace.backends.native.plan.loops import Buffer, Step, accesses, blocks_of
+from headrace.backends.native.plan.loops import Buffer, Step, blocks_of, buffers_of
 from headrace.ir import sizes
 from headrace.ir.sizes import Size
 
@@ -22,7 +23,8 @@ def is_on_stack(buffer: Buffer) -> bool:
 
 
 class Arena:
-    def __init__(self, steps: list[Step]) -> None:
+    def __init__(self, steps: list[Step], *, keep_on_stack: bool = True) -> None:
+        self._keep_on_stack = keep_on_stack
         self.slot_of: dict[Buffer, int] = {}
         self.slots: list[dict[str, Size]] = []
         """For each slot, the sizes in bytes that it must be able to hold."""
@@ -41,9 +43,21 @@ class Arena:
             offsets.append(offsets[-1] + -(-size // ALIGNMENT) * ALIGNMENT + _STAGGER)
         return offsets
 
+    def layout(self) -> tuple[dict[Buffer, Size], Size]:
+        """Like `offsets`, as expressions: where each buffer starts, and the size of it all."""
+        starts: list[Size] = [0]
+        for slot in self.slots:
+            lines = sizes.ceildiv(functools.reduce(sizes.maximum, slot.values()), ALIGNMENT)
+            starts.append(starts[-1] + lines * ALIGNMENT + _STAGGER)
+        return {buffer: starts[slot] for buffer, slot in self.slot_of.items()}, starts[-1]
+
     def _place(self, steps: list[Step]) -> None:
         used = [
-            [b for side in accesses(step) for b in side if b.home is steps and not is_on_stack(b)]
+            [
+                b
+                for b in buffers_of(step)
+                if b.home is steps and not (self._keep_on_stack and is_on_stack(b))
+            ]
             for step in steps
         ]
         ending: dict[int, list[Buffer]] = defaultdict(list)

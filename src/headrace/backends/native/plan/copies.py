@@ -79,6 +79,8 @@ class _Merger:
         first, last = min(self._used[source]), max(self._used[source])
         if any(first < i < position for i in self._used[target]):
             return False
+        if first < position and first in self._written[target]:
+            return False
         if (
             first < position
             and first in self._used[target]
@@ -102,12 +104,12 @@ class _Merger:
         step = self._steps[position]
         if not isinstance(step, Nest):
             return isinstance(step, Copy)
-        target = step.targets[0]
-        if step.is_ordered or len(step.targets) > 1 or target.memory is not written:
+        targets = [target for target in step.targets if target.memory is written]
+        if step.is_ordered or len(targets) != 1:
             return False
         operands = (step.product.left, step.product.right) if step.product else ()
         return all(
-            load not in operands and sizes.same(load.offset, target.offset)
+            load not in operands and sizes.same(load.offset, targets[0].offset)
             for load in step.loads()
             if load.memory is read
         )

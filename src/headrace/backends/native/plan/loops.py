@@ -202,6 +202,19 @@ class Rows:
 
 
 @dataclass(eq=False)
+class Slabs:
+    """Kernels that run one after the other on each slab of an axis, while that slab is in cache."""
+
+    loop: Loop
+    steps: list[Step]
+    scratch: Buffer
+    """Each thread has `stride` bytes of it, for the temporaries that hold one slab."""
+    stride: Size
+    private: dict[Buffer, Size]
+    """Where in those bytes each one lies."""
+
+
+@dataclass(eq=False)
 class Copy:
     source: Buffer
     target: Buffer
@@ -236,7 +249,7 @@ class Case:
     branches: list[list[Step]]
 
 
-Step: TypeAlias = Nest | Rows | Copy | Sort | Check | While | Case
+Step: TypeAlias = Nest | Rows | Slabs | Copy | Sort | Check | While | Case
 
 
 def blocks_of(step: Step) -> list[list[Step]]:
@@ -255,6 +268,8 @@ def accesses(step: Step) -> tuple[list[Buffer], list[Buffer]]:
             reads, writes = ([x.buffer for x in side] for side in (step.loads(), step.targets))
         case Rows():
             inner += step.nests
+        case Slabs():
+            inner, writes = step.steps, [step.scratch]
         case Copy():
             reads, writes = [step.source], [step.target]
         case Sort():
@@ -268,7 +283,7 @@ def accesses(step: Step) -> tuple[list[Buffer], list[Buffer]]:
     for nested in inner:
         more_reads, more_writes = accesses(nested)
         reads, writes = reads + more_reads, writes + more_writes
-    private = step.private if isinstance(step, Rows) else ()
+    private = step.private if isinstance(step, Rows | Slabs) else ()
     return tuple(  # type: ignore[return-value]
         [buffer for buffer in dict.fromkeys(x.root for x in side) if buffer not in private]
         for side in (reads, writes)
