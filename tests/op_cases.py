@@ -5,6 +5,7 @@ A module under tests/ops lists its cases in `CASES`; test_ops.py finds and runs 
 
 import os
 import tempfile
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +29,8 @@ v1 = tf.compat.v1
 
 ALL_MODES = "host,reference,reference-symbolic,native,native-symbolic"
 MODES = os.environ.get("HEADRACE_TEST_MODES", ALL_MODES).split(",")
+# XLA compiles slowly, so the modes "xla" and "xla-symbolic" get one case in so many, unless named.
+_XLA_SAMPLE = 40
 
 _SCRATCH = tempfile.TemporaryDirectory()
 _RELATIVE_ERROR = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-5, "float64": 1e-11}
@@ -156,7 +159,7 @@ def check(program, folder: Path):
                 calls.append(longer)
                 expected.append(outcome)
 
-    for mode in MODES:
+    for mode in _modes(program):
         try:
             try:
                 run = _load(graph_def, feeds, fetches, targets, initializers, mode, folder)
@@ -175,6 +178,13 @@ def check(program, folder: Path):
         except BaseException as failure:
             failure.add_note(f"in mode {mode}")
             raise
+
+
+def _modes(program):
+    is_sampled = zlib.crc32(str(program).encode()) % _XLA_SAMPLE == 0
+    if is_sampled and "HEADRACE_TEST_MODES" not in os.environ:
+        return [*MODES, "xla", "xla-symbolic"]
+    return MODES
 
 
 def _build(program):
@@ -222,7 +232,7 @@ def _longer(call):
 
 
 def _load(graph_def, feeds, fetches, targets, initializers, mode, folder):
-    backend = "native" if mode.startswith("native") else "reference"
+    backend = "reference" if mode == "host" else mode.removesuffix("-symbolic")
     settings = Settings(backend, readable=(folder, Path(_SCRATCH.name)), always_compile=True)
     session = Session(parse_graph(graph_def.SerializeToString()), settings)
     for initializer in initializers:

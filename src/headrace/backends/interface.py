@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from headrace.dtypes import Array
 from headrace.errors import DeadlineExceededError
@@ -36,6 +36,17 @@ class Executable(Protocol):
 
     def specialize(self, symbols: Mapping[str, int]) -> Launch:
         """Do the work that depends on the symbolic sizes alone."""
+
+
+@runtime_checkable
+class OnDevice(Protocol):
+    """An executable with memory of its own, where variables stay from call to call.
+
+    It is given what `upload` made of a variable's content. For a state parameter it is given the
+    variable itself, with the methods `on_device` and `assign_on_device`.
+    """
+
+    def upload(self, array: Array) -> Any: ...
 
 
 class Backend(Protocol):

@@ -106,7 +106,7 @@ _READING = (
     ),
 )
 _RUNNING = (
-    click.option("--backend", metavar="NAME", default="native", help="native or reference."),
+    click.option("--backend", metavar="NAME", default="native", help="native, reference or xla."),
     click.option("--threads", type=int, help="By default, one for each usable core."),
     click.option("--timeout", metavar="SECONDS", type=float, help="A limit for each call."),
     click.option("--exact", is_flag=True, help="Keep NaN and infinities exactly in place."),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import mmap
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -34,12 +34,17 @@ class Variable:
         self.name, self.dtype, self._store = name, dtype, store
         self.is_written_often = False
         self.content: Any = None
+        """Only `read` gives the elements: after a write on a device, this has just the type."""
         self._is_shared = True
+        self._on_device: Any = None
+        self._is_behind_device = False
 
     def read(self) -> Any:
         with self._store.lock:
             if self.content is None:
                 raise FailedPreconditionError(f"variable {self.name!r} is not initialised")
+            if self._is_behind_device:
+                self.content, self._is_behind_device = np.asarray(self._on_device), False
             if not self._is_shared:
                 self.content.flags.writeable = False
                 self._is_shared = True
@@ -59,16 +64,31 @@ class Variable:
         """Go back to what `read` once gave, or to None for "not initialised"."""
         with self._store.lock:
             self.content, self._is_shared = content, True
+            self._on_device, self._is_behind_device = None, False
             self._store.epoch += 1
 
     def buffer(self) -> Array:
         """The content, to be changed in place by a caller that holds the store's lock."""
         if self._is_shared:
-            self.content, self._is_shared = np.array(self.content, order="C"), False
+            self.content, self._is_shared = np.array(self.read(), order="C"), False
+            self._on_device = None
         self.is_written_often = True
         self._store.epoch += 1
         content: Array = self.content
         return content
+
+    def on_device(self, upload: Callable[[Array], Any]) -> Any:
+        """The content in a device's memory, which is the same object until a write."""
+        with self._store.lock:
+            if self._on_device is None:
+                self._on_device = upload(self.read())
+            return self._on_device
+
+    def assign_on_device(self, array: Any) -> None:
+        """Take a device's immutable array. It is copied to the host only if it is read there."""
+        with self._store.lock:
+            self.restore(np.broadcast_to(np.zeros((), self.dtype), array.shape))
+            self._on_device, self._is_behind_device, self.is_written_often = array, True, True
 
 
 def _is_read_only_mapping(array: Array) -> bool:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from headrace.backends.interface import Backend
-from headrace.errors import InvalidArgumentError, UnimplementedError
+from headrace.backends.xla import require_jax
+from headrace.errors import InvalidArgumentError
 
 
 def absolute_paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:
@@ -33,9 +34,10 @@ class Settings:
 
     def __post_init__(self) -> None:
         if self.backend == "xla":
-            raise UnimplementedError("there is no xla back end yet; use 'native' or 'reference'")
-        if self.backend not in ("native", "reference"):
-            raise InvalidArgumentError(f"backend is 'native' or 'reference', not {self.backend!r}")
+            require_jax("the xla back end")
+        elif self.backend not in ("native", "reference"):
+            known = "'native', 'reference' or 'xla'"
+            raise InvalidArgumentError(f"backend is {known}, not {self.backend!r}")
         if self.threads is not None and (not isinstance(self.threads, int) or self.threads < 1):
             raise InvalidArgumentError(f"threads must be a positive integer, not {self.threads!r}")
         if self.timeout is not None and not self.timeout > 0:
@@ -46,6 +48,10 @@ class Settings:
             from headrace.backends.reference import ReferenceBackend
 
             return ReferenceBackend()
+        if self.backend == "xla":
+            from headrace.backends.xla.backend import XlaBackend
+
+            return XlaBackend()
         from headrace.backends.native.backend import NativeBackend
 
         return NativeBackend(threads=self.threads, exact=self.exact)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from headrace.backends.interface import Cancellation, Executable, Launch
+from headrace.backends.interface import Cancellation, Executable, Launch, OnDevice
 from headrace.backends.reference import Interpreted
 from headrace.dtypes import Array
 from headrace.graph.model import Port
@@ -41,7 +42,10 @@ class Variant:
         self._ports = [x for x, _ in self._others if isinstance(x, Port)]
         self._takes_variables = len(self._ports) < len(self._others)
         self._writes = Role.STATE in region.program.roles
-        self._executable = _executable(session, region.program, compile_now)
+        if session.settings.backend == "xla":  # the interpreter would fetch them from the device
+            compile_now |= self._takes_variables
+        self._executable = executable = _executable(session, region.program, compile_now)
+        self._upload = executable.upload if isinstance(executable, OnDevice) else None
         self._prepared: Any = None
         self._snapshot: list[Array] | None = None
         self._epoch = -1
@@ -62,7 +66,7 @@ class Variant:
                 if not self._refresh():
                     return False
                 prepared = self._prepared
-                arguments = [_argument(x, role, values) for x, role in self._others]
+                arguments = [self._argument(x, role, values) for x, role in self._others]
                 if self._writes:
                     results = launch(prepared, arguments, cancellation)
             if not self._writes:
@@ -91,17 +95,18 @@ class Variant:
         if self._epoch != self._store.epoch:
             if self._expects.changed_variable():
                 return False
-            snapshot = [variable.read() for variable in self._weights]
+            snapshot = [self._argument(variable, Role.WEIGHT, {}) for variable in self._weights]
             if self._snapshot is None or any(a is not b for a, b in zip(snapshot, self._snapshot)):
                 self._prepared, self._snapshot = self._executable.prepare(snapshot), snapshot
             self._epoch = self._store.epoch
         return True
 
-
-def _argument(source: Port | Variable, role: Role, values: Mapping[Port, Any]) -> Any:
-    if isinstance(source, Variable):
+    def _argument(self, source: Port | Variable, role: Role, values: Mapping[Port, Any]) -> Any:
+        if not isinstance(source, Variable):
+            return values[source]
+        if self._upload:
+            return source if role is Role.STATE else source.on_device(self._upload)
         return source.buffer() if role is Role.STATE else source.read()
-    return values[source]
 
 
 def _executable(session: Session, program: Program, compile_now: bool) -> Executable:
@@ -109,6 +114,8 @@ def _executable(session: Session, program: Program, compile_now: bool) -> Execut
         return Interpreted(program)
     if compile_now or session.settings.always_compile or not _is_small(program):
         return session.backend.compile(program)
+    if session.settings.backend == "xla":
+        return _CompiledWhenShapeIsHot(session, program)
     return _CompiledWhenHot(session, program)
 
 
@@ -153,3 +160,10 @@ class _CompiledWhenHot:
             return fast(weights[1], others, cancellation)
 
         return launch
+
+
+class _CompiledWhenShapeIsHot(_CompiledWhenHot):
+    """XLA compiles anew for each shape, so each shape has to earn that."""
+
+    def specialize(self, symbols: Mapping[str, int]) -> Launch:
+        return _CompiledWhenHot.specialize(copy.copy(self), symbols)
