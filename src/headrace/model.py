@@ -6,21 +6,24 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, NotFoundError
-from headrace.formats.checkpoint import Entry
-from headrace.formats.model_file import ModelFile, read_model, write_saved_model
-from headrace.graph.traversal import parse_port
+from headrace.graph.model import parse_port
 from headrace.ops.resources import Variable
+from headrace.runtime.cached_model import CachedModel, open_model
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import Feed, as_tensor
 from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings, absolute_paths
 from headrace.signature import Signature
+
+if TYPE_CHECKING:  # a warm start does without protobuf
+    from headrace.formats.checkpoint import Entry
+    from headrace.formats.model_file import ModelFile
 
 PathLike = str | os.PathLike[str]
 
@@ -41,22 +44,24 @@ def load(
     """Load a SavedModel, a binary or text GraphDef, or a .meta file with its checkpoint.
 
     `tags` picks one of a SavedModel's graphs. `threads` defaults to the cores that the process may
-    use. `timeout` limits each call, in seconds. `exact` keeps scales out of weights, so that NaN and
-    infinities land exactly where TensorFlow puts them. `allow_files` lists files and folders outside
-    the model's own that it may read.
+    use. `timeout` limits each call, in seconds. `exact` keeps scales out of weights, so that NaN
+    and infinities land exactly where TensorFlow puts them. `allow_files` lists files and folders
+    outside the model's own that it may read.
     """
     allowed = [allow_files] if isinstance(allow_files, str | os.PathLike) else allow_files
     settings = Settings(backend, threads, timeout, exact, absolute_paths(allowed))
-    return Model(read_model(path, tags), settings)
+    return Model(open_model(path, tags, settings), settings)
 
 
 class Model:
     """Made by `headrace.load`."""
 
-    def __init__(self, file: ModelFile, settings: Settings) -> None:
+    def __init__(self, file: ModelFile | CachedModel, settings: Settings) -> None:
         settings.readable += (file.folder,)
-        self._file = file
-        self._session = session = Session(file.graph, settings)
+        self._source = file
+        cached = file if isinstance(file, CachedModel) else None
+        plans = cached.plans if cached else None
+        self._session = session = Session(lambda: file.graph, settings, plans)
         self._calls: dict[Any, tuple[Call, list[Feed]]] = {}
         self.signatures: Mapping[str, Signature] = MappingProxyType(
             _Signatures({key: Signature(session, key, d) for key, d in file.signatures.items()})
@@ -65,20 +70,29 @@ class Model:
             next(iter(file.signatures)) if len(file.signatures) == 1 else DEFAULT_SIGNATURE
         )
         self.variables = Variables(session)
-        if file.restore:
-            prefix = {file.restore.filename_tensor: file.restore.prefix}
-            self._run_once(file.restore.restore_op, prefix)
+        if cached:
+            cached.restore_into(session, self._restore)
+        else:
+            self._restore()
         for name in file.init_ops:
             self._run_once(name, {})
 
+    @property
+    def _file(self) -> ModelFile:
+        return self._source.file if isinstance(self._source, CachedModel) else self._source
+
+    def _restore(self) -> None:
+        if restore := self._source.restore:
+            self._run_once(restore.restore_op, {restore.filename_tensor: restore.prefix})
+
     def _run_once(self, target: str, paths: Mapping[str, Path]) -> None:
-        paths = {**self._file.asset_feeds, **paths}
+        paths = {**self._source.asset_feeds, **paths}
         ports = [parse_port(name) for name in paths]
         call = Call(self._session, ports, [], [target], on_host=True)
         call([np.array(os.fsencode(path), object) for path in paths.values()])
 
     def __repr__(self) -> str:
-        return f"<Model {str(self._file.folder)!r} with signatures {list(self.signatures)}>"
+        return f"<Model {str(self._source.folder)!r} with signatures {list(self.signatures)}>"
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         """Call `serving_default`, or the only signature."""
@@ -104,12 +118,14 @@ class Model:
             return found
         fed, wanted = [parse_port(name) for name in feeds], [parse_port(name) for name in fetches]
         call = Call(self._session, fed, wanted, [parse_port(name).node for name in targets])
-        found = call, [Feed.of(self._file.graph, port, name) for port, name in zip(fed, feeds)]
+        found = call, [self._session.feed(port, name) for port, name in zip(fed, feeds)]
         self._calls = dict([*self._calls.items(), (key, found)][-_MAX_CALLS:])
         return found
 
     def save(self, path: PathLike) -> None:
         """Write a SavedModel with the current values of the variables and tables."""
+        from headrace.formats.model_file import write_saved_model
+
         entries: list[Entry] = []
         if restore := self._file.restore:
             self._session.state.saved = entries

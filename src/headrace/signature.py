@@ -8,15 +8,13 @@ from typing import Any, NamedTuple
 
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
-from headrace.formats.signature_def import SignatureDef, TensorInfo
-from headrace.graph.model import Port
-from headrace.graph.traversal import parse_port
+from headrace.formats.header import SignatureDef, TensorInfo
+from headrace.graph.model import Port, parse_port
 from headrace.runtime.call import Call, UnfedError
 from headrace.runtime.feeds import Feed, describe, fits
 from headrace.runtime.log import Compilation, Log
 from headrace.runtime.session import Session
 from headrace.runtime.shortcut import Shortcut, no_shortcut, shortcut
-from headrace.runtime.warm_up import warm_up
 
 
 class SparseArray(NamedTuple):
@@ -74,6 +72,8 @@ class Signature:
 
         An input that is not named keeps the shape that the model declares.
         """
+        from headrace.runtime.warm_up import warm_up
+
         self._refuse_unknown(shapes)
         call, feeds = self._calls.get(tuple(self.inputs)) or self._call_for(tuple(self.inputs))
         types = []
@@ -90,10 +90,14 @@ class Signature:
                 raise InvalidArgumentError(f"input {feed.label!r} is {expected}, not {list(shape)}")
             types.append((feed.dtype, sizes))
         warm_up(self._session, call, types)
+        self._session.save_plans()
 
     @property
     def compilations(self) -> tuple[Compilation, ...]:
-        """The latest programs built for this signature, each with the reason for it."""
+        """The latest programs built for this signature, each with the reason for it.
+
+        One that came from the disk cache was not built, and is not listed.
+        """
         return tuple(self._log.compilations)
 
     def _refuse_unknown(self, keys: Any) -> None:
@@ -111,7 +115,7 @@ class Signature:
         ports = [port for _, port in labelled]
         like = (call for other, (call, _) in self._calls.items() if set(other) == set(keys))
         call = next(like, None) or self._build(keys, ports)
-        feeds = [Feed.of(self._session.graph, port, key) for key, port in labelled]
+        feeds = [self._session.feed(port, key) for key, port in labelled]
         return self._calls.setdefault(keys, (call.taking(ports), feeds))
 
     def _build(self, keys: tuple[str, ...], ports: list[Port]) -> Call:

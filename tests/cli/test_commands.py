@@ -126,7 +126,7 @@ def test_emit(cli, saved, stage, mark):
 @pytest.fixture
 def wrong_softplus(monkeypatch):
     wrong = dataclasses.replace(definitions()["Softplus"][0], function=lambda b, x: b.maximum(x, 0))
-    monkeypatch.setitem(definitions(), "Softplus", [wrong])
+    monkeypatch.setitem(definitions()._found, "Softplus", [wrong])
 
 
 @pytest.mark.parametrize("signature", ["serving_default", "words", "conj"])
@@ -195,11 +195,12 @@ def test_ctrl_c(cli, saved, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Source, "read", interrupt)
+    monkeypatch.setattr(Source, "settings", interrupt)
     assert cli("run", saved, status=130).err == "Interrupted.\n"
 
 
 def test_progress_shows_only_on_a_terminal(cli, saved, monkeypatch):
+    monkeypatch.setenv("HEADRACE_CACHE", "off")
     assert cli("run", saved, "--random").err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     shown = cli("run", saved, "--random").err

@@ -33,7 +33,7 @@ _WARM_UP_SHARE = 0.1
 @json_option
 def command(source: Source, request: Request, seconds: float, as_json: bool) -> None:
     start = perf_counter()
-    with source.loaded() as model:
+    with source.loaded(cached=True) as model:
         load = perf_counter() - start
         entry = prepare(model, request)
         [first] = _times(entry, 0, 1)

@@ -17,6 +17,7 @@ from headrace.cli.output import progress
 from headrace.errors import InvalidArgumentError, NotFoundError
 from headrace.formats.model_file import ModelFile, read_model
 from headrace.model import Model
+from headrace.runtime.cached_model import open_model
 from headrace.runtime.settings import Settings, absolute_paths
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -61,22 +62,28 @@ class Source:
 
     def read(self) -> ModelFile:
         """The graph alone: nothing of the model runs."""
+        self._run_plugins()
+        return read_model(self.path, self.tags)
+
+    def _run_plugins(self) -> None:
         for plugin in self.plugins:
             _run_plugin(plugin)
-        return read_model(self.path, self.tags)
 
     def settings(self) -> Settings:
         readable = absolute_paths(self.allow_files)
         return Settings(self.backend, self.threads, self.timeout, self.exact, readable)
 
     @contextmanager
-    def loaded(self, *, keep_programs: bool = False) -> Iterator[Model]:
+    def loaded(self, *, cached: bool = False, keep_programs: bool = False) -> Iterator[Model]:
         """Progress is shown until the block ends, so print after it."""
         with progress() as show:
             show(f"loading {self.path}")
             settings = self.settings()
             settings.keep_programs, settings.on_progress = keep_programs, show
-            yield Model(self.read(), settings)
+            self._run_plugins()
+            path, tags = self.path, self.tags
+            file = open_model(path, tags, settings) if cached else read_model(path, tags)
+            yield Model(file, settings)
 
 
 def _run_plugin(path: Path) -> None:

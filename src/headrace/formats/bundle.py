@@ -24,6 +24,7 @@ from headrace.formats.schema import Message
 from headrace.formats.slices import TensorSlice
 from headrace.formats.stored_tensor import Piece, StoredTensor, decode_key, encode_key
 from headrace.formats.table import encode_table, read_table
+from headrace.mapping import release
 
 Entry: TypeAlias = tuple[str, str, Array]
 """A key, a slice specification (empty for a whole tensor) and the values."""
@@ -80,7 +81,9 @@ class BundleReader:
         if dtype == dtypes.STRING:
             return _decode_strings(content, shape, entry.crc32c)
         _verify(entry.crc32c, content)
-        return tensor_proto.array_from_bytes(content, dtype, shape)
+        values = tensor_proto.array_from_bytes(content, dtype, shape)
+        release(values)  # checking has brought in every page, and few may be needed again
+        return values
 
     def _content(self, entry: Message) -> memoryview:
         if not 0 <= entry.shard_id < self._shard_count:

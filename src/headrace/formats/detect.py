@@ -1,4 +1,4 @@
-"""Find the model at a path and tell what kind it is, from its content rather than its name."""
+"""Tell what kind of model a file holds, from its content rather than its name."""
 
 from __future__ import annotations
 
@@ -6,15 +6,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError
+from headrace.errors import DataLossError, InvalidArgumentError
 from headrace.formats.files import LFS_POINTER, translate_os_errors
+from headrace.formats.locate import EXPECTED, find_model_file
 from headrace.formats.messages import parse_binary, parse_text
 from headrace.formats.schema import Message
 
-_EXPECTED = (
-    "Expected a SavedModel folder (with saved_model.pb), a GraphDef (.pb or .pbtxt) "
-    "or a MetaGraph (.meta)."
-)
 _MAX_MESSAGE_BYTES = (1 << 31) - 1  # protobuf's own limit
 _HEAD_BYTES = 1 << 16
 
@@ -67,41 +64,24 @@ class StoredModel:
 
 def read_stored_model(path: Path) -> StoredModel:
     with translate_os_errors(path):
-        file = _find_file(path)
+        file = find_model_file(path)
         with file.open("rb") as stream:
             head = stream.read(_HEAD_BYTES)
         _refuse_foreign(file, head)
         if file.stat().st_size > _MAX_MESSAGE_BYTES:
-            raise InvalidArgumentError(f"{file} is over 2 GiB, which no graph can be. {_EXPECTED}")
+            raise InvalidArgumentError(f"{file} is over 2 GiB, which no graph can be. {EXPECTED}")
         data = file.read_bytes()
-    first_field = _FIRST_TEXT_FIELD.match(head)
+    return parse_stored_model(file, data)
+
+
+def parse_stored_model(file: Path, data: bytes) -> StoredModel:
+    first_field = _FIRST_TEXT_FIELD.match(data[:_HEAD_BYTES])
     if first_field and (kind := _KIND_BY_FIRST_FIELD.get(first_field[1])):
         message = parse_text(kind, data, str(file))
         if _holds_nodes(kind, message):
             return StoredModel(file, kind, message, text=data)
         raise InvalidArgumentError(f"{file} holds a graph with no nodes")
     return _parse_any_binary(file, data)
-
-
-def _find_file(path: Path) -> Path:
-    # People name a checkpoint by its prefix.
-    is_model = path.is_dir() or path.suffix in (".pb", ".pbtxt")
-    if not is_model and (meta := Path(f"{path}.meta")).is_file():
-        return meta
-    if path.is_file():
-        return path
-    if not path.is_dir():
-        problem = "is not a regular file" if path.exists() else "does not exist"
-        raise NotFoundError(f"{path} {problem}. {_EXPECTED}")
-    for name in ("saved_model.pb", "saved_model.pbtxt"):
-        if (path / name).is_file():
-            return path / name
-    if (path / "saved_model.cpb").exists():
-        raise UnimplementedError(f"{path} is a chunked SavedModel, which headrace cannot read")
-    patterns = ("*.pb", "*.pbtxt", "*.meta", "*/saved_model.pb", "*/saved_model.pbtxt")
-    nearby = sorted(str(found) for pattern in patterns for found in path.glob(pattern))
-    hint = f" Did you mean {' or '.join(nearby[:3])}?" if nearby else ""
-    raise NotFoundError(f"the folder {path} has no saved_model.pb. {_EXPECTED}{hint}")
 
 
 def _refuse_foreign(file: Path, head: bytes) -> None:
@@ -114,7 +94,7 @@ def _refuse_foreign(file: Path, head: bytes) -> None:
     if what:
         raise InvalidArgumentError(f"{file} is {what}")
     if not head:
-        raise InvalidArgumentError(f"{file} is empty. {_EXPECTED}")
+        raise InvalidArgumentError(f"{file} is empty. {EXPECTED}")
 
 
 def _parse_any_binary(file: Path, data: bytes) -> StoredModel:
@@ -130,8 +110,8 @@ def _parse_any_binary(file: Path, data: bytes) -> StoredModel:
         if _holds_nodes(kind, message):
             return StoredModel(file, kind, message)
     if file.suffix in (".pb", ".meta"):
-        raise DataLossError(f"{file} is cut short, damaged or no TensorFlow model. {_EXPECTED}")
-    raise InvalidArgumentError(f"{file} is not a TensorFlow model. {_EXPECTED}")
+        raise DataLossError(f"{file} is cut short, damaged or no TensorFlow model. {EXPECTED}")
+    raise InvalidArgumentError(f"{file} is not a TensorFlow model. {EXPECTED}")
 
 
 def _holds_nodes(kind: str, message: Message) -> bool:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import errno
-import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from headrace import errors
+from headrace.mapping import MappedFile
 
 LFS_POINTER = b"version https://git-lfs"
 
@@ -41,7 +41,7 @@ def map_file(path: Path) -> memoryview:
         if not path.stat().st_size:
             return memoryview(b"")
         with path.open("rb") as file:
-            content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            content = memoryview(MappedFile.of(file))
     if bytes(content[:64]).startswith(LFS_POINTER):
         raise errors.DataLossError(
             f"{path} is a Git LFS pointer. Run `git lfs pull` to get the real file."

@@ -19,6 +19,7 @@ from headrace.formats.checkpoint import Entry, checkpoint_exists
 from headrace.formats.default_saver import add_default_saver
 from headrace.formats.detect import StoredModel, read_stored_model
 from headrace.formats.graph_def import decode_graph, parse_port
+from headrace.formats.header import Restore
 from headrace.formats.messages import parse_binary
 from headrace.formats.schema import Message
 from headrace.formats.signature_def import SignatureDef, TensorInfo, decode_signature
@@ -28,16 +29,6 @@ __all__ = ["ModelFile", "Restore", "SignatureDef", "TensorInfo", "read_model", "
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 _TRAIN_SIGNATURE = "__saved_model_train_op"
-
-
-@dataclass(frozen=True)
-class Restore:
-    """Feed `prefix` to `filename_tensor`, then run `restore_op`, or `save_tensor` to save."""
-
-    filename_tensor: str
-    restore_op: str
-    save_tensor: str
-    prefix: Path
 
 
 @dataclass(eq=False)
@@ -58,7 +49,13 @@ class ModelFile:
 
 def read_model(path: str | os.PathLike[str], tags: Iterable[str] | None = None) -> ModelFile:
     """With no `tags`, take the only MetaGraph, or else the one that is tagged `serve`."""
-    stored = read_stored_model(Path(path))
+    return decode_model(read_stored_model(Path(path)), tags)
+
+
+def decode_model(
+    stored: StoredModel, tags: Iterable[str] | None, *, has_checkpoint: bool | None = None
+) -> ModelFile:
+    """`has_checkpoint` is for a model that was restored earlier, whatever is on disk now."""
     folder = stored.path.parent.resolve()
     if stored.kind == "GraphDef":
         return ModelFile(decode_graph(stored.message), folder, stored.kind, stored)
@@ -76,6 +73,8 @@ def read_model(path: str | os.PathLike[str], tags: Iterable[str] | None = None) 
     init_ops = _main_op(meta_graph)
     if not init_ops and has_no_loader:
         init_ops = _collection(meta_graph, "table_initializer").node_list.value[:]
+    if has_checkpoint is None:
+        has_checkpoint = _has_checkpoint(prefix)
     return ModelFile(
         graph,
         folder,
@@ -88,7 +87,7 @@ def read_model(path: str | os.PathLike[str], tags: Iterable[str] | None = None) 
             if name not in (_INIT_SIGNATURE, _TRAIN_SIGNATURE)
         },
         asset_feeds=_asset_feeds(meta_graph, folder),
-        restore=_restore(meta_graph, graph, prefix),
+        restore=_restore(meta_graph, graph, prefix) if has_checkpoint else None,
         init_ops=[parse_port(name).node for name in init_ops],
     )
 
@@ -160,11 +159,15 @@ def _asset_feeds(meta_graph: Message, folder: Path) -> dict[str, Path]:
     return feeds
 
 
+def _has_checkpoint(prefix: Path) -> bool:
+    if checkpoint_exists(prefix):
+        return True
+    if any(prefix.parent.glob(f"{glob.escape(prefix.name)}.data-*")):
+        raise NotFoundError(f"the checkpoint has data, but {prefix}.index does not exist")
+    return False
+
+
 def _restore(meta_graph: Message, graph: Graph, prefix: Path) -> Restore | None:
-    if not checkpoint_exists(prefix):
-        if any(prefix.parent.glob(f"{glob.escape(prefix.name)}.data-*")):
-            raise NotFoundError(f"the checkpoint has data, but {prefix}.index does not exist")
-        return None
     saver = meta_graph.saver_def
     if not saver.restore_op_name:
         variables = _collection(meta_graph, "variables").bytes_list.value

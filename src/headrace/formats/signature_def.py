@@ -2,39 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 from headrace import dtypes
-from headrace.dtypes import Array, DType
+from headrace.dtypes import DType
 from headrace.errors import Error
 from headrace.formats.graph_def import parse_port
+from headrace.formats.header import SignatureDef, TensorInfo
 from headrace.formats.schema import Message
 from headrace.formats.tensor_proto import decode_dtype, decode_shape, decode_tensor
 from headrace.graph import op_table
-from headrace.graph.model import Graph, PartialShape
+from headrace.graph.model import Graph
+
+__all__ = ["SignatureDef", "TensorInfo", "decode_signature"]
 
 _KIND_BY_TYPE_SPEC_CLASS = {1: "sparse", 3: "ragged"}
-
-
-@dataclass(frozen=True)
-class TensorInfo:
-    name: str
-    """A tensor of the graph, or empty where there are components."""
-    dtype: DType
-    """That of the values, where there are components. Variant for a type that headrace lacks."""
-    shape: PartialShape
-    kind: str = "dense"
-    """One of dense, sparse, ragged and composite."""
-    components: tuple[TensorInfo, ...] = ()
-    """Sparse: indices, values, dense shape. Ragged: flat values, then row splits from outermost."""
-
-
-@dataclass(frozen=True)
-class SignatureDef:
-    inputs: dict[str, TensorInfo]
-    outputs: dict[str, TensorInfo]
-    defaults: dict[str, Array] = field(default_factory=dict)
-    """Values for the inputs that a caller may leave out."""
 
 
 def decode_signature(signature: Message, graph: Graph) -> SignatureDef:

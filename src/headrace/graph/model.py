@@ -27,6 +27,12 @@ class Port(NamedTuple):
         return f"{self.node}:{self.output}"
 
 
+def parse_port(text: str) -> Port:
+    """Read `node:output`, or `node` for its first output."""
+    name, colon, output = text.rpartition(":")
+    return Port(name, int(output)) if colon and output.isdecimal() else Port(text)
+
+
 @dataclass(frozen=True, eq=False)
 class FunctionRef:
     """The value of a `func` attr: a library function, with values for its attr placeholders."""

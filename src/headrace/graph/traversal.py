@@ -10,13 +10,8 @@ from dataclasses import replace
 from headrace.errors import InvalidArgumentError
 from headrace.graph import op_table
 from headrace.graph.control_flow import MERGE, NEXT_ITERATION
-from headrace.graph.model import ARGUMENT, Function, FunctionRef, Library, Node, Port
-
-
-def parse_port(text: str) -> Port:
-    """Read `node:output`, or `node` for its first output."""
-    name, colon, output = text.rpartition(":")
-    return Port(name, int(output)) if colon and output.isdecimal() else Port(text)
+from headrace.graph.model import ARGUMENT, Function, FunctionRef, Library, Node
+from headrace.graph.model import parse_port as parse_port
 
 
 def predecessors(node: Node) -> list[str]:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 Operand: TypeAlias = "Value | Size | float | complex | bytes"
 """A plain number takes the dtype of the value that it is combined with."""
 
+SMALL = 64
+
 
 class NotCompilable(Exception):
     """A node cannot be part of a compiled program. The runtime runs it on the host instead."""

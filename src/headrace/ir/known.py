@@ -12,11 +12,11 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.ir import primitives, sizes
+from headrace.ir.core import SMALL as SMALL
 from headrace.ir.core import NeedsValue, NotCompilable, Value
 from headrace.ir.evaluate import evaluate
 from headrace.ir.sizes import Size, Sym
 
-SMALL = 64
 _MAX_DEPTH = 100
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {

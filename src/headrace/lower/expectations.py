@@ -76,6 +76,14 @@ class History:
             changed.update(self.declared_open)
         self.open |= changed
 
+    def open_where_unlike(self, other: Expectations, values: Mapping[Port, Any]) -> None:
+        """Count the shapes that another process compiled for as seen."""
+        self.open.update(other.places.values())
+        for port, (_, shape) in other.tensors.items():
+            for axis, (size, actual) in enumerate(zip(shape, getattr(values[port], "shape", ()))):
+                if not isinstance(size, Sym) and size != actual:
+                    self.open.update([Place(port, axis), *self.declared_open])
+
     def open_leading_axes(self, values: Mapping[Port, Any]) -> None:
         """What host kernels make of an open batch is likely to have one too."""
         self.open.update(Place(port, 0) for port, x in values.items() if is_tensor(x) and x.ndim)

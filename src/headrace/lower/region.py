@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from headrace.errors import Error, InternalError, InvalidArgumentError
-from headrace.graph.control_flow import CONTROL_TRIGGER, FRAMES, MERGE
 from headrace.graph.dead import DEAD
 from headrace.graph.model import Port
 from headrace.graph.traversal import predecessors
@@ -18,13 +17,11 @@ from headrace.ir.core import NeedsValue, NotCompilable, Program, Role, Value
 from headrace.ir.rewrite import Rewriter
 from headrace.ir.verify import verify
 from headrace.lower.builder import HostValue, ProgramBuilder
+from headrace.lower.deadness import LIVENESS, is_dead
 from headrace.lower.expectations import Expectations, History
 from headrace.lower.weights import WeightNodes
 from headrace.ops.resources import Bundle, Reference, Variable
 from headrace.ops.schedule import Schedule, Step
-
-LIVENESS = -1
-"""The output number under which a node's own deadness passes, for control edges from it."""
 
 
 @dataclass
@@ -217,7 +214,7 @@ class _Walk:
 
 
 class _Settle(Rewriter):
-    """Puts in what only the end of lowering shows: equal sizes, and variables that stay unwritten."""
+    """Puts in what only the end of lowering shows: equal sizes, and unwritten variables."""
 
     def __init__(self, draft: Program, source: ProgramBuilder) -> None:
         super().__init__(draft.body, Builder(), source.guards.freeze())
@@ -236,14 +233,6 @@ class _Settle(Rewriter):
 
     def read(self, state: Value) -> Value:
         return super().read(state) if state in self._states else state
-
-
-def is_dead(step: Step, inputs: Sequence[Any], controls: Sequence[Any]) -> bool:
-    if step.node.op in MERGE:
-        return all(x is DEAD for x in inputs)
-    return step.node.op not in (CONTROL_TRIGGER, FRAMES) and any(
-        x is DEAD for x in (*inputs, *controls)
-    )
 
 
 def _is_computed(value: Any) -> bool:

@@ -27,6 +27,9 @@ class Host(Protocol):
 
     def schedule(self, function: FunctionRef) -> Schedule: ...
 
+    def varying(self, body: FunctionRef) -> list[int]:
+        """The positions of the arguments that a loop's body does not return unchanged."""
+
     def function(self, function: FunctionRef) -> Function: ...
 
     def call(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]: ...
@@ -69,10 +72,12 @@ class Context:
         return self.host.resource(("private", self._scope, self.node.name), make)
 
     def private_variable(self, dtype: DType, initial: Callable[[], Any]) -> Variable:
-        """Private state that compiled code can update, such as a random op's counter."""
+        """Private state that compiled code can update, such as a random op's counter.
+
+        The cache pickles `initial`, so it is no lambda.
+        """
         variable = self.host.variable(("private", self._scope, self.node.name), "", dtype)
-        if variable.content is None:
-            variable.assign(initial())
+        variable.start_as(initial)
         return variable
 
     def call(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]:

@@ -8,12 +8,16 @@ from __future__ import annotations
 
 import functools
 import importlib
-import pkgutil
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from headrace.dtypes import DType
+from headrace.graph import op_table
+
+INDEX_PATH = Path(__file__).with_name("index.txt")
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -46,6 +50,7 @@ class Definition:
 
 
 _DEFINITIONS: dict[str, list[Definition]] = {}
+_OPS_BY_MODULE: dict[str, set[str]] = {}
 
 
 def lowering(*ops: str, **options: Unpack[Options]) -> Callable[[F], F]:
@@ -63,6 +68,7 @@ def host_kernel(*ops: str, **options: Unpack[Options]) -> Callable[[F], F]:
 
 def _register(ops: tuple[str, ...], on_host: bool, options: Options) -> Callable[[F], F]:
     def register(function: F) -> F:
+        _OPS_BY_MODULE.setdefault(_module_being_imported(), set()).update(ops)
         for op in ops:
             _DEFINITIONS.setdefault(op, []).append(Definition(function, on_host, **options))
         return function
@@ -70,9 +76,64 @@ def _register(ops: tuple[str, ...], on_host: bool, options: Options) -> Callable
     return register
 
 
+def _module_being_imported() -> str:
+    """A function may be made in one module, and be registered by another."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return str(frame.f_globals["__name__"]).removeprefix("headrace.ops.")
+
+
+class _Definitions(Mapping[str, list[Definition]]):
+    """Importing every op is slower than compiling a small model, hence the index."""
+
+    def __init__(self) -> None:
+        self._modules: dict[str, list[str]] = {}
+        for line in INDEX_PATH.read_text("ascii").splitlines()[1:]:
+            module, *ops = line.split()
+            for op in ops:
+                self._modules.setdefault(op, []).append(module)
+        self._found: dict[str, list[Definition] | None] = {}
+
+    def __getitem__(self, op: str) -> list[Definition]:
+        found: list[Definition] | None = self.get(op)
+        if found is None:
+            raise KeyError(op)
+        return found
+
+    def get(self, op: str, default: Any = None) -> Any:
+        if op not in self._found:
+            for module in self._modules.get(op, ()):
+                importlib.import_module(f"headrace.ops.{module}")
+            if op not in _DEFINITIONS and op in op_table.names():
+                _import_all()  # it may be newer than the index
+            self._found[op] = _DEFINITIONS.get(op)
+        return self._found[op] or default
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_import_all())
+
+    def __len__(self) -> int:
+        return len(_import_all())
+
+
 @functools.cache
-def definitions() -> Mapping[str, list[Definition]]:
+def _import_all() -> Mapping[str, list[Definition]]:
+    import pkgutil
+
     package = importlib.import_module("headrace.ops")
     for module in pkgutil.walk_packages(package.__path__, "headrace.ops."):
         importlib.import_module(module.name)
     return _DEFINITIONS
+
+
+@functools.cache
+def definitions() -> Mapping[str, list[Definition]]:
+    return _Definitions()
+
+
+def current_index() -> str:
+    """What the file at `INDEX_PATH` should hold."""
+    _import_all()
+    lines = (f"{module} {' '.join(sorted(ops))}" for module, ops in sorted(_OPS_BY_MODULE.items()))
+    return "\n".join(["# Written by scripts/generate_op_index.py.", *lines, ""])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -16,6 +15,7 @@ from headrace.dtypes import Array, DType
 from headrace.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.graph.model import PartialShape
 from headrace.ir.core import Value
+from headrace.mapping import mapped_file
 
 
 class Store:
@@ -35,9 +35,16 @@ class Variable:
         self.is_written_often = False
         self.content: Any = None
         """Only `read` gives the elements: after a write on a device, this has just the type."""
+        self.initial: Callable[[], Any] | None = None
+        """Makes the first content of a node's private variable."""
         self._is_shared = True
         self._on_device: Any = None
         self._is_behind_device = False
+
+    def start_as(self, initial: Callable[[], Any]) -> None:
+        self.initial = initial
+        if self.content is None:
+            self.assign(initial())
 
     def read(self) -> Any:
         with self._store.lock:
@@ -55,7 +62,7 @@ class Variable:
             if content.dtype != self.dtype:
                 have, got = dtypes.name(self.dtype), dtypes.name(content.dtype)
                 raise InvalidArgumentError(f"variable {self.name!r} holds {have}, not {got}")
-            if not _is_read_only_mapping(content):
+            if mapped_file(content) is None:
                 content = np.array(content, order="C")
                 content.flags.writeable = False
         self.restore(content)
@@ -91,13 +98,6 @@ class Variable:
             self._on_device, self._is_behind_device, self.is_written_often = array, True, True
 
 
-def _is_read_only_mapping(array: Array) -> bool:
-    owner: Any = array
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    return isinstance(owner, mmap.mmap) and memoryview(owner).readonly
-
-
 @dataclass(frozen=True)
 class Reference:
     """A TF1 reference tensor. It is read when a node takes it as an ordinary tensor."""
@@ -128,5 +128,5 @@ class Bundle(ABC):
         """This value in a form that can also hold `other`: itself, if it can already.
 
         A loop's body shows so what shape the elements of an empty list have. Only the types of
-        `other`'s parts may be used, not their values. Raises NotCompilable if there is no such form.
+        `other`'s parts may be used, not their values. Raises NotCompilable if there is none.
         """

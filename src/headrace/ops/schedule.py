@@ -35,6 +35,8 @@ class Schedule:
 
     def __init__(self, function: Function, build: Callable[[Node], Step]) -> None:
         self.function = function
+        self.is_restructured = False
+        """Whether it had TF1 control flow."""
         needed = (node for node in topological_order(function) if node.op != ARGUMENT)
         self.by_name = {node.name: build(node) for node in needed}
         order = topological_order(

@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import copy
+import functools
 import threading
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from headrace.backends.interface import Cancellation
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, UnimplementedError
-from headrace.graph.control_flow import SWITCH
 from headrace.graph.dead import DEAD
-from headrace.graph.model import Port
-from headrace.graph.traversal import descendants
+from headrace.graph.model import Function, Port
 from headrace.lower.expectations import Place
 from headrace.ops.resources import Reference
-from headrace.optimize.prune import extract
-from headrace.runtime.feeds import Feed
 from headrace.runtime.log import Log
 from headrace.runtime.plan import Plan
 from headrace.runtime.session import CallState, Session
-from headrace.runtime.steps import UnsupportedStep
-from headrace.runtime.support import unsupported_error
+
+if TYPE_CHECKING:
+    from headrace.ops.schedule import Schedule
 
 T = TypeVar("T")
 
@@ -50,29 +48,48 @@ class Call:
         self.session, self._fetches, self._on_host = session, fetches, on_host
         self._feeds, self._targets = feeds, targets
         self._order: list[int] | None = None
-        self.function = extract(session.graph, feeds, fetches, targets)
-        schedule = session.prepare(self.function)
-        open_sizes = [
+        self.plan = Plan(
+            session,
+            (tuple(feeds), tuple(fetches), tuple(targets)),
+            self._schedule,
+            on_host=on_host,
+            is_whole_call=True,
+            open_sizes=self._open_sizes,
+        )
+        if not self.plan.is_from_cache:
+            self.plan.keep()
+
+    @functools.cached_property
+    def function(self) -> Function:
+        from headrace.optimize.prune import extract
+
+        return extract(self.session.graph, self._feeds, self._fetches, self._targets)
+
+    def _schedule(self) -> Schedule:
+        from headrace.runtime.steps import UnsupportedStep
+        from headrace.runtime.support import certain_steps
+
+        # Refuse what must fail before anything has run, or changed a variable.
+        schedule = self.session.prepare(self.function)
+        certain = certain_steps(schedule)
+        if any(isinstance(step, UnsupportedStep) for step in certain):
+            raise self._unsupported()  # type: ignore[misc]
+        if unfed := [step.node.name for step in certain if step.node.op in _PLACEHOLDERS]:
+            raise UnfedError(f"the call needs a value for {', '.join(map(repr, unfed))}")
+        return schedule
+
+    def _open_sizes(self, schedule: Schedule) -> list[Place]:
+        return [
             Place(Port(name), axis)
-            for name, port in zip(schedule.function.arguments, feeds)
-            for axis, size in enumerate(Feed.of(session.graph, port, name).shape or ())
+            for name, port in zip(schedule.function.arguments, self._feeds)
+            for axis, size in enumerate(self.session.feed(port, name).shape or ())
             if size is None
         ]
-        self.plan = Plan(
-            session, schedule, on_host=on_host, is_whole_call=True, open_sizes=open_sizes
-        )
-        self._refuse_what_must_fail()
 
-    def _refuse_what_must_fail(self) -> None:
-        """Before anything has run, or changed a variable."""
-        steps = self.plan.schedule.steps
-        conditional = descendants((step.node for step in steps), lambda node: node.op in SWITCH)
-        certain = [step for step in steps if step.node.name not in conditional]
-        if any(isinstance(step, UnsupportedStep) for step in certain):
-            raise unsupported_error(self.function, self.session.graph.library)  # type: ignore[misc]
-        unfed = [step.node.name for step in certain if step.node.op in _PLACEHOLDERS]
-        if unfed:
-            raise UnfedError(f"the call needs a value for {', '.join(map(repr, unfed))}")
+    def _unsupported(self) -> UnimplementedError | None:
+        from headrace.runtime.support import unsupported_error
+
+        return unsupported_error(self.function, self.session.graph.library)
 
     def taking(self, feeds: Sequence[Port]) -> Call:
         """The same call and programs, with its arguments in another order."""
@@ -95,12 +112,15 @@ class Call:
         state = session.state
         state.log, state.on_host = self.log, self._on_host
         try:
-            if session.settings.timeout or self.plan.schedule.writes:
+            if session.settings.timeout or self.plan.record.writes:
                 results = self._run_guarded(arguments)
             else:
                 results = self.plan.run(arguments)
         except UnimplementedError as error:
-            raise (unsupported_error(self.function, session.graph.library) or error) from None
+            raise (self._unsupported() or error) from None
+        finally:
+            if session.unsaved:
+                session.save_plans()
         seen = set(map(id, arguments))
         for i, result in enumerate(results):
             if id(result) in seen or not _is_fresh(result):
@@ -115,7 +135,7 @@ class Call:
             timer = threading.Timer(session.settings.timeout, session.state.cancellation.cancel)
             timer.start()
         try:
-            if not self.plan.schedule.writes:
+            if not self.plan.record.writes:
                 return self.plan.run(arguments)
             with session.store.lock:
                 results = self.plan.run(arguments)

@@ -11,9 +11,8 @@ from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
 from headrace.graph.model import Graph, PartialShape, Port
-from headrace.optimize.editing import port_dtype
 
-_PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
+PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 
 
 def describe(dtype: DType, shape: PartialShape) -> str:
@@ -31,8 +30,10 @@ class Feed:
 
     @classmethod
     def of(cls, graph: Graph, port: Port, label: str) -> Feed:
+        from headrace.optimize.editing import port_dtype  # a warm start has no graph
+
         node = graph.nodes[port.node]
-        shape = node.attrs.get("shape") if node.op in _PLACEHOLDERS else None
+        shape = node.attrs.get("shape") if node.op in PLACEHOLDERS else None
         return cls(label, port, port_dtype(graph.nodes, port), shape)
 
     def convert(self, value: Any) -> Array:

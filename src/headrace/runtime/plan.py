@@ -6,67 +6,104 @@ is the next stage. A graph with no host node and no size that depends on data is
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from headrace import dtypes
 from headrace.errors import InvalidArgumentError
 from headrace.graph.dead import DEAD
 from headrace.graph.model import Port
-from headrace.graph.traversal import predecessors
+from headrace.lower.deadness import LIVENESS, is_dead
 from headrace.lower.expectations import Place
-from headrace.lower.region import LIVENESS, is_dead, ports_read_by
-from headrace.lower.weights import WeightNodes
-from headrace.ops.schedule import Schedule, Step
+from headrace.runtime.records import PlanRecord, StageKey, StageRecord
 from headrace.runtime.variants import Variants
 
 if TYPE_CHECKING:
+    from headrace.lower.weights import WeightNodes
+    from headrace.ops.schedule import Schedule, Step
     from headrace.runtime.session import Session
 
 
 class Plan:
+    """`label` tells it from the graph's other plans in every process. If the cache has a plan so
+    labelled, `make_schedule` and `open_sizes` are not called until something is left to compile.
+    """
+
     def __init__(
         self,
         session: Session,
-        schedule: Schedule,
+        label: Hashable | None,
+        make_schedule: Callable[[], Schedule],
         *,
         on_host: bool = False,
         is_whole_call: bool = False,
-        open_sizes: Iterable[Place] = (),
+        open_sizes: Callable[[Schedule], Iterable[Place]] = lambda _: (),
     ) -> None:
-        self.session, self.schedule = session, schedule
-        self.weights = WeightNodes(schedule)
-        self.open_sizes = frozenset(open_sizes)
+        self.session, self.is_whole_call = session, is_whole_call
         self.open_now: set[Place] = set()
         """Sizes that the user has said will vary."""
-        self.is_whole_call = is_whole_call
-        self.name = schedule.function.name
-        self._arguments = [Port(name) for name in schedule.function.arguments]
-        self._results = schedule.function.results
-        self._stages: dict[Any, Stage] = {}
-        steps = [step for step in schedule.steps if step.node.name not in self.weights.names]
-        refused = {step.node.name: "it runs only once" for step in steps} if on_host else {}
-        self.first = self.stage(steps, refused)
-        self.is_one_program = bool(self.first and not self.first.host_steps and not schedule.writes)
+        self.folded: dict[str, list[Any]] = {}
+        self._make_schedule = make_schedule
+        self._schedule: Schedule | None = None
+        self._weights: WeightNodes | None = None
+        self._stages: dict[StageKey, Stage] = {}
+        self._entry: str | None = None
+
+        record = None
+        if cache := session.cache:
+            kind = on_host, is_whole_call
+            self._entry, record = cache.find(session, label, kind, lambda: self.schedule)
+        self.is_from_cache = record is not None
+        if record is None:
+            from headrace.runtime.stages import outline
+
+            record = outline(
+                self.schedule, self.weights, open_sizes(self.schedule), on_host=on_host
+            )
+        self.record: PlanRecord = record
+        self.name, self._arguments, self._results = record.name, record.arguments, record.results
+        self.first = first = self.stage(record.first)
+        self.is_one_program = bool(first and not first.record.host_nodes and not record.writes)
         """As far as shows before lowering, and leaving out those that write variables."""
 
-    def stage(self, steps: Sequence[Step], refused: Mapping[str, str]) -> Stage | None:
-        if not steps:
-            return None
-        key = tuple(step.node.name for step in steps), tuple(refused)
-        if key not in self._stages:
-            self._stages[key] = Stage(self, steps, refused)
-        return self._stages[key]
+    @property
+    def schedule(self) -> Schedule:
+        # Not a cached_property, whose own lock would be taken in the wrong order.
+        if self._schedule is None:
+            self._schedule = self._make_schedule()
+        return self._schedule
+
+    @property
+    def weights(self) -> WeightNodes:
+        from headrace.lower.weights import WeightNodes
+
+        if self._weights is None:
+            self._weights = WeightNodes(self.schedule, self.folded)
+        return self._weights
+
+    def stage(self, key: StageKey | None) -> Stage | None:
+        if key and key not in self._stages:
+            self._stages.setdefault(key, Stage(self, self.record.stages[key]))
+        return self._stages[key] if key else None
+
+    def steps_for(self, stage: StageRecord) -> list[Step]:
+        if self._schedule:
+            return [self.schedule.by_name[node.name] for node in stage.host_nodes]
+        return [self.session.kernel(node, self.name) for node in stage.host_nodes]
+
+    def keep(self) -> None:
+        """Have the cache take the record as it is when the current call ends."""
+        if self._entry:
+            self.session.unsaved[self._entry] = self.record
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         values = dict(zip(self._arguments, arguments))
-        if self.schedule.has_dead_tensors:
+        if self.record.has_dead_tensors:
             values.update((Port(port.node, LIVENESS), None) for port in self._arguments)
         stage = self.first
         while stage is not None:
-            if stage.host_steps:
+            if stage.record.host_nodes:
                 stage.run_on_host(values)
             stage = stage.variants.run(values) if stage.variants else None
         try:
@@ -76,40 +113,19 @@ class Plan:
 
 
 class Stage:
-    def __init__(self, plan: Plan, steps: Sequence[Step], refused: Mapping[str, str]) -> None:
-        self._plan = plan
-        self._reasons: dict[str, str] = {}
-        hosted: list[Step] = []
-        later: list[Step] = []
-        waiting: set[str] = set()
-        has_host_nodes = bool(refused) or any(map(_reason_for_host, steps))
-        for step in steps:
-            name = step.node.name
-            reason = refused.get(name) or _reason_for_host(step)
-            is_free = has_host_nodes and _only_orders(step)
-            if (reason or is_free) and waiting.isdisjoint(predecessors(step.node)):
-                hosted.append(step)
-                self._reasons.update({name: reason} if reason else {})
-            else:
-                later.append(step)
-                waiting.add(name)
-        sources = (name for step in hosted for name in predecessors(step.node))
-        self.host_steps = [*plan.weights.needed_by(sources, ()), *hosted]
-        ports = ports_read_by(later, plan.schedule, plan.weights)
-        self._releases = _last_uses(self.host_steps, kept=set(ports))
-        is_all = plan.is_whole_call and not hosted
-        self.variants = Variants(plan, later, ports, is_all) if later else None
+    def __init__(self, plan: Plan, record: StageRecord) -> None:
+        self._plan, self.record = plan, record
+        self._steps: list[Step] = []
+        self.variants = Variants(plan, record) if record.later else None
 
     def run_on_host(self, values: dict[Port, Any]) -> None:
-        plan = self._plan
-        if self._reasons:
-            self._log()
-        has_dead_tensors, constant = plan.schedule.has_dead_tensors, plan.weights.constant
+        plan, record = self._plan, self.record
+        has_dead_tensors, constant = plan.record.has_dead_tensors, record.constant
         with np.errstate(all="ignore"):
-            for step, releases in zip(self.host_steps, self._releases):
+            for step, releases in zip(self._steps or self._first_run(), record.releases):
                 node = step.node
                 if node.name in constant:
-                    outputs = plan.weights.fold(node.name)
+                    outputs = plan.folded.get(node.name) or self._fold(step, values)
                     values[Port(node.name, LIVENESS)] = None
                 elif has_dead_tensors:
                     outputs = _run_unless_dead(step, values)
@@ -120,33 +136,16 @@ class Stage:
                 for port in releases:
                     del values[port]
 
-    def _log(self) -> None:
-        reasons, self._reasons = self._reasons, {}
-        for name, reason in reasons.items():
-            node = self._plan.schedule.by_name[name].node
-            self._plan.session.state.log.on_host[self._plan.name, name] = node, reason
+    def _fold(self, step: Step, values: dict[Port, Any]) -> list[Any]:
+        return self._plan.folded.setdefault(step.node.name, step.run(_inputs(step, values)))
 
-
-def _reason_for_host(step: Step) -> str | None:
-    if not step.has_lowering:
-        return "its op is a host kernel"
-    return "it works on strings" if step.takes_strings else None
-
-
-def _only_orders(step: Step) -> bool:
-    """Whether it is too slight to end a run of host nodes, by asking for a program of its own."""
-    node = step.node
-    if node.op == "Identity":
-        return node.attrs["T"] in (dtypes.STRING, dtypes.VARIANT, dtypes.RESOURCE)
-    return node.op == "NoOp"
-
-
-def _last_uses(steps: Sequence[Step], kept: set[Port]) -> list[list[Port]]:
-    last = {port: i for i, step in enumerate(steps) for port in step.node.inputs}
-    releases: list[list[Port]] = [[] for _ in steps]
-    for port in last.keys() - kept:
-        releases[last[port]].append(port)
-    return releases
+    def _first_run(self) -> list[Step]:
+        plan, reasons = self._plan, self.record.reasons
+        for node in self.record.host_nodes:
+            if reason := reasons.get(node.name):
+                plan.session.state.log.on_host[plan.name, node.name] = node, reason
+        self._steps = plan.steps_for(self.record)
+        return self._steps
 
 
 def _inputs(step: Step, values: Mapping[Port, Any]) -> list[Any]:

@@ -15,6 +15,7 @@ from headrace.graph.model import Function, Node
 from headrace.graph.traversal import called_functions
 from headrace.ops.schedule import Step
 from headrace.runtime.call import Call
+from headrace.runtime.scheduler import Scheduler
 from headrace.runtime.session import Session
 
 __all__ = ["KernelTime", "profile"]
@@ -39,6 +40,26 @@ def profile(call: Call, arguments: Sequence[Array], seconds: float = 0.5) -> lis
     ]
 
 
+class _TimedScheduler(Scheduler):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.seconds: dict[tuple[str, str, str], float] = defaultdict(float)
+
+    def step(self, function: Function, node: Node) -> Step:
+        step = super().step(function, node)
+        run, key = step.run, (function.name, node.name, node.op)
+
+        def timed(inputs: list[Any]) -> list[Any]:
+            start = time.perf_counter()
+            outputs = run(inputs)
+            self.seconds[key] += time.perf_counter() - start
+            return outputs
+
+        if not called_functions(node, self._graph.library):  # their nodes are timed themselves
+            step.run = timed  # type: ignore[method-assign]
+        return step
+
+
 class _TimedSession(Session):
     """Shares a session's state, and none of its programs."""
 
@@ -46,26 +67,12 @@ class _TimedSession(Session):
         settings = dataclasses.replace(original.settings, backend="native", always_compile=True)
         super().__init__(original.graph, settings)
         self.store, self.variables = original.store, original.variables
-        self._resources = original._resources
+        self.resources = original.resources
         self.backend = self._profiler = ProfilingBackend(settings.threads, exact=settings.exact)
-        self._host_seconds: dict[tuple[str, str, str], float] = defaultdict(float)
-
-    def _step(self, function: Function, node: Node) -> Step:
-        step = super()._step(function, node)
-        run, key = step.run, (function.name, node.name, node.op)
-
-        def timed(inputs: list[Any]) -> list[Any]:
-            start = time.perf_counter()
-            outputs = run(inputs)
-            self._host_seconds[key] += time.perf_counter() - start
-            return outputs
-
-        if not called_functions(node, self.graph.library):  # their nodes are timed themselves
-            step.run = timed  # type: ignore[method-assign]
-        return step
+        self.scheduler = self._host = _TimedScheduler(self)
 
     def take_times(self) -> list[KernelTime]:
-        host, self._host_seconds = self._host_seconds, defaultdict(float)
+        host, self._host.seconds = self._host.seconds, defaultdict(float)
         times = [
             KernelTime(f, (name,), f"host {op}", spent) for (f, name, op), spent in host.items()
         ]

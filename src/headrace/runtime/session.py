@@ -8,27 +8,24 @@ import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from headrace.backends.interface import Backend, Cancellation
 from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
-from headrace.formats.checkpoint import Entry
-from headrace.graph.control_flow import FRAMES, has_dataflow_ops
-from headrace.graph.model import Function, FunctionRef, Graph, Node
-from headrace.graph.traversal import called_functions, reachable_nodes
-from headrace.ops.context import Context
-from headrace.ops.kernel import Kernel, unsupported
-from headrace.ops.registry import definitions
+from headrace.graph.model import Function, FunctionRef, Graph, Node, Port
 from headrace.ops.resources import Store, Variable
-from headrace.ops.schedule import Schedule, Step
-from headrace.optimize.calls import is_call, normalised
-from headrace.optimize.inline import inline_calls
-from headrace.runtime.custom_step import CustomStep
+from headrace.runtime.feeds import Feed
 from headrace.runtime.log import Log
 from headrace.runtime.plan import Plan
+from headrace.runtime.records import PlanRecord
 from headrace.runtime.settings import Settings
-from headrace.runtime.steps import FramesStep, UnsupportedStep
+
+if TYPE_CHECKING:  # a call that the cache serves needs none of these
+    from headrace.formats.checkpoint import Entry
+    from headrace.ops.schedule import Schedule, Step
+    from headrace.runtime.plan_cache import PlanCache
+    from headrace.runtime.scheduler import Scheduler
 
 T = TypeVar("T")
 
@@ -51,28 +48,41 @@ class CallState(threading.local):
 
 
 class Session:
-    def __init__(self, graph: Graph, settings: Settings) -> None:
-        self.graph, self.settings = graph, settings
+    def __init__(
+        self, graph: Graph | Callable[[], Graph], settings: Settings, cache: PlanCache | None = None
+    ) -> None:
+        """A function that gives the graph is called when the graph is first needed."""
+        self._graph, self.settings, self.cache = graph, settings, cache
+        self.unsaved: dict[str, PlanRecord] = {}
+        self.files_read: set[Path] | None = None
+        """Filled while it is a set."""
         self.store = Store()
         self.variables: dict[Hashable, Variable] = {}
         self.state = CallState()
         self.compile_lock = threading.RLock()
-        self._resources: dict[Hashable, Any] = {}
+        self.resources: dict[Hashable, Any] = {}
         self._schedules: dict[Function, Schedule] = {}
-        self._plans: dict[tuple[Function, bool], Plan] = {}
-        self._reached_ops: dict[Function, set[str]] = {}
+        self._plans: dict[tuple[Function | str, bool], Plan] = {}
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph if isinstance(self._graph, Graph) else self._graph()
+
+    @functools.cached_property
+    def scheduler(self) -> Scheduler:
+        from headrace.runtime.scheduler import Scheduler
+
+        return Scheduler(self)
 
     @functools.cached_property
     def backend(self) -> Backend:
-        return self.settings.make_backend()
+        return self.settings.make_backend(self.cache.packs if self.cache else None)
 
     def resource(self, key: Hashable | None, make: Callable[[], T]) -> T:
         if key is None:
             return make()
         found: T = (
-            self._resources[key]
-            if key in self._resources
-            else self._resources.setdefault(key, make())
+            self.resources[key] if key in self.resources else self.resources.setdefault(key, make())
         )
         return found
 
@@ -86,6 +96,8 @@ class Session:
         if not any(wanted.is_relative_to(allowed) for allowed in self.settings.readable):
             where = f"{str(wanted)!r} is outside the model's folder"
             raise PermissionDeniedError(f"{where}; to let it be read, load with allow_files=[...]")
+        if self.files_read is not None:
+            self.files_read.add(wanted)
         return wanted
 
     def saved_tensors(self) -> list[Entry]:
@@ -106,59 +118,47 @@ class Session:
         return self._schedules[body]
 
     def prepare(self, function: Function) -> Schedule:
-        library = self.graph.library
         with self.compile_lock:
-            flat = inline_calls(function, library, self._stays_a_call)
-            if has_dataflow_ops(flat):
-                from headrace.optimize.functionalize import functionalize  # TF1 graphs only
+            return self.scheduler.schedule(function)
 
-                flat = functionalize(flat, library)
-            return Schedule(flat, functools.partial(self._step, flat))
+    def kernel(self, node: Node, scope: str) -> Step:
+        """For a node of a cached plan, without the graph."""
+        from headrace.ops.context import Context
+        from headrace.ops.kernel import Kernel
 
-    def _stays_a_call(self, callee: Function, call_sites: int) -> bool:
-        """A shared callee is lowered once, unless the caller's regions have to be cut inside it."""
-        known = definitions()
-        return call_sites > 1 and all(
-            op not in known or any(not definition.on_host for definition in known[op])
-            for op in self._ops_reached_by(callee)
-        )
+        assert self.cache
+        return Kernel(Context(self, node, scope), self.cache.producer)
 
-    def _ops_reached_by(self, function: Function) -> set[str]:
-        if function not in self._reached_ops:
-            reached = reachable_nodes(function, self.graph.library)
-            self._reached_ops[function] = {node.op for _, node in reached}
-        return self._reached_ops[function]
+    def feed(self, port: Port, label: str) -> Feed:
+        if self.cache and port in self.cache.feeds:
+            return Feed(label, port, *self.cache.feeds[port])
+        return Feed.of(self.graph, port, label)
 
-    def _step(self, function: Function, node: Node) -> Step:
-        library = self.graph.library
-        if is_call(node, library):
-            node = normalised(node, function.nodes, library)
-        context = Context(self, node, function.name)
-        step: Step
-        if node.op == FRAMES:
-            body = self.function(node.attrs["body"])
-            step = FramesStep(context, functools.partial(self._step, body))
-        elif unsupported(node.op, node.attrs):
-            if custom := library.registered_ops.get(node.op):
-                return CustomStep(context, custom, library.find_op(node.op))
-            return UnsupportedStep(context, _outputs_used(function, node))
-        else:
-            step = Kernel(context, self.graph.producer)
-        if not step.is_pure:
-            callees = (self.function(f) for f in called_functions(node, library))
-            ops = {op for callee in callees for op in self._ops_reached_by(callee)}
-            step.writes |= any(d.writes for op in ops for d in definitions().get(op, ()))
-        return step
+    def varying(self, body: FunctionRef) -> list[int]:
+        return self._plan(body).record.varying
+
+    def _plan(self, function: FunctionRef) -> Plan:
+        on_host = self.state.on_host
+        label = self.cache.label_of(function) if self.cache else None
+        key = label or self.function(function), on_host
+        if (plan := self._plans.get(key)) is None:
+            fresh = Plan(self, label, lambda: self.schedule(function), on_host=on_host)
+            if not fresh.is_from_cache:
+                fresh.keep()
+            plan = self._plans.setdefault(key, fresh)
+        return plan
+
+    def save_plans(self) -> None:
+        with self.compile_lock:
+            while self.cache and self.unsaved:
+                self.cache.save(self, *self.unsaved.popitem())
 
     def call(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
         state = self.state
         state.cancellation.check()
-        key = self.function(function), state.on_host
-        if (plan := self._plans.get(key)) is None:
-            fresh = Plan(self, self.schedule(function), on_host=state.on_host)
-            plan = self._plans.setdefault(key, fresh)
-        if len(arguments) != len(key[0].arguments):
-            counts = f"{len(key[0].arguments)} arguments, not {len(arguments)}"
+        plan = self._plan(function)
+        if len(arguments) != len(plan.record.arguments):
+            counts = f"{len(plan.record.arguments)} arguments, not {len(arguments)}"
             raise InvalidArgumentError(f"function {function.name!r} takes {counts}")
         state.depth += 1
         try:
@@ -177,8 +177,3 @@ class Session:
             raise too_deep from None
         finally:
             sys.setrecursionlimit(sys.getrecursionlimit() - _FRAMES_PER_CALL)
-
-
-def _outputs_used(function: Function, node: Node) -> int:
-    ports = [*function.results, *(port for n in function.nodes.values() for port in n.inputs)]
-    return 1 + max((port.output for port in ports if port.node == node.name), default=0)

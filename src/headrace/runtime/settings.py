@@ -9,6 +9,7 @@ from pathlib import Path
 
 from headrace.backends.interface import Backend
 from headrace.backends.xla import require_jax
+from headrace.cache.packs import Packs
 from headrace.errors import InvalidArgumentError
 
 
@@ -43,7 +44,7 @@ class Settings:
         if self.timeout is not None and not self.timeout > 0:
             raise InvalidArgumentError(f"timeout must be positive seconds, not {self.timeout!r}")
 
-    def make_backend(self) -> Backend:
+    def make_backend(self, packs: Packs | None = None) -> Backend:
         if self.backend == "reference":
             from headrace.backends.reference import ReferenceBackend
 
@@ -54,4 +55,4 @@ class Settings:
             return XlaBackend()
         from headrace.backends.native.backend import NativeBackend
 
-        return NativeBackend(threads=self.threads, exact=self.exact)
+        return NativeBackend(threads=self.threads, exact=self.exact, packs=packs)

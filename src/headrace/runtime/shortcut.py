@@ -8,7 +8,6 @@ from typing import Any
 from numpy import ndarray
 
 from headrace.dtypes import Array
-from headrace.graph.model import Port
 from headrace.runtime.call import Call
 from headrace.runtime.session import CallState
 
@@ -22,13 +21,12 @@ def no_shortcut(inputs: Mapping[str, Any]) -> None:
 
 def shortcut(call: Call, inputs: Mapping[str, Array], output_names: Sequence[str]) -> Shortcut:
     """For inputs of these dtypes and shapes, which `call` has just taken in this order."""
-    stage, function, store = call.plan.first, call.plan.schedule.function, call.session.store
+    stage, function, store = call.plan.first, call.plan.record, call.session.store
     if not stage or not stage.variants or call.session.settings.timeout:
         return no_shortcut
     if any(x.dtype.hasobject for x in inputs.values()):  # their elements need looking at
         return no_shortcut
-    ports = [Port(name) for name in function.arguments]
-    key_of = dict(zip(ports, call.in_own_order(list(inputs))))
+    key_of = dict(zip(function.arguments, call.in_own_order(list(inputs))))
     chosen = stage.variants.chosen_for({port: inputs[key] for port, key in key_of.items()})
     if not chosen or not (direct := chosen[0].direct()) or len(key_of) != len(inputs):
         return no_shortcut

@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from headrace.errors import UnimplementedError
-from headrace.graph.control_flow import FRAME_OPS, FRAMES
+from headrace.graph.control_flow import FRAME_OPS, FRAMES, SWITCH
 from headrace.graph.model import ARGUMENT, Function, Library, Node
-from headrace.graph.traversal import reachable_nodes
+from headrace.graph.traversal import descendants, reachable_nodes
 from headrace.ops.kernel import unsupported
+from headrace.ops.schedule import Schedule, Step
 
 _BUILT_IN = FRAME_OPS | {ARGUMENT, FRAMES}
 _PYTHON_CALLS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
+
+
+def certain_steps(schedule: Schedule) -> list[Step]:
+    """Those that no `Switch` can keep from running."""
+    nodes = (step.node for step in schedule.steps)
+    conditional = descendants(nodes, lambda node: node.op in SWITCH)
+    return [step for step in schedule.steps if step.node.name not in conditional]
 
 
 def unsupported_nodes(nodes: Iterable[Node], library: Library) -> dict[str, list[str]]:

@@ -5,21 +5,20 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from headrace.backends.interface import Cancellation, Executable, Launch, OnDevice
-from headrace.backends.reference import Interpreted
 from headrace.dtypes import Array
 from headrace.graph.model import Port
 from headrace.ir import sizes
 from headrace.ir.core import Program, Role
 from headrace.lower.expectations import Miss
-from headrace.lower.region import Region
 from headrace.ops.resources import Variable
+from headrace.runtime.records import VariantRecord
 
 if TYPE_CHECKING:
-    from headrace.runtime.plan import Stage
-    from headrace.runtime.session import Session
+    from headrace.runtime.plan import Plan
 
 _SMALL_PROGRAM = 100_000  # elements, over all its instructions
 _COMPILE_SECONDS = 0.02
@@ -27,24 +26,22 @@ _COMPILE_SECONDS_PER_INSTRUCTION = 0.0005
 
 
 class Variant:
-    def __init__(
-        self, session: Session, region: Region, following: Stage | None, *, compile_now: bool
-    ) -> None:
-        self.next = following
-        self._session, self._store, self._expects = session, session.store, region.expects
-        self._computed, self._known = region.computed, region.known
-        self._forwarded = list(region.forwarded.items())
-        sources = list(zip(region.sources, region.program.roles))
+    def __init__(self, plan: Plan, record: VariantRecord, *, compile_now: bool) -> None:
+        session, sources = plan.session, record.sources
+        self.next = plan.stage(record.following)
+        self._session, self._store, self._expects = session, session.store, record.expects
+        self._computed, self._known = record.computed, record.known
+        self._forwarded = list(record.forwarded.items())
         self._weights = [
             x for x, role in sources if role is Role.WEIGHT and isinstance(x, Variable)
         ]
         self._others = [(x, role) for x, role in sources if role is not Role.WEIGHT]
         self._ports = [x for x, _ in self._others if isinstance(x, Port)]
         self._takes_variables = len(self._ports) < len(self._others)
-        self._writes = Role.STATE in region.program.roles
+        self._writes = any(role is Role.STATE for _, role in sources)
         if session.settings.backend == "xla":  # the interpreter would fetch them from the device
             compile_now |= self._takes_variables
-        self._executable = executable = _executable(session, region.program, compile_now)
+        self._executable = executable = _executable(plan, record, compile_now)
         self._upload = executable.upload if isinstance(executable, OnDevice) else None
         self._prepared: Any = None
         self._snapshot: list[Array] | None = None
@@ -109,14 +106,31 @@ class Variant:
         return source.buffer() if role is Role.STATE else source.read()
 
 
-def _executable(session: Session, program: Program, compile_now: bool) -> Executable:
+def _executable(plan: Plan, record: VariantRecord, compile_now: bool) -> Executable:
+    session, program = plan.session, record.code
+    if not isinstance(program, Program):
+        return session.backend.link(program)  # type: ignore[attr-defined, no-any-return]
     if not program.body.instructions or session.settings.backend == "reference":
-        return Interpreted(program)
+        return _interpreted(program)
     if compile_now or session.settings.always_compile or not _is_small(program):
-        return session.backend.compile(program)
+        return _compiled(plan, record, program)
     if session.settings.backend == "xla":
-        return _CompiledWhenShapeIsHot(session, program)
-    return _CompiledWhenHot(session, program)
+        return _CompiledWhenShapeIsHot(plan, record, program)
+    return _CompiledWhenHot(plan, record, program)
+
+
+def _interpreted(program: Program) -> Executable:
+    from headrace.backends.reference import Interpreted
+
+    return Interpreted(program)
+
+
+def _compiled(plan: Plan, record: VariantRecord, program: Program) -> Executable:
+    executable = plan.session.backend.compile(program)
+    if binary := getattr(executable, "binary", None):  # only native code has one
+        record.code = binary
+        plan.keep()
+    return executable
 
 
 def _is_small(program: Program) -> bool:
@@ -128,9 +142,9 @@ def _is_small(program: Program) -> bool:
 class _CompiledWhenHot:
     """Interprets a small program until that has cost about as much as compiling it would."""
 
-    def __init__(self, session: Session, program: Program) -> None:
-        self._session, self._program = session, program
-        self._interpreted = Interpreted(program)
+    def __init__(self, plan: Plan, record: VariantRecord, program: Program) -> None:
+        self._session, self._compile = plan.session, partial(_compiled, plan, record, program)
+        self._interpreted = _interpreted(program)
         self._compiled: Executable | None = None
         count = sum(1 for _ in program.body.walk())
         self._budget = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_INSTRUCTION * count
@@ -154,7 +168,7 @@ class _CompiledWhenHot:
                 return results
             if fast is None or len(weights) == 1:
                 with self._session.store.lock, self._session.compile_lock:
-                    self._compiled = self._compiled or self._session.backend.compile(self._program)
+                    self._compiled = self._compiled or self._compile()
                     fast = fast or self._compiled.specialize(symbols)
                     weights[1:] = [self._compiled.prepare(weights[0])]
             return fast(weights[1], others, cancellation)

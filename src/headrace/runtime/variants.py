@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,11 +11,11 @@ import numpy as np
 from headrace.backends.interface import Launch
 from headrace.errors import InvalidArgumentError
 from headrace.graph.model import Port
-from headrace.ir.known import SMALL
+from headrace.ir.core import SMALL, Role
 from headrace.lower.expectations import History, Miss, identity_of
-from headrace.lower.region import lower_region
-from headrace.ops.schedule import Step
+from headrace.ops.resources import Variable
 from headrace.runtime.log import Compilation
+from headrace.runtime.records import StageRecord, VariantRecord
 from headrace.runtime.variant import Variant
 
 if TYPE_CHECKING:
@@ -28,15 +28,19 @@ MAX_BLAME = 3
 """How many compiles one node may cause, before it is moved to the host."""
 
 _MAX_REMEMBERED_CALLS = 512
+_MAX_EXACT_IN_CACHE = 3  # a tool that meets one new size in each process must not compile for ever
 
 
 class Variants:
-    def __init__(self, plan: Plan, steps: Sequence[Step], ports: list[Port], is_all: bool) -> None:
-        self._plan, self._steps, self._ports, self._is_all = plan, steps, ports, is_all
+    def __init__(self, plan: Plan, stage: StageRecord) -> None:
+        self._plan, self._stage, self._ports = plan, stage, stage.ports
+        self._is_all = plan.is_whole_call and not stage.host_nodes
+        self._unused = sorted(stage.variants, key=lambda record: len(record.open))
+        """From the cache. Those with exact sizes come first, as their code is the quickest."""
         self._variants: list[Variant] = []
         self._chosen: dict[Hashable, tuple[Variant, Launch]] = {}
         self._by_element: list[Port] = []
-        self._history = History(plan.open_sizes)
+        self._history = History(plan.record.open_sizes)
         self._blame: Counter[str] = Counter()
         self._barred: dict[str, str] = {}
 
@@ -77,7 +81,7 @@ class Variants:
                     break
                 misses.append(symbols)
             else:
-                variant = self._compile({port: values[port] for port in self._ports}, misses)
+                variant = self._add({port: values[port] for port in self._ports}, misses)
                 symbols = variant.match(values)
                 assert not isinstance(symbols, Miss), symbols
             self._variants.insert(0, variant)
@@ -86,8 +90,7 @@ class Variants:
             choice = self._chosen[self._key(values)] = variant, variant.specialize(symbols)
             return choice
 
-    def _compile(self, values: dict[Port, Any], misses: list[Miss]) -> Variant:
-        plan, session = self._plan, self._plan.session
+    def _add(self, values: dict[Port, Any], misses: list[Miss]) -> Variant:
         # A guard is the nearest miss: the inputs passed every other test of that program.
         miss = next((miss for miss in misses if miss.node), misses[0] if misses else None)
         if miss and miss.node:
@@ -95,20 +98,50 @@ class Variants:
             if self._blame[miss.node] >= MAX_BLAME:
                 self._barred[miss.node] = "a value that it needs as a constant keeps changing"
         self._history.observe(values, self._by_element)
-        self._history.open |= plan.open_now
-        if plan.open_now and not self._is_all:
+        self._history.open |= self._plan.open_now
+        if self._plan.open_now and not self._is_all:
             self._history.open_leading_axes(values)
-        if session.settings.on_progress:
-            session.settings.on_progress(f"compiling {len(self._steps)} nodes of {plan.name}")
-        region = lower_region(
-            plan.schedule, plan.weights, self._steps, values, self._history, self._barred
-        )
-        self._by_element = list(dict.fromkeys([*self._by_element, *region.expects.elements]))
+        record = self._from_cache(values) or self._lower(values, miss)
+        self._by_element = list(dict.fromkeys([*self._by_element, *record.expects.elements]))
         self._history.observe(values, self._by_element)
-        following = plan.stage(region.remaining, region.refused)
-        variant = Variant(session, region, following, compile_now=self._is_all and not following)
+        variant = Variant(self._plan, record, compile_now=self._is_all and not record.following)
         del self._variants[MAX_PROGRAMS - 1 :]
         self._chosen.clear()
+        return variant
+
+    def _from_cache(self, values: dict[Port, Any]) -> VariantRecord | None:
+        """One that is at least as general as what lowering would give now."""
+        for record in self._unused:
+            if self._history.open <= record.open and _serves(record, values):
+                self._unused.remove(record)
+                return record
+        if len(self._unused) >= _MAX_EXACT_IN_CACHE:
+            for record in self._unused:
+                self._history.open_where_unlike(record.expects, values)
+        return None
+
+    def _lower(self, values: dict[Port, Any], miss: Miss | None) -> VariantRecord:
+        from headrace.lower.region import lower_region
+        from headrace.runtime.stages import add_stage
+
+        plan, session = self._plan, self._plan.session
+        if session.settings.on_progress:
+            session.settings.on_progress(f"compiling {len(self._stage.later)} nodes of {plan.name}")
+        schedule, weights = plan.schedule, plan.weights
+        steps = [schedule.by_name[name] for name in self._stage.later]
+        region = lower_region(schedule, weights, steps, values, self._history, self._barred)
+        record = VariantRecord(
+            region.program,
+            list(zip(region.sources, region.program.roles)),
+            region.expects,
+            region.computed,
+            region.known,
+            region.forwarded,
+            add_stage(plan.record, schedule, weights, region.remaining, region.refused),
+            frozenset(self._history.open),
+        )
+        self._stage.variants = [record, *self._stage.variants[: MAX_PROGRAMS - 1]]
+        plan.keep()
         log = session.state.log
         log.compiled.update(((plan.name, step.node.name), step.node) for step in region.lowered)
         if region.program.body.instructions:
@@ -118,4 +151,13 @@ class Variants:
             log.compilations.append(Compilation(plan.name, len(region.lowered), reason, symbols))
             if session.settings.keep_programs:
                 log.programs.append(region.program)
-        return variant
+        return record
+
+
+def _serves(record: VariantRecord, values: dict[Port, Any]) -> bool:
+    packed = (x for x, role in record.sources if role is Role.WEIGHT and isinstance(x, Variable))
+    return not (
+        record.expects.changed_variable()
+        or any(variable.is_written_often for variable in packed)
+        or isinstance(record.expects.match(values), Miss)
+    )

@@ -10,8 +10,8 @@ from headrace.errors import Error
 from headrace.graph import op_table
 from headrace.graph.model import Port
 from headrace.graph.traversal import reachable_nodes
+from headrace.lower.deadness import LIVENESS
 from headrace.lower.expectations import Place
-from headrace.lower.region import LIVENESS
 from headrace.ops.registry import definitions
 from headrace.runtime.call import Call
 from headrace.runtime.session import Session
@@ -25,14 +25,14 @@ def warm_up(
     session: Session, call: Call, types: Sequence[tuple[dtypes.DType, Sequence[int | None]]]
 ) -> None:
     plan, arguments = call.plan, []
-    ports = [Port(name) for name in plan.schedule.function.arguments]
+    ports = plan.record.arguments
     for port, (dtype, shape) in zip(ports, call.in_own_order(types)):
         plan.open_now.update(Place(port, axis) for axis, n in enumerate(shape) if n is None)
         sizes = [(_LENGTH if axis else _BATCH) if n is None else n for axis, n in enumerate(shape)]
         arguments.append(dtypes.zeros(tuple(sizes), dtype))
     session.state.log, session.state.on_host = call.log, False
     first = plan.first
-    if first and first.variants and not first.host_steps:
+    if first and first.variants and not first.record.host_nodes:
         values = dict(zip(ports, arguments)) | {Port(p.node, LIVENESS): None for p in ports}
         variant, _ = first.variants.choose(values)
         variant.prepare()

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import starmap
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
 from headrace.backends.interface import Cancellation, Launch
-from headrace.backends.native.compiler import PYTHON_ENTRY, Generated, generate
 from headrace.backends.native.cores import usable_cores
-from headrace.backends.native.llvm import toolchain
+from headrace.backends.native.linker import link
 from headrace.backends.native.llvm.convention import CANCELLED, Context
 from headrace.backends.native.memory import aligned_bytes
-from headrace.backends.native.prepare import Cache, Prepared
-from headrace.backends.native.target import host_target
+from headrace.backends.native.prepare import Prepared, Recipe, Weights
+from headrace.backends.native.target import Target, host_target
 from headrace.backends.native.threads import MAX_THREADS, shared_pool
-from headrace.dtypes import Array
+from headrace.cache.keys import digest, environment
+from headrace.cache.packs import Packs
+from headrace.dtypes import Array, DType
 from headrace.errors import InternalError, ResourceExhaustedError
 from headrace.ir import sizes
 from headrace.ir.core import Program
+from headrace.ir.failure import Failure
+
+if TYPE_CHECKING:  # code that comes from the cache needs neither the compiler nor LLVM
+    from headrace.backends.native.compiler import Generated
+    from headrace.backends.native.plan.arena import Arena
 
 _POINTER = ctypes.c_void_p
 _ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, ctypes.py_object, _POINTER)
@@ -29,20 +37,59 @@ _ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, ctypes.py_obj
 _MAX_BYTES = 1 << 47
 
 
+@dataclass
+class Binary:
+    """A program's object code and what is needed to call it, in a form that the cache can keep."""
+
+    code: bytes
+    entry: str
+    recipes: list[Recipe]
+    symbols: list[str]
+    results: list[tuple[DType, sizes.Shape]]
+    arena: Arena | list[int]
+    """Its offsets alone, where they do not vary."""
+    checks: list[tuple[Failure, list[DType]]]
+    is_parallel: bool
+
+
 class NativeBackend:
     """One for each model. Its programs share their weights and their arenas."""
 
-    def __init__(self, threads: int | None = None, *, exact: bool = False) -> None:
+    def __init__(
+        self, threads: int | None = None, *, exact: bool = False, packs: Packs | None = None
+    ) -> None:
         self.threads, self.exact = min(threads or usable_cores(), MAX_THREADS), exact
-        self.target = host_target()
-        self.weights = Cache()
+        self.weights = Weights(packs)
+        self.folder = packs.folder if packs else None
         self.idle_workspaces: list[_Workspace] = []
 
+    @property
+    def target(self) -> Target:
+        return host_target()
+
     def generate(self, program: Program) -> Generated:
+        from headrace.backends.native.compiler import generate
+
         return generate(program, self.target, exact=self.exact, use_threads=self.threads > 1)
 
     def compile(self, program: Program) -> Compiled:
         return Compiled(self, self.generate(program))
+
+    def link(self, binary: Binary) -> Linked:
+        return Linked(self, binary)
+
+    def object_code(self, text: str) -> bytes:
+        """By its text, the cache serves even programs that it cannot keep whole."""
+        from headrace.backends.native.llvm import toolchain
+
+        if self.folder is None:
+            return toolchain.object_code(text, self.target)
+        name = f"code-{digest(environment(), text)}"
+        code: bytes | None = self.folder.get(name)
+        if code is None:
+            code = toolchain.object_code(text, self.target)
+            self.folder.put(name, code)
+        return code
 
 
 class _Workspace:
@@ -58,31 +105,29 @@ class _Workspace:
         self.has_pool = False
 
 
-class Compiled:
-    def __init__(self, backend: NativeBackend, generated: Generated, *exports: str) -> None:
-        code = toolchain.object_code(generated.text, backend.target)
-        self._library = toolchain.Library(code, [PYTHON_ENTRY, *exports])
-        self._entry = _ENTRY_TYPE(self._library.address(PYTHON_ENTRY))
-        self._backend, self._generated = backend, generated
-        self._pool = shared_pool() if generated.is_parallel else None
-        self._details = max((len(details) for _, details in generated.checks), default=0)
-        generated.text = ""
+class Linked:
+    def __init__(self, backend: NativeBackend, binary: Binary, *exports: str) -> None:
+        self._library = link(binary.code, [binary.entry, *exports])
+        self._entry = _ENTRY_TYPE(self._library.address(binary.entry))
+        self._backend, self.binary = backend, binary
+        self._pool = shared_pool(backend.folder) if binary.is_parallel else None
+        self._details = max((len(details) for _, details in binary.checks), default=0)
 
     def prepare(self, weights: Sequence[Array]) -> Prepared:
-        cache = self._backend.weights
-        return Prepared([recipe.weight(weights, cache) for recipe in self._generated.recipes])
+        return self._backend.weights.prepare(self.binary.recipes, weights)
 
     def specialize(self, symbols: Mapping[str, int]) -> Launch:
-        generated, idle, pool = self._generated, self._backend.idle_workspaces, self._pool
+        binary, idle, pool = self.binary, self._backend.idle_workspaces, self._pool
         entry, threads, details = self._entry, self._backend.threads, self._details
-        *offsets, capacity = generated.arena.offsets(symbols)
+        arena = binary.arena
+        *offsets, capacity = arena if isinstance(arena, list) else arena.offsets(symbols)
         if capacity > _MAX_BYTES:
             raise ResourceExhaustedError(f"the call needs {capacity} bytes of memory")
-        numbers = [*(symbols[name] for name in generated.symbols), *offsets]
+        numbers = [*(symbols[name] for name in binary.symbols), *offsets]
         table = ctypes.cast((ctypes.c_int64 * len(numbers))(*numbers), _POINTER)
         types = [
             (tuple(sizes.evaluate(size, symbols) for size in shape), dtype)
-            for dtype, shape in generated.results
+            for dtype, shape in binary.results
         ]
         empty, contiguous = np.empty, np.ascontiguousarray
 
@@ -128,8 +173,29 @@ class Compiled:
         if status == CANCELLED:
             cancellation.check()
             raise InternalError("a program stopped as if it had been cancelled")
-        failure, types = self._generated.checks[status - 1]
+        failure, types = self.binary.checks[status - 1]
         starts = range(8 * Context.DETAILS, len(fields), 16)
         raise failure.exception(
             [np.frombuffer(fields, t, 1, at)[0] for t, at in zip(types, starts)]
         )
+
+
+class Compiled(Linked):
+    def __init__(self, backend: NativeBackend, generated: Generated, *exports: str) -> None:
+        from headrace.backends.native.compiler import PYTHON_ENTRY
+
+        arena = copy.copy(generated.arena)
+        arena.slot_of = {}  # its buffers lead to the whole plan
+        binary = Binary(
+            backend.object_code(generated.text),
+            PYTHON_ENTRY,
+            generated.recipes,
+            generated.symbols,
+            generated.results,
+            arena if generated.symbols else arena.offsets({}),
+            generated.checks,
+            generated.is_parallel,
+        )
+        super().__init__(backend, binary, *exports)
+        self._generated = generated
+        generated.text = ""

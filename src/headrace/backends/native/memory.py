@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from headrace.backends.native.plan.arena import ALIGNMENT
 from headrace.dtypes import Array
+
+_CACHE_LINE = 64
 
 
 def aligned_bytes(count: int) -> Array:
-    memory = np.empty(count + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
+    memory = np.empty(count + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
     return memory[start : start + count]
 
 

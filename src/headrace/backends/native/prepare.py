@@ -6,15 +6,19 @@ import ctypes
 import hashlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from headrace.backends.native.memory import aligned_copy
+from headrace.cache.entry import Slot, Writer, content_digest
+from headrace.cache.keys import digest as digest_of
+from headrace.cache.packs import Packs
 from headrace.dtypes import Array
 from headrace.ir.core import Value
-from headrace.ir.evaluate import evaluate
+from headrace.mapping import mapped_file, release
 
 _NAMED_BY_CONTENT = 1 << 14  # bytes; smaller constants may be folded anew for each program
 
@@ -23,7 +27,7 @@ _NAMED_BY_CONTENT = 1 << 14  # bytes; smaller constants may be folded anew for e
 class Weight:
     array: Array
     sources: list[Array]
-    """Kept alive, because their identities are this weight's key."""
+    """Kept alive, because their identities may be this weight's key."""
 
 
 Cache = WeakValueDictionary[Hashable, Weight]
@@ -52,28 +56,110 @@ class Recipe:
                 digest.update(repr((op, operands, attrs if op != "constant" else ())).encode())
                 self._steps.append((op, operands, attrs))
         self._digest = digest.digest()
+        self._constants: dict[int, bytes] = {}
+
+    def sources(self, parameters: Sequence[Array]) -> list[Array]:
+        return [parameters[x] if isinstance(x, int) else x for x in self._sources]
+
+    def _is_table(self, sources: list[Array]) -> bool:
+        """A large table stays in its file mapping, where only the rows in use take memory."""
+        if len(self._steps) > 1 or not sources:
+            return False
+        return sources[0].nbytes > _NAMED_BY_CONTENT and sources[0].flags.c_contiguous
 
     def weight(self, parameters: Sequence[Array], cache: Cache) -> Weight:
-        sources = [parameters[x] if isinstance(x, int) else x for x in self._sources]
+        """In memory, or where its table lies."""
+        sources = self.sources(parameters)
         key = self._digest, *map(id, sources)
         if (weight := cache.get(key)) is None:
-            weight = cache[key] = Weight(self._compute(sources), sources)
+            if self._is_table(sources):
+                weight = Weight(sources[0], sources)
+            else:
+                weight = Weight(aligned_copy(self.compute(sources)), sources)
+                _release_all(sources)
+            cache[key] = weight
         return weight
 
-    def _compute(self, sources: list[Array]) -> Array:
-        results: list[Array] = []
+    def lasting_key(self, parameters: Sequence[Array]) -> str | None:
+        """The same in every process. A table has none, nor a variable that has been written."""
+        if self._is_table(self.sources(parameters)):
+            return None
+        origins: list[Hashable] = []
+        for position, source in enumerate(self._sources):
+            if isinstance(source, int):
+                if (file := mapped_file(x := parameters[source])) is None or not file.digest:
+                    return None
+                origins.append((file.digest, file.offset_of(x), x.dtype.str, x.shape, x.strides))
+            else:
+                if position not in self._constants:
+                    self._constants[position] = content_digest(source)
+                origins.append(self._constants[position])
+        return digest_of(self._digest, origins)
+
+    def compute(self, sources: list[Array]) -> Array:
+        """The result may be a view. Each array on the way is freed as soon as it can be."""
+        from headrace.ir.evaluate import evaluate
+
+        last_use = {x: i for i, (_, operands, _) in enumerate(self._steps) for x in operands}
+        live: dict[int, Array] = {}
         with np.errstate(all="ignore"):
-            for op, operands, attrs in self._steps:
-                arrays = [results[i] for i in operands]
+            for i, (op, operands, attrs) in enumerate(self._steps):
                 if op == "source":
-                    results.append(sources[attrs["position"]])
+                    live[i] = sources[attrs["position"]]
+                elif op == "copy":
+                    live[i] = live[operands[0]]
                 else:
-                    results.append(arrays[0] if op == "copy" else evaluate(op, arrays, attrs))
-        # A large table stays in its file mapping, where only the rows in use take memory.
-        is_table = len(results) == 1 and results[0].nbytes > _NAMED_BY_CONTENT
-        return (
-            results[0] if is_table and results[0].flags.c_contiguous else aligned_copy(results[-1])
+                    live[i] = evaluate(op, [live[x] for x in operands], attrs)
+                for x in {x for x in operands if last_use[x] == i}:
+                    del live[x]
+        return live[len(self._steps) - 1]
+
+
+class Weights:
+    """Those of one model. With `packs`, the ones that follow from its files are kept on disk."""
+
+    def __init__(self, packs: Packs | None) -> None:
+        self._packs = packs
+        self._in_use = Cache()
+
+    def prepare(self, recipes: Sequence[Recipe], parameters: Sequence[Array]) -> Prepared:
+        keys = [recipe.lasting_key(parameters) if self._packs else None for recipe in recipes]
+        found = {key: weight for key in keys if key and (weight := self._in_use.get(key))}
+        wanted = {key: recipe for key, recipe in zip(keys, recipes) if key and key not in found}
+        if self._packs and wanted:
+            for key, array in _from_disk(self._packs, wanted, parameters).items():
+                found[key] = self._in_use[key] = Weight(array, [])
+        return Prepared(
+            [
+                found[key] if key in found else recipe.weight(parameters, self._in_use)
+                for key, recipe in zip(keys, recipes)
+            ]
         )
+
+
+def _from_disk(
+    packs: Packs, wanted: Mapping[str, Recipe], parameters: Sequence[Array]
+) -> dict[str, Array]:
+    packs.look_for_more()
+    found = {key: array for key in wanted if (array := packs.find(key)) is not None}
+    if new := {key: recipe for key, recipe in wanted.items() if key not in found}:
+        files = set(map(mapped_file, parameters))
+        found |= packs.add(
+            {key: partial(_write, x, x.sources(parameters)) for key, x in new.items()},
+            is_sound=lambda: all(file.is_unchanged() for file in files if file is not None),
+        )
+    return found
+
+
+def _write(recipe: Recipe, sources: list[Array], writer: Writer) -> Slot:
+    slot = writer.add(recipe.compute(sources))
+    _release_all(sources)
+    return slot
+
+
+def _release_all(arrays: list[Array]) -> None:
+    for array in arrays:
+        release(array)
 
 
 class Prepared:

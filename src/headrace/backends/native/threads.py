@@ -7,23 +7,22 @@ import functools
 import os
 import threading
 
-from headrace.backends.native.llvm import toolchain
+from headrace.backends.native.linker import link
 from headrace.backends.native.llvm.assembler import Module
 from headrace.backends.native.llvm.pool import PARALLEL, WORKER, Pool, Share, emit_pool
 from headrace.backends.native.memory import aligned_bytes
 from headrace.backends.native.target import host_target
+from headrace.cache.folder import Folder
+from headrace.cache.keys import environment
 
 MAX_THREADS = 256
 
+_pool: list[ThreadPool] = []
+
 
 class ThreadPool:
-    def __init__(self) -> None:
-        target = host_target()
-        module = Module(target)
-        emit_pool(module)
-        library = toolchain.Library(
-            toolchain.object_code(module.text(), target), [PARALLEL, WORKER]
-        )
+    def __init__(self, code: bytes) -> None:
+        library = link(code, [PARALLEL, WORKER])
         self._memory = aligned_bytes(Pool.SHARES + MAX_THREADS * Share.SIZE)
         # Workers outlive the interpreter's clean-up, so their code and memory are never freed.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, self._memory)))
@@ -54,5 +53,23 @@ class ThreadPool:
 
 
 @functools.cache
-def shared_pool() -> ThreadPool:
-    return ThreadPool()
+def shared_pool(folder: Folder | None = None) -> ThreadPool:
+    """Each folder gets the code, even if this process has its pool already."""
+    code = _object_code(folder)
+    if not _pool:
+        _pool.append(ThreadPool(code))
+    return _pool[0]
+
+
+def _object_code(folder: Folder | None) -> bytes:
+    name = f"code-pool-{environment()}"
+    code: bytes | None = folder.get(name) if folder else None
+    if code is None:
+        from headrace.backends.native.llvm import toolchain
+
+        module = Module(host_target())
+        emit_pool(module)
+        code = toolchain.object_code(module.text(), host_target())
+        if folder:
+            folder.put(name, code)
+    return code

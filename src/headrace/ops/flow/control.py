@@ -112,8 +112,7 @@ def _only(results: list[Any]) -> Any:
 def while_on_host(
     context: Context, state: list[Any], *, cond: FunctionRef, body: FunctionRef
 ) -> list[Any]:
-    schedule = context.host.schedule(body)
-    varying = [i for i in range(len(state)) if not schedule.returns_unchanged(i)]
+    varying = [i for i in context.host.varying(body) if i < len(state)]
     while True:
         for i in varying:
             state[i] = _read(state[i])

@@ -1,0 +1,1 @@
+"""The disk cache: its folder, the format of its entries, and what goes into their names."""

@@ -1,0 +1,179 @@
+"""The cache's folder. Nothing that goes wrong in it is an error: it only costs time."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import stat
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from headrace.cache.entry import VERSION, DamagedEntry, Entry, Substitute, Writer
+from headrace.errors import InvalidArgumentError
+
+DEFAULT_LIMIT = 4 * 10**9
+MAX_ENTRIES = 8192
+
+_UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+_ENTRY, _UNFINISHED = ".entry", ".unfinished"
+_ABANDONED_AFTER = 3600  # seconds
+
+
+class Usage(NamedTuple):
+    last_used: float
+    size: int
+    path: Path
+
+    @property
+    def kind(self) -> str:
+        return self.path.name.partition("-")[0]
+
+
+def configured_folder() -> Folder | None:
+    """None if the cache is turned off, or the user has no home."""
+    chosen = os.environ.get("HEADRACE_CACHE")
+    if chosen == "off":
+        return None
+    try:
+        root = Path(chosen).expanduser() if chosen else _users_caches() / "headrace"
+        return Folder(root.absolute(), _configured_limit())
+    except (RuntimeError, OSError):
+        return None
+
+
+def _users_caches() -> Path:
+    if (chosen := Path(os.environ.get("XDG_CACHE_HOME", ""))).is_absolute():
+        return chosen
+    return Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
+
+
+def _configured_limit() -> int:
+    if not (text := os.environ.get("HEADRACE_CACHE_SIZE")):
+        return DEFAULT_LIMIT
+    if not (size := re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([KMGT]?)B?", text.upper())):
+        raise InvalidArgumentError(f"HEADRACE_CACHE_SIZE is a size such as 500M, not {text!r}")
+    return int(float(size[1]) * _UNITS[size[2]])
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    """Root counts too, so that an image can ship a cache for the user that it runs as."""
+    is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return status.st_uid in (os.geteuid(), 0) and not is_shared
+
+
+@dataclass(unsafe_hash=True)
+class Folder:
+    """Entries appear whole, by renaming, and are never changed. So readers need no lock."""
+
+    root: Path
+    limit: int = DEFAULT_LIMIT
+
+    def __post_init__(self) -> None:
+        self.path = self.root / f"entries-v{VERSION}"
+        self._room = 0
+        """The bytes that this process may write before it looks at the total again."""
+
+    def get(self, name: str, substitute: Substitute | None = None) -> Any:
+        """None if there is no sound entry."""
+        try:
+            entry = self.open(name)
+            return entry and entry.content(substitute)
+        except DamagedEntry:
+            self.remove(name)
+            return None
+
+    def put(self, name: str, content: Any, substitute: Substitute | None = None) -> bool:
+        return self.write(name, lambda writer: writer.finish(content, substitute))
+
+    def open(self, name: str) -> Entry | None:
+        try:
+            with self._path_of(name).open("rb") as file:
+                if not _is_trusted(os.fstat(file.fileno())):
+                    return None
+                with contextlib.suppress(OSError):
+                    os.utime(file.fileno())
+                return Entry(file, name)
+        except DamagedEntry:
+            self.remove(name)
+        except OSError:
+            pass
+        return None
+
+    def write(self, name: str, fill: Callable[[Writer], None]) -> bool:
+        """There is no fsync: the checksums show what a crash has torn."""
+        staged = self.path / f"{name}.{os.urandom(8).hex()}{_UNFINISHED}"
+        try:
+            self.root.mkdir(0o700, parents=True, exist_ok=True)
+            self.path.mkdir(0o700, exist_ok=True)
+            if not _is_trusted(self.path.stat()):
+                return False
+            staged.touch(0o600, exist_ok=False)
+            with staged.open("r+b") as file:
+                fill(Writer(file, name, self.limit))
+                size = file.tell()
+            if size > self.limit:
+                return False
+            staged.replace(self._path_of(name))
+        except OSError:
+            return False
+        finally:
+            _unlink(staged)
+        self._room -= max(size, self.limit // MAX_ENTRIES)
+        if self._room < 0:
+            self._trim(self._path_of(name))
+        return True
+
+    def names(self, prefix: str) -> list[str]:
+        files = (name for name in self._listing() if name.startswith(prefix))
+        return [name.removesuffix(_ENTRY) for name in files if name.endswith(_ENTRY)]
+
+    def remove(self, name: str) -> None:
+        _unlink(self._path_of(name))
+
+    def usage(self) -> list[Usage]:
+        """Our files, the least lately used first."""
+        found = []
+        for name in self._listing():
+            if name.endswith((_ENTRY, _UNFINISHED)):
+                with contextlib.suppress(OSError):
+                    status = (path := self.path / name).stat()
+                    found.append(Usage(status.st_mtime, status.st_size, path))
+        return sorted(found)
+
+    def clear(self) -> list[Usage]:
+        """Gives what was removed. A process that has an entry mapped keeps it."""
+        return [each for each in self.usage() if _unlink(each.path)]
+
+    def _trim(self, newest: Path) -> None:
+        files, long_ago = self.usage(), time.time() - _ABANDONED_AFTER
+        total, count = sum(each.size for each in files), len(files)
+        for each in files:
+            if each.path.suffix == _UNFINISHED:
+                goes = each.last_used < long_ago
+            else:
+                goes = (total > self.limit or count > MAX_ENTRIES) and each.path != newest
+            if goes and _unlink(each.path):
+                total, count = total - each.size, count - 1
+        self._room = min(self.limit - total, self.limit // 100)
+
+    def _listing(self) -> list[str]:
+        try:
+            return os.listdir(self.path)  # noqa: PTH208 - several times as quick
+        except OSError:
+            return []
+
+    def _path_of(self, name: str) -> Path:
+        return self.path / f"{name}{_ENTRY}"
+
+
+def _unlink(path: Path) -> bool:
+    try:
+        path.unlink()
+    except OSError:
+        return False
+    return True

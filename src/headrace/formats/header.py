@@ -1,0 +1,40 @@
+"""What a model says of itself apart from its graph. Using it needs no protobuf."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from headrace.dtypes import Array, DType
+from headrace.graph.model import PartialShape
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    """A tensor of the graph, or empty where there are components."""
+    dtype: DType
+    """That of the values, where there are components. Variant for a type that headrace lacks."""
+    shape: PartialShape
+    kind: str = "dense"
+    """One of dense, sparse, ragged and composite."""
+    components: tuple[TensorInfo, ...] = ()
+    """Sparse: indices, values, dense shape. Ragged: flat values, then row splits from outermost."""
+
+
+@dataclass(frozen=True)
+class SignatureDef:
+    inputs: dict[str, TensorInfo]
+    outputs: dict[str, TensorInfo]
+    defaults: dict[str, Array] = field(default_factory=dict)
+    """Values for the inputs that a caller may leave out."""
+
+
+@dataclass(frozen=True)
+class Restore:
+    """Feed `prefix` to `filename_tensor`, then run `restore_op`, or `save_tensor` to save."""
+
+    filename_tensor: str
+    restore_op: str
+    save_tensor: str
+    prefix: Path

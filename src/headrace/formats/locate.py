@@ -1,0 +1,46 @@
+"""Find the files of the model at a path, without reading any."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from headrace.errors import NotFoundError, UnimplementedError
+
+EXPECTED = (
+    "Expected a SavedModel folder (with saved_model.pb), a GraphDef (.pb or .pbtxt) "
+    "or a MetaGraph (.meta)."
+)
+
+
+def find_model_file(path: Path) -> Path:
+    # People name a checkpoint by its prefix.
+    is_model = path.is_dir() or path.suffix in (".pb", ".pbtxt")
+    if not is_model and (meta := Path(f"{path}.meta")).is_file():
+        return meta
+    if path.is_file():
+        return path
+    if not path.is_dir():
+        problem = "is not a regular file" if path.exists() else "does not exist"
+        raise NotFoundError(f"{path} {problem}. {EXPECTED}")
+    for name in ("saved_model.pb", "saved_model.pbtxt"):
+        if (path / name).is_file():
+            return path / name
+    if (path / "saved_model.cpb").exists():
+        raise UnimplementedError(f"{path} is a chunked SavedModel, which headrace cannot read")
+    patterns = ("*.pb", "*.pbtxt", "*.meta", "*/saved_model.pb", "*/saved_model.pbtxt")
+    nearby = sorted(str(found) for pattern in patterns for found in path.glob(pattern))
+    hint = f" Did you mean {' or '.join(nearby[:3])}?" if nearby else ""
+    raise NotFoundError(f"the folder {path} has no saved_model.pb. {EXPECTED}{hint}")
+
+
+def companion_files(file: Path) -> list[Path]:
+    """All that may bear on loading `file`, of whatever kind it is, apart from its assets."""
+    folder, found = file.parent, []
+    for prefix in (folder / "variables" / "variables", folder / file.stem):
+        starts = tuple(prefix.name + mark for mark in (".index", ".data-", "-"))
+        for each in prefix.parent.iterdir() if prefix.parent.is_dir() else ():
+            is_shard = each.name.startswith(starts) and each.name[-1].isdigit()
+            if is_shard or each.name in (prefix.name, starts[0]):
+                found.append(each)
+    found.append(folder / "tfhub_module.pb")
+    return sorted({each for each in found if each != file and each.is_file()})

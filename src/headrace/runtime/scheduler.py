@@ -1,0 +1,78 @@
+"""Makes a function ready to run: calls inlined, control flow structured, a step for each node."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from headrace.graph.control_flow import FRAMES, has_dataflow_ops
+from headrace.graph.model import Function, Node
+from headrace.graph.traversal import called_functions, reachable_nodes
+from headrace.ops.context import Context
+from headrace.ops.kernel import Kernel, unsupported
+from headrace.ops.registry import definitions
+from headrace.ops.schedule import Schedule, Step
+from headrace.optimize.calls import is_call, normalised
+from headrace.optimize.inline import inline_calls
+from headrace.runtime.custom_step import CustomStep
+from headrace.runtime.steps import FramesStep, UnsupportedStep
+
+if TYPE_CHECKING:
+    from headrace.runtime.session import Session
+
+
+class Scheduler:
+    def __init__(self, session: Session) -> None:
+        self._session, self._graph = session, session.graph
+        self._reached_ops: dict[Function, set[str]] = {}
+
+    def schedule(self, function: Function) -> Schedule:
+        library = self._graph.library
+        flat = inline_calls(function, library, self._stays_a_call)
+        if is_restructured := has_dataflow_ops(flat):
+            from headrace.optimize.functionalize import functionalize  # TF1 graphs only
+
+            flat = functionalize(flat, library)
+        schedule = Schedule(flat, functools.partial(self.step, flat))
+        schedule.is_restructured = is_restructured
+        return schedule
+
+    def _stays_a_call(self, callee: Function, call_sites: int) -> bool:
+        """A shared callee is lowered once, unless the caller's regions have to be cut inside it."""
+        known = definitions()
+        return call_sites > 1 and all(
+            op not in known or any(not definition.on_host for definition in known[op])
+            for op in self.ops_reached_by(callee)
+        )
+
+    def ops_reached_by(self, function: Function) -> set[str]:
+        if function not in self._reached_ops:
+            reached = reachable_nodes(function, self._graph.library)
+            self._reached_ops[function] = {node.op for _, node in reached}
+        return self._reached_ops[function]
+
+    def step(self, function: Function, node: Node) -> Step:
+        library = self._graph.library
+        if is_call(node, library):
+            node = normalised(node, function.nodes, library)
+        context = Context(self._session, node, function.name)
+        step: Step
+        if node.op == FRAMES:
+            body = library.instantiate(node.attrs["body"])
+            step = FramesStep(context, functools.partial(self.step, body))
+        elif unsupported(node.op, node.attrs):
+            if custom := library.registered_ops.get(node.op):
+                return CustomStep(context, custom, library.find_op(node.op))
+            return UnsupportedStep(context, _outputs_used(function, node))
+        else:
+            step = Kernel(context, self._graph.producer)
+        if not step.is_pure:
+            callees = (library.instantiate(f) for f in called_functions(node, library))
+            ops = {op for callee in callees for op in self.ops_reached_by(callee)}
+            step.writes |= any(d.writes for op in ops for d in definitions().get(op, ()))
+        return step
+
+
+def _outputs_used(function: Function, node: Node) -> int:
+    ports = [*function.results, *(port for n in function.nodes.values() for port in n.inputs)]
+    return 1 + max((port.output for port in ports if port.node == node.name), default=0)
