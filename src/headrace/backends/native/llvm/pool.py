@@ -14,14 +14,14 @@ from enum import IntEnum
 from headrace.backends.native.llvm.assembler import Function, Module, Number, Reg
 from headrace.backends.native.llvm.convention import flushing_subnormals
 
-PARALLEL, WORKER = "headrace_parallel", "headrace_worker"
+PARALLEL, WORKER, STOP = "headrace_parallel", "headrace_worker", "headrace_stop"
 
 
 class Pool(IntEnum):
     """Byte offsets. What different threads write lies in different cache lines."""
 
     IS_TAKEN = 0
-    GENERATION = 128  # odd while a job is open
+    GENERATION = 128  # odd while a job is open, and negative once the workers are to end
     KERNEL = 136
     ARGUMENTS = 144
     GRAIN = 152
@@ -51,6 +51,7 @@ def emit_pool(module: Module) -> None:
     work = _work(module)
     module.export(PARALLEL, _parallel(module, work))
     module.export(WORKER, _worker(module, work))
+    module.export(STOP, _stop(module))
 
 
 def _field(base: Reg, offset: int) -> Reg:
@@ -129,10 +130,7 @@ def _parallel(module: Module, work: str) -> Function:
     for position, value in job.items():
         f.store(value, _field(pool, position))
     _update("add", pool, Pool.GENERATION, 1)
-    with f.when(_get(pool, Pool.SLEEPERS) > 0):
-        f.call("pthread_mutex_lock", "i32", [_field(pool, Pool.MUTEX)])
-        f.call("pthread_cond_broadcast", "i32", [_field(pool, Pool.CONDITION)])
-        f.call("pthread_mutex_unlock", "i32", [_field(pool, Pool.MUTEX)])
+    _wake_sleepers(pool)
     f.do(f"call void {work}({pool}, i64 0)")
     _update("add", pool, Pool.GENERATION, 1)
     with _forever(f) as (turns, done):
@@ -148,12 +146,30 @@ def _parallel(module: Module, work: str) -> Function:
     return f
 
 
+def _wake_sleepers(pool: Reg) -> None:
+    f = pool.f
+    with f.when(_get(pool, Pool.SLEEPERS) > 0):
+        f.call("pthread_mutex_lock", "i32", [_field(pool, Pool.MUTEX)])
+        f.call("pthread_cond_broadcast", "i32", [_field(pool, Pool.CONDITION)])
+        f.call("pthread_mutex_unlock", "i32", [_field(pool, Pool.MUTEX)])
+
+
+def _stop(module: Module) -> Function:
+    """Makes the workers of an idle pool return."""
+    f = Function(module, ["ptr"])
+    _update("xchg", f.parameters[0], Pool.GENERATION, -2)
+    _wake_sleepers(f.parameters[0])
+    f.do("ret void")
+    return f
+
+
 def _worker(module: Module, work: str) -> Function:
     f = Function(module, ["ptr"], "ptr")
     pool, number = _get(f.parameters[0], Share.POOL, "ptr"), _get(f.parameters[0], Share.NUMBER)
     with flushing_subnormals(f), f.loop(0, 1 << 62, 1, [f.const(0)]) as jobs:
         _wait_for_change(pool, jobs.values[0])
         generation = _get(pool, Pool.GENERATION)
+        _leave_if(generation < 0, "stopped")
         with f.when(f.cast("trunc", generation, "i1")):
             # Joining comes before the second look, so a caller that closes the job sees one or both.
             _update("add", pool, Pool.JOINED, 1)
@@ -161,6 +177,8 @@ def _worker(module: Module, work: str) -> Function:
                 f.do(f"call void {work}({pool}, {number})")
             _update("sub", pool, Pool.JOINED, 1)
         jobs.values = [generation]
+    f.jump("stopped")
+    f.start("stopped")
     f.do("ret ptr null")
     return f
 
