@@ -116,6 +116,20 @@ def prepare(model: Model, request: Request, *, is_random_by_default: bool = True
     return Entry(signature, {key: given[key] for key in infos}, function)
 
 
+def chosen_signature(
+    model: Model, name: str | None, fed: Sequence[str], outputs: Sequence[str] | None
+) -> tuple[str, SignatureDef]:
+    """A call with no values yet. `fed` names tensors that are to be inputs."""
+    name, declared = _declared(model, name, outputs)
+    graph = model._file.graph
+    wanted, infos = _outputs(graph, declared, outputs), dict(declared.inputs)
+    keys = [_key(label, infos, graph) for label in fed]
+    infos |= {key: tensor_info(graph, key) for key in keys if key not in infos}
+    if fed or outputs or not model._file.signatures:
+        infos = _needed(graph, infos, [p for info in wanted.values() for p in ports_of(info)], keys)
+    return name, SignatureDef(infos, wanted)
+
+
 def describe_info(info: TensorInfo) -> str:
     kind = f"{info.kind} " if info.components else ""
     return kind + describe(info.dtype, info.shape)

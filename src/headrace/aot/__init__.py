@@ -1,0 +1,1 @@
+"""Ahead of time: signatures to a folder with a C library."""

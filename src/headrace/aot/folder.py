@@ -1,0 +1,85 @@
+"""Writes a C library's files."""
+
+from __future__ import annotations
+
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from headrace.aot import sources
+from headrace.aot.c_names import identifiers
+from headrace.aot.lowering import lower_signatures
+from headrace.backends.native.llvm import toolchain
+from headrace.backends.native.ship import cpu
+from headrace.backends.native.ship.interface import Method
+from headrace.backends.native.ship.library import library_text
+from headrace.errors import InvalidArgumentError
+from headrace.formats.files import translate_os_errors
+from headrace.formats.signature_def import SignatureDef
+from headrace.runtime.session import Session
+
+
+@dataclass
+class Written:
+    target: str
+    methods: list[Method]
+    files: list[Path]
+    not_linked: str | None
+    """Why there is no shared library."""
+
+
+def write_library(
+    session: Session,
+    signatures: Mapping[str, SignatureDef],
+    folder: Path,
+    name: str = "model",
+    target: str = "host",
+) -> Written:
+    """Nothing in `folder` changes until every file has been made."""
+    if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
+        raise InvalidArgumentError(f"the name must be a C identifier, not {name!r}")
+    target = cpu.host_name() if target == "host" else target
+    machine = cpu.target_named(target)
+    lowered = lower_signatures(session, signatures)
+    prefixes = [f"{name}_{x.rstrip('_')}" for x in identifiers(signatures)]
+    methods = [
+        Method(x.name, prefix if len(lowered) > 1 else name, x.inputs, x.outputs, x.cases)
+        for x, prefix in zip(lowered, prefixes)
+    ]
+    if session.settings.on_progress:
+        session.settings.on_progress(f"compiling for {target}")
+    with translate_os_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial", dir=folder) as temporary:
+            draft = Path(temporary)
+            with (draft / f"{name}.weights").open("wb") as file:
+                text = library_text(name, methods, machine, file, exact=session.settings.exact)
+            (draft / f"{name}.o").write_bytes(toolchain.object_code(text, machine))
+            (draft / f"{name}.h").write_text(sources.header(name, target, methods))
+            (draft / "example.c").write_text(sources.example(name, methods[0], lowered[0].example))
+            if not_linked := _link(draft, name, machine.triple.split("-")[0]):
+                (folder / f"lib{name}.so").unlink(missing_ok=True)  # it would be of another model
+            files = [path.replace(folder / path.name) for path in sorted(draft.iterdir())]
+    return Written(target, methods, files, not_linked)
+
+
+def _link(folder: Path, name: str, architecture: str) -> str | None:
+    """Makes the shared library, or says why it cannot."""
+    is_native = sys.platform == "linux" and platform.machine() == architecture
+    drivers = [*(("cc", "gcc", "clang") if is_native else ()), f"{architecture}-linux-gnu-gcc"]
+    driver = next(filter(None, map(shutil.which, drivers)), None)
+    if driver is None:
+        return f"found no linker ({', '.join(drivers)})"
+    library = f"lib{name}.so"
+    options = ["-shared", f"-Wl,-soname,{library}", "-o", library, f"{name}.o", "-lm", "-pthread"]
+    done = subprocess.run([driver, *options], cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        (folder / library).unlink(missing_ok=True)
+        return f"{driver} failed: {done.stderr.strip()}"
+    return None

@@ -1,0 +1,259 @@
+"""Lowers whole signatures, each to the few programs that cover its open sizes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.backends.native.ship.interface import Case, Input, Origin, Result, State, Tensor
+from headrace.dtypes import Array
+from headrace.errors import Error, InvalidArgumentError, UnimplementedError
+from headrace.formats.signature_def import SignatureDef, TensorInfo
+from headrace.graph.model import Port
+from headrace.graph.traversal import parse_port, predecessors
+from headrace.ir import known, sizes
+from headrace.ir.core import Block, Program, Role
+from headrace.lower.expectations import Expectations, History, Miss, Place, is_tensor
+from headrace.lower.region import LIVENESS, Region, lower_region
+from headrace.ops.resources import Variable
+from headrace.runtime.call import Call
+from headrace.runtime.feeds import describe
+from headrace.runtime.session import Session
+
+MAX_PROGRAMS = 8
+
+# Values for leading axes and for the others. Code is tuned for the first pair that the model takes,
+# and a later pair gets a program of its own if it fails the guards of those before it.
+_BATCHES, _LENGTHS = (4, 1, 2, 3, 5, 1009, 0), (64, 224, 1, 2, 3, 7, 65, 1009)
+_MAX_LISTED = 20
+_FAILS = "it fails: "  # how a region says that a node raised an error
+
+
+@dataclass
+class Lowered:
+    name: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    cases: list[Case]
+    example: list[Array]
+    """Inputs that the first case serves. Each holds one value throughout."""
+
+
+def lower_signatures(session: Session, signatures: Mapping[str, SignatureDef]) -> list[Lowered]:
+    """The signatures share the variables that any of them writes."""
+    each = [_Signature(session, name, definition) for name, definition in signatures.items()]
+    while True:
+        for signature in each:
+            signature.lower()
+        uses = [use for signature in each for use in signature.variables()]
+        written = dict.fromkeys(variable for variable, role in uses if role is Role.STATE)
+        folded = [
+            variable for variable, role in uses if role is Role.WEIGHT and variable in written
+        ]
+        if not folded:
+            break
+        for variable in folded:
+            variable.is_written_often = True
+    states = {x: State(x.name, x.read()) for x, role in uses if role is not Role.WEIGHT}
+    return [signature.finish(states) for signature in each]
+
+
+class _HostNodesError(UnimplementedError):
+    """Whatever the sizes, the signature cannot be one program."""
+
+
+class _Signature:
+    def __init__(self, session: Session, name: str, definition: SignatureDef) -> None:
+        self._name, self._definition = name, definition
+        feeds, fetches = (
+            [self._port(key, info) for key, info in side.items()]
+            for side in (definition.inputs, definition.outputs)
+        )
+        distinct = list(dict.fromkeys(feeds))
+        self._plan = plan = Call(session, distinct, fetches).plan
+        arguments = dict(zip(distinct, map(Port, plan.schedule.function.arguments)))
+        self._ports = [arguments[port] for port in feeds]
+        self._inputs = [self._tensor(key, info) for key, info in definition.inputs.items()]
+        self._steps = [x for x in plan.schedule.steps if x.node.name not in plan.weights.names]
+        self._by_element: set[Port] = set()  # integer inputs that give sizes
+        self._regions: list[Region] = []
+        self._example: list[Array] = []
+
+    def _refusal(self, problem: str) -> str:
+        return f"signature {self._name!r} cannot be compiled ahead of time: {problem}"
+
+    def _port(self, key: str, info: TensorInfo) -> Port:
+        if info.components:
+            raise UnimplementedError(self._refusal(f"{key!r} is {info.kind}, not a dense tensor"))
+        return parse_port(info.name)
+
+    def _tensor(self, key: str, info: TensorInfo) -> Tensor:
+        if info.shape is None:
+            how = f"--shape {key}=?,2 or, for a scalar, --shape {key}="
+            raise InvalidArgumentError(f"the model does not declare the rank of {key!r}; use {how}")
+        return Tensor(key, info.dtype, tuple(info.shape))
+
+    def lower(self) -> None:
+        self._regions = []
+        errors: list[Error] = []
+        for sample in self._samples():
+            values = dict(zip(self._ports, sample))
+            misses = [region.expects.match(values) for region in self._regions]
+            if not all(isinstance(miss, Miss) for miss in misses):
+                continue
+            try:
+                region = self._region(values)
+            except _HostNodesError:
+                if not self._regions:
+                    raise
+                continue
+            except Error as error:  # the model does not take these sizes
+                errors.append(error)
+                continue
+            if len(self._regions) == MAX_PROGRAMS:
+                reason = next(miss.reason for miss in misses if isinstance(miss, Miss))
+                problem = f"its code depends on an open size: {reason}. Fix the size with --shape"
+                raise UnimplementedError(self._refusal(problem))
+            self._example = self._example if self._regions else sample
+            self._regions.append(region)
+        if not self._regions:
+            raise errors[0]
+
+    def _samples(self) -> Iterator[list[Array]]:
+        """Sizes that agree between inputs, then each input broadcast, then sizes that differ."""
+        batch, length, every = _BATCHES[0], _LENGTHS[0], range(len(self._inputs))
+        choices = [[pair] * len(every) for pair in itertools.product(_BATCHES, _LENGTHS)]
+        choices += ([(1, length) if i == j else (batch, length) for j in every] for i in every)
+        choices.append([(batch + i, length + i) for i in every])
+        seen = set()
+        for choice in choices:
+            sample = [self._sample(i, *pair) for i, pair in enumerate(choice)]
+            key = tuple((x.shape, x.flat[0] if x.size else None) for x in sample)
+            if key not in seen:
+                seen.add(key)
+                yield sample
+
+    def _sample(self, position: int, batch: int, length: int) -> Array:
+        _, dtype, declared = self._inputs[position]
+        shape = [(length if axis else batch) if n is None else n for axis, n in enumerate(declared)]
+        is_size = self._ports[position] in self._by_element
+        value = min(batch, np.iinfo(dtype).max) if is_size else 1
+        is_number = dtype not in (dtypes.STRING, dtypes.VARIANT, dtypes.RESOURCE)
+        return np.broadcast_to(
+            np.array(value, dtype) if is_number else np.array(b"", object), shape
+        )
+
+    def _region(self, inputs: Mapping[Port, Array]) -> Region:
+        plan = self._plan
+        values: dict[Port, Any] = {Port(port.node, LIVENESS): None for port in inputs} | dict(
+            inputs
+        )
+        if not self._steps:
+            return Region(Program(Block(), []), [], Expectations(), [], {}, {}, [], [], {})
+        history = History()
+        for port, tensor in zip(self._ports, self._inputs):
+            history.open.update(Place(port, i) for i, n in enumerate(tensor.shape) if n is None)
+            if dtypes.is_integer(tensor.dtype) and None not in tensor.shape:
+                count = min(inputs[port].size, known.SMALL)
+                history.open.update(Place(port, i, True) for i in range(count))
+        region = lower_region(plan.schedule, plan.weights, self._steps, values, history, {})
+        for port, (_, node) in region.expects.elements.items():
+            if Place(port, 0, True) not in history.open:
+                name = self._inputs[self._ports.index(port)].name
+                problem = f"node {node!r} needs the value of input {name!r} as a constant"
+                raise _HostNodesError(self._refusal(problem))
+            self._by_element.add(port)
+        if region.remaining:
+            raise self._why_not(region, list(inputs.values()))
+        return region
+
+    def _why_not(self, region: Region, sample: Sequence[Array]) -> Error:
+        reasons = dict(region.refused)
+        nodes = {step.node.name: step.node for step in region.remaining}
+        for step in region.remaining:
+            if not step.has_lowering:
+                reasons[step.node.name] = "its op is a host kernel"
+            elif nodes.keys().isdisjoint(predecessors(step.node)):
+                reasons.setdefault(step.node.name, "it needs a size that depends on data")
+        failures = [x.removeprefix(_FAILS) for x in reasons.values() if x.startswith(_FAILS)]
+        if failures and all(step.has_lowering for step in region.remaining):
+            given = (
+                f"{x.name}: {describe(x.dtype, y.shape)}" for x, y in zip(self._inputs, sample)
+            )
+            problem = f"with {', '.join(given) or 'no inputs'} it fails: {failures[0]}"
+            is_open = any(None in tensor.shape for tensor in self._inputs)
+            advice = "\nGive the sizes that it takes with --shape." if is_open else ""
+            return InvalidArgumentError(self._refusal(problem) + advice)
+        lines = [
+            f"  {name!r} ({nodes[name].op}): {reasons[name]}" for name in nodes if name in reasons
+        ]
+        if len(lines) > _MAX_LISTED:
+            lines[_MAX_LISTED:] = [f"  and {len(lines) - _MAX_LISTED} more"]
+        advice = (
+            "To compile the rest, start after them with --inputs or stop before with --outputs."
+        )
+        problem = "\n".join(["these nodes need the Python host:", *lines, advice])
+        return _HostNodesError(self._refusal(problem))
+
+    def variables(self) -> Iterator[tuple[Variable, Role]]:
+        for region in self._regions:
+            pairs = zip(region.sources, region.program.roles)
+            yield from ((x, role) for x, role in pairs if isinstance(x, Variable))
+
+    def finish(self, states: Mapping[Variable, State]) -> Lowered:
+        for name, dtype, _ in self._inputs:
+            if dtype in (dtypes.STRING, dtypes.VARIANT, dtypes.RESOURCE):
+                raise UnimplementedError(self._refusal(f"input {name!r} holds no numbers"))
+        cases = [self._case(region, states) for region in self._regions]
+        outputs = []
+        for position, name in enumerate(self._definition.outputs):
+            types = [self._type_of(case, case.outputs[position]) for case in cases]
+            if len({len(shape) for _, shape in types}) > 1:
+                problem = f"the rank of {name!r} depends on an open size. Fix the size with --shape"
+                raise UnimplementedError(self._refusal(problem))
+            axes = zip(*(shape for _, shape in types))
+            shape = tuple(seen[0] if len(set(seen)) == 1 else None for seen in axes)
+            outputs.append(Tensor(name, types[0][0], shape))
+        return Lowered(self._name, self._inputs, outputs, cases, self._example)
+
+    def _type_of(
+        self, case: Case, source: Result | Input | Array
+    ) -> tuple[dtypes.DType, tuple[int | None, ...]]:
+        if isinstance(source, Input):
+            return self._inputs[source.position][1:]
+        value = case.program.body.results[source.position] if isinstance(source, Result) else source
+        return value.dtype, tuple(None if sizes.names(n) else int(n) for n in value.shape)
+
+    def _case(self, region: Region, states: Mapping[Variable, State]) -> Case:
+        weights: list[Array] = []
+        arguments: list[Input | State] = []
+        for source, role in zip(region.sources, region.program.roles):
+            if isinstance(source, Port):
+                arguments.append(Input(self._ports.index(source)))
+            elif role is Role.WEIGHT:
+                weights.append(source.read())
+            else:
+                arguments.append(states[source])
+        origins = {
+            name: Origin(self._ports.index(place.port), place.position, place.is_element)
+            for name, place in region.expects.places.items()
+        }
+        results = zip(self._definition.outputs, self._plan.schedule.function.results)
+        outputs = [self._output(region, name, port) for name, port in results]
+        return Case(region.program, weights, arguments, origins, region.expects.guards, outputs)
+
+    def _output(self, region: Region, name: str, port: Port) -> Result | Input | Array:
+        port = region.forwarded.get(port, port)
+        if port in self._ports:
+            return Input(self._ports.index(port))
+        if port in region.computed:
+            return Result(region.computed.index(port))
+        value = region.known.get(port)
+        if not is_tensor(value):
+            raise UnimplementedError(self._refusal(f"output {name!r} is not a tensor of numbers"))
+        return np.asarray(value)

@@ -1,0 +1,1 @@
+"""Turns programs into an object file with a C interface, which needs no Python."""

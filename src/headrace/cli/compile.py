@@ -1,0 +1,123 @@
+"""`headrace compile`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from headrace.aot.c_names import identifiers
+from headrace.aot.folder import Written, write_library
+from headrace.backends.native.ship import cpu
+from headrace.backends.native.ship.interface import Tensor
+from headrace.cli.entry import chosen_signature, describe_info
+from headrace.cli.options import PATH, Source, comma_separated, json_option, model_to_read
+from headrace.cli.output import byte_size, say, say_json, say_table
+from headrace.errors import InvalidArgumentError
+from headrace.formats.signature_def import SignatureDef
+from headrace.runtime.feeds import describe, fits
+
+
+@click.command("compile")
+@model_to_read
+@click.option("-o", "--out", metavar="DIR", type=PATH, required=True, help="The folder to write.")
+@click.option(
+    "--signature",
+    "signatures",
+    metavar="NAME",
+    multiple=True,
+    help="By default serving_default or the only one. Several share their variables.",
+)
+@click.option("--inputs", metavar="A,B", callback=comma_separated, help="Tensors to feed.")
+@click.option("--outputs", metavar="A,B", callback=comma_separated, help="Outputs or tensors.")
+@click.option(
+    "--shape", "shapes", metavar="NAME=?,2", multiple=True, help="An input's shape; ? stays open."
+)
+@click.option("--name", metavar="NAME", default="model", help="Starts the files' and C's names.")
+@click.option(
+    "--target",
+    type=click.Choice(["host", *cpu.NAMES]),
+    default="host",
+    help="By default, the highest level that this machine has.",
+)
+@click.option("--exact", is_flag=True, help="Keep NaN and infinities exactly in place.")
+@json_option
+def command(
+    source: Source,
+    out: Path,
+    signatures: Sequence[str],
+    inputs: Sequence[str] | None,
+    outputs: Sequence[str] | None,
+    shapes: Sequence[str],
+    name: str,
+    target: str,
+    as_json: bool,
+) -> None:
+    with source.loaded() as model:
+        asked: Sequence[str | None] = signatures or [None]
+        chosen = dict(chosen_signature(model, each, inputs or (), outputs) for each in asked)
+        for argument in shapes:
+            chosen = _with_shape(chosen, argument)
+        written = write_library(model._session, chosen, out, name, target)
+    _report(written, as_json)
+
+
+def _with_shape(signatures: dict[str, SignatureDef], argument: str) -> dict[str, SignatureDef]:
+    """For every signature that has the input."""
+    keys = list(dict.fromkeys(key for each in signatures.values() for key in each.inputs))
+    label, equals, text = argument.rpartition("=")
+    words = text.strip("[]() ").replace(",", " ").split()
+    if not all(word.isdecimal() or word == "?" for word in words) or not (equals or len(keys) == 1):
+        raise InvalidArgumentError(f"--shape takes NAME=?,2 (or NAME= ), not {argument!r}")
+    key = label if equals else keys[0]
+    if key not in keys:
+        raise InvalidArgumentError(f"there is no input {key!r}; the inputs are {keys}")
+
+    def shaped(signature: SignatureDef) -> SignatureDef:
+        if (info := signature.inputs.get(key)) is None:
+            return signature
+        shape = tuple(None if word == "?" else int(word) for word in words)
+        if info.shape is not None and len(info.shape) == len(shape):
+            shape = tuple(fixed if n is None else n for n, fixed in zip(shape, info.shape))
+        if not fits(shape, info.shape):
+            raise InvalidArgumentError(f"input {key!r} is {describe_info(info)}, not [{text}]")
+        return replace(signature, inputs=signature.inputs | {key: replace(info, shape=shape)})
+
+    return {name: shaped(signature) for name, signature in signatures.items()}
+
+
+def _report(written: Written, as_json: bool) -> None:
+    if as_json:
+        signatures = {
+            method.name: {
+                "function": f"{method.prefix}_run",
+                "inputs": _members(method.inputs),
+                "outputs": _members(method.outputs),
+                "programs": len(method.cases),
+            }
+            for method in written.methods
+        }
+        files = list(map(str, written.files))
+        report = {"target": written.target, "files": files, "signatures": signatures}
+        say_json(report | {"not_linked": written.not_linked})
+        return
+    say(f"Compiled for Linux on {written.target}:")
+    say_table((path, byte_size(path.stat().st_size)) for path in written.files)
+    if written.not_linked:
+        say(f"There is no shared library: {written.not_linked}")
+    for method in written.methods:
+        say(f"{method.prefix}_run is signature {method.name!r}:")
+        say_table(
+            (f"{side}.{each['member']}", each["type"])
+            for side, tensors in (("inputs", method.inputs), ("outputs", method.outputs))
+            for each in _members(tensors).values()
+        )
+
+
+def _members(tensors: Sequence[Tensor]) -> dict[str, dict[str, str]]:
+    return {
+        name: {"member": member, "type": describe(dtype, shape)}
+        for member, (name, dtype, shape) in zip(identifiers(x.name for x in tensors), tensors)
+    }
