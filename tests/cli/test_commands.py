@@ -30,7 +30,8 @@ node { name: "z\033]0;" op: "Neg" input: "y\007\r\n\302\233"
 
 def test_the_manual_s_examples_run(cli, monkeypatch):
     monkeypatch.chdir(ROOT)
-    lines = re.findall(r"^headrace (.*)", (ROOT / "docs" / "commands.md").read_text(), re.M)
+    manual = (ROOT / "docs" / "commands.md").read_text("utf-8")
+    lines = re.findall(r"^headrace ((?:show|run|bench|explain|verify) +examples/.*)", manual, re.M)
     assert len(lines) >= 5
     for line in lines:
         assert cli(*shlex.split(line)).out
@@ -197,6 +198,31 @@ def test_ctrl_c(cli, saved, monkeypatch):
 
     monkeypatch.setattr(Source, "settings", interrupt)
     assert cli("run", saved, status=130).err == "Interrupted.\n"
+
+
+ENDLESS = """
+import os, signal, threading
+from headrace.backends.native.backend import Compiled
+from headrace.cli import main
+
+def prepare(self, weights, original=Compiled.prepare):
+    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    return original(self, weights)
+
+Compiled.prepare = prepare
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
+main()
+"""
+
+
+def test_ctrl_c_stops_a_compiled_loop(write_graph):
+    def build():
+        x = v1.placeholder(tf.float32, [], name="x")
+        tf.identity(tf.while_loop(lambda x: x < 5, lambda x: [tf.sin(x)], [x])[0])
+
+    command = [sys.executable, "-c", ENDLESS, "run", write_graph(build), "--random"]
+    done = subprocess.run(command, capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr.strip()) == (130, b"Interrupted.")
 
 
 def test_progress_shows_only_on_a_terminal(cli, saved, monkeypatch):

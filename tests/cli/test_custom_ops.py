@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow.core.protobuf import saved_model_pb2
 
@@ -30,7 +31,8 @@ library {{ function {{
 }} }}"""
 MIN_MAX = """op { name: "MinMax" input_arg { name: "x" type_attr: "T" }
   output_arg { name: "low" type_attr: "T" } output_arg { name: "high" type_attr: "T" }
-  attr { name: "T" type: "type" } attr { name: "margin" type: "float" default_value { f: 0.5 } } }"""
+  attr { name: "T" type: "type" } attr { name: "margin" type: "float" default_value { f: 0.5 } }
+}"""
 
 
 def node(name, op, *inputs, attrs=FLOAT):
@@ -112,6 +114,29 @@ def test_the_order_of_outputs_is_never_guessed(load):
         load(RANGE).run(["y"], {"x": X})
 
 
+@pytest.mark.parametrize("lowering", [False, True])
+@pytest.mark.parametrize("frames", [False, True])
+def test_inside_a_branch_of_a_loop(write_graph, frames, lowering):
+    def step(i, x):
+        return i + 1, tf.cond(i > 0, lambda: tf.tanh(x), lambda: x * 2)
+
+    def build():
+        x = tf.compat.v1.placeholder(tf.float32, [2, 3], name="x")
+        tf.identity(tf.while_loop(lambda i, _: i < 3, step, (0, x))[1], name="out")
+
+    if frames:
+        tf.compat.v1.disable_control_flow_v2()
+    try:
+        path = write_graph(build)
+    finally:
+        tf.compat.v1.enable_control_flow_v2()
+    path.write_bytes(path.read_bytes().replace(b"Tanh", b"Mine"))
+    function = (lambda b, x: b.sin(x)) if lowering else (lambda x: np.sin(x))
+    headrace.register_op("Mine", lowering=lowering)(function)
+    [got] = headrace.load(path).run(["out"], {"x": X})
+    np.testing.assert_allclose(got, np.sin(np.sin(2 * X)), 1e-5)
+
+
 def test_a_list_output(load):
     headrace.register_op("Rows", outputs=["rows[N]", "count"])(lambda x, *, N: (*x, N))
     model = load(PLACEHOLDER, node("y", "Rows", "x", attrs='attr { key: "N" value { i: 2 } }'))
@@ -137,8 +162,9 @@ def test_a_stateful_op_runs_each_time_and_its_results_last(load):
         count[...] += 1
         return count
 
-    model = load(node("y", "Count"))
+    model = load(node("y", "Count"), node("z", "Count"))
     assert [model.run(["y"])[0] for _ in range(3)] == [1, 2, 3]
+    assert sorted(model.run(["y", "z"])) == [4, 5]
 
 
 @pytest.mark.parametrize(

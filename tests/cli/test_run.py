@@ -139,14 +139,15 @@ def test_allow_files(cli, write_graph, tmp_path_factory):
     secret = tmp_path_factory.mktemp("elsewhere") / "note.txt"
     secret.write_text("hello")
     graph = write_graph(lambda: tf.io.read_file(str(secret)))
-    assert "PermissionDeniedError" in cli("run", graph, status=1).err
+    assert "use --allow-files" in cli("run", graph, status=1).err
     assert "'hello'" in cli("run", graph, "--allow-files", secret).out
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "not valid JSON"),
+        ("", "is empty"),
+        ("1,2", "not valid JSON"),
         ('{"x": [1,\n]}', "line 2"),
         ("[" * 100_000, "nests too deeply"),
         ('{"x": 1, "x": 2}', "'x' appears twice"),
@@ -161,7 +162,7 @@ def test_allow_files(cli, write_graph, tmp_path_factory):
         ('{"ids": [0.5]}', "values that it cannot hold"),
         ('{"ids": [4294967296]}', "values that it cannot hold"),
         ('{"instances": []}', "one or more instances"),
-        ('{"instances": [{"ids": 0}, {"x": [1, 2]}]}', "instance 1"),
+        ('{"instances": [{"ids": 0}, {"x": [1, 2]}]}', "instance 1 has ['x']"),
         ('{"instances": [1], "inputs": [1]}', "not both"),
         ('{"x": [[1, 2]], "ids": [7]}', "Gather"),
         ('{"signature_name": "nope"}', "no signature 'nope'"),
@@ -187,7 +188,7 @@ def test_bad_json(cli, saved, text, message):
         ("--shape x=a", "NAME=1,2"),
         ("--shape x=99999999999,2", "too large"),
         ("--random -o nowhere/out.npz", "its folder does not exist"),
-        ("--random --backend gpu", "'native' or 'reference'"),
+        ("--random --backend gpu", "not 'gpu'"),
         ("--random --threads 0", "positive"),
         ("--random --tags train", "['serve']"),
         ("", "--input or --random"),

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import importlib
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 import click
 
+from headrace.cli import interrupts
 from headrace.cli.output import printable
 from headrace.errors import Error
 
@@ -19,12 +19,20 @@ COMMANDS = {
     "show": "List a model's signatures, sizes and ops.",
     "run": "Run a model, and summarise or save its outputs.",
     "bench": "Time loading, the first call and later calls.",
+    "optimize": "Write a smaller model that gives the same answers.",
     "explain": "Say what is compiled, what runs on the host, and why.",
+    "compile": "Compile a model ahead of time, into a C library.",
     "verify": "Compare with TensorFlow, and find the first node that differs.",
 }
 
-_KILLED_BY = 128  # plus a signal's number: the status that shells report
-_SIGPIPE = 13  # Windows has no name for it
+_BROKEN_PIPE = 141  # what shells report for SIGPIPE
+
+# Advice that the library gives in terms of Python.
+_AS_OPTIONS = {
+    "load with allow_files=[...]": "use --allow-files",
+    "by name with model.run": "by name, with --outputs and --input",
+    "tag sets as tags:": "tag sets as --tags:",
+}
 
 
 class _Commands(click.Group):
@@ -56,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 def _status(arguments: list[str]) -> int:
     try:
         try:
-            with group.make_context("headrace", arguments) as context:
+            with interrupts.interruptible(), group.make_context("headrace", arguments) as context:
                 group.invoke(context)
         finally:
             sys.stdout.flush()
@@ -68,10 +76,10 @@ def _status(arguments: list[str]) -> int:
     except BrokenPipeError:
         # Python flushes again as it exits, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _KILLED_BY + _SIGPIPE
+        return _BROKEN_PIPE
     except KeyboardInterrupt:
-        click.echo("Interrupted.", err=True)
-        return _KILLED_BY + signal.SIGINT
+        click.echo(interrupts.MESSAGE, err=True)
+        return interrupts.STATUS
     except Exception as error:
         if os.environ.get("HEADRACE_TRACEBACK"):
             raise
@@ -83,7 +91,10 @@ def _status(arguments: list[str]) -> int:
 def _message(error: Exception) -> str:
     if isinstance(error, Error):
         public = next(kind for kind in type(error).__mro__ if kind.__module__ == Error.__module__)
-        return f"{public.__name__}: {error}"
+        text = str(error)
+        for phrase, option in _AS_OPTIONS.items():
+            text = text.replace(phrase, option)
+        return f"{public.__name__}: {text}"
     if isinstance(error, MemoryError):
         return f"ResourceExhaustedError: out of memory. {error}"
     if isinstance(error, OSError):

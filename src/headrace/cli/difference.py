@@ -155,10 +155,9 @@ class _Pair:
 
 
 def _is_meaningful(node: Node, tensor: str) -> bool:
-    """Some outputs are scratch space or handles, whose values TensorFlow does not define."""
-    if "FusedBatchNorm" in node.op and "Grad" not in node.op:
-        return tensor.endswith(":0")
-    return not node.op.endswith(("Table", "TableOfScalars", "TableOfTensors", "TensorArrayV3"))
+    """A batch norm's later outputs are scratch space, whose values TensorFlow does not define."""
+    has_scratch = "FusedBatchNorm" in node.op and "Grad" not in node.op
+    return not has_scratch or tensor.endswith(":0")
 
 
 def _unconditional(nodes: Sequence[Node]) -> Iterable[Node]:

@@ -62,10 +62,11 @@ def _columns(rows: Any) -> dict[str, Any]:
     if not any(isinstance(row, dict) for row in rows):
         return {UNNAMED: rows}
     for number, row in enumerate(rows):
-        if not isinstance(row, dict) or row.keys() != rows[0].keys():
-            raise InvalidArgumentError(
-                f"instance {number} does not name the same inputs as the rest"
-            )
+        if not isinstance(row, dict):
+            raise InvalidArgumentError(f"instance {number} is no object, but others are")
+        if row.keys() != rows[0].keys():
+            keys = f"{sorted(row)}, but instance 0 has {sorted(rows[0])}"
+            raise InvalidArgumentError(f"instance {number} has {keys}")
     return {key: [row[key] for row in rows] for key in rows[0]}
 
 

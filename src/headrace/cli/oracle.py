@@ -57,10 +57,10 @@ class Oracle:
         return [np.array(x, object) if isinstance(x, bytes) else np.asarray(x) for x in results]
 
     def plain_outputs(self, node: str) -> list[str]:
-        """The names of those that hold numbers or strings."""
+        """The names of those that hold numbers or strings, and are no reference to state."""
         tf, outputs = self.tf, self.graph.get_operation_by_name(node).outputs
         hidden = (tf.resource, tf.variant)
-        return [x.name for x in outputs if x.dtype.base_dtype not in hidden]
+        return [x.name for x in outputs if x.dtype == x.dtype.base_dtype and x.dtype not in hidden]
 
     def add_copies(self, function: str, copies: Mapping[str, Node]) -> None:
         """Add nodes of a library function to the graph, with the names and edges of `copies`."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +29,12 @@ _SHOWN_BYTES = 60
 def command(source: Source, request: Request, save: Path | None, as_json: bool) -> None:
     if save and save.suffix.lower() not in tensor_files.SAVED_FORMS:
         raise click.BadParameter("the name must end in .npz or .json", param_hint="--save")
-    # Opened first, so that a path that cannot be written does not cost a long run.
-    with tensor_files.replacing(save) if save else nullcontext() as file, source.loaded() as model:
+    if save:
+        tensor_files.check_destination(save)  # now, so that a slip does not cost a long run
+    with source.loaded() as model:
         outputs = prepare(model, request, is_random_by_default=False)()
-        if save and file:
+    if save:
+        with tensor_files.replacing(save) as file:
             tensor_files.save(outputs, file, save.suffix)
     arrays = dict(tensor_files.leaves(outputs))
     if as_json:

@@ -21,7 +21,7 @@ from headrace import dtypes
 from headrace.cli import json_tensors
 from headrace.cli.json_tensors import UNNAMED
 from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError
+from headrace.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
 from headrace.formats.files import translate_os_errors
 from headrace.formats.model_file import TensorInfo
 from headrace.graph.model import Port
@@ -73,6 +73,8 @@ def read(argument: str) -> Document:
     path = Path(origin).expanduser()
     with translate_os_errors(path):
         data = sys.stdin.buffer.read() if origin == "-" else path.read_bytes()
+    if not data.strip():
+        raise InvalidArgumentError(f"{origin} is empty")
     is_json = not data.startswith(_NUMPY_MAGIC)
     try:
         content = json_tensors.parse(data) if is_json else _parse_numpy(data)
@@ -147,7 +149,8 @@ def _ragged(key: str, flat: TensorInfo, levels: tuple[TensorInfo, ...], value: A
 
 
 def _dense(label: str, info: TensorInfo, value: Any) -> Array:
-    if isinstance(value, dict) and value.keys() == {"real", "imag"}:
+    has_parts = isinstance(value, dict) and value.keys() == {"real", "imag"}
+    if has_parts and dtypes.is_complex(info.dtype):
         part = TensorInfo(info.name, dtypes.real_part(info.dtype), info.shape)
         real, imaginary = (_dense(label, part, value[name]) for name in ("real", "imag"))
         if real.shape != imaginary.shape:
@@ -231,14 +234,21 @@ def _storable(name: str, array: Array) -> Array:
     return array.astype(np.float32) if array.dtype.kind == "V" else array.view(array.dtype.str)
 
 
+def check_destination(path: Path) -> None:
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise NotFoundError(f"cannot write {path}: its folder does not exist")
+    if not os.access(folder, os.W_OK):
+        raise PermissionDeniedError(f"cannot write {path}: its folder is read-only")
+    if path.exists() and not path.is_file():
+        raise InvalidArgumentError(f"cannot write {path}: it is not a regular file")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` only if the block succeeds."""
     target = path.resolve()
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
-    if not target.parent.is_dir() or target.is_dir():
-        problem = "it is a folder" if target.is_dir() else "its folder does not exist"
-        raise InvalidArgumentError(f"cannot write {path}: {problem}")
     with translate_os_errors(path):
         try:
             with partial.open("wb") as file:
