@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from headrace.backends.xla import require_jax
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
 from headrace.formats.header import SignatureDef, TensorInfo
@@ -91,6 +92,26 @@ class Signature:
             types.append((feed.dtype, sizes))
         warm_up(self._session, call, types)
         self._session.save_plans()
+
+    def to_jax(self) -> Callable[..., dict[str, Any]]:
+        """The same call as a JAX function, for `jax.jit`, `jax.vmap` and `jax.grad`.
+
+        The signature must change no variable and need no host kernel.
+        """
+        require_jax("to_jax")
+        from headrace.runtime.jax_function import JaxFunction
+
+        functions: dict[tuple[str, ...], JaxFunction] = {}
+
+        def function(**inputs: Any) -> dict[str, Any]:
+            inputs = self._defaults | inputs
+            if (keys := tuple(inputs)) not in functions:
+                functions[keys] = JaxFunction(self.name, *self._call_for(keys))
+            given = [part for key in keys for part in split(key, self.inputs[key], inputs[key])]
+            results = iter(functions[keys](given))
+            return {key: assemble(info, results) for key, info in self.outputs.items()}
+
+        return function
 
     @property
     def compilations(self) -> tuple[Compilation, ...]:

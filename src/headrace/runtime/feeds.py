@@ -42,14 +42,14 @@ class Feed:
             try:
                 value = as_tensor(value, dtype)
             except (ValueError, TypeError, OverflowError) as problem:
-                raise self._refusal(str(problem)) from None
+                raise self.refusal(str(problem)) from None
         if value.shape != self._accepted:
             if not fits(value.shape, self.shape):
-                raise self._refusal(f"got shape {list(value.shape)}")
+                raise self.refusal(f"got shape {list(value.shape)}")
             self._accepted = value.shape
         return value  # type: ignore[no-any-return]
 
-    def _refusal(self, problem: str) -> InvalidArgumentError:
+    def refusal(self, problem: str) -> InvalidArgumentError:
         expected = describe(self.dtype, self.shape)
         return InvalidArgumentError(f"input {self.label!r} must be {expected}: {problem}")
 

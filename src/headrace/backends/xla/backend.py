@@ -49,7 +49,7 @@ class _Constant:
 
 
 def upload(array: Array) -> jax.Array:
-    with _on_device():
+    with _on_device(), jax.ensure_compile_time_eval():  # the caller may be in a trace
         uploaded: jax.Array = jax.device_put(array)
         return uploaded
 
