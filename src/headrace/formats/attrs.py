@@ -79,6 +79,11 @@ class NodeAttrs(Mapping[str, Any]):
         return f"NodeAttrs({', '.join(self)})"
 
     @property
+    def stored(self) -> Message:
+        """The NodeDef that they were read from."""
+        return self._node
+
+    @property
     def _defaults(self) -> Mapping[str, Any]:
         return self._op_def.defaults if self._op_def else {}
 

@@ -42,6 +42,10 @@ class StoredLibrary:
     def names(self) -> list[str]:
         return [*self._stored, *self._defined]
 
+    def stored(self, name: str) -> Message | None:
+        """The FunctionDef, unless a pass made the function."""
+        return self._stored.get(name)
+
     def instantiate(self, function: FunctionRef) -> Function:
         if function.name in self._defined:
             return self._defined[function.name]
@@ -49,7 +53,7 @@ class StoredLibrary:
             raise NotFoundError(f"the graph has no function named {function.name!r}")
         # Attrs with an underscore are hints to TensorFlow's runtime, which bodies cannot name.
         attrs = {name: function.attrs[name] for name in function.attrs if name[:1] != "_"}
-        key = (function.name, _hashable(attrs))
+        key = (function.name, hashable(attrs))
         if key not in self._instances:
             instance = decode_function(self._stored[function.name], attrs, self.find_op)
             self._instances.setdefault(key, instance)
@@ -81,14 +85,14 @@ class StoredLibrary:
         return self._op_defs[op]
 
 
-def _hashable(value: Any) -> Hashable:
+def hashable(value: Any) -> Hashable:
     """Equal only for values that are interchangeable: 1 and True are not, nor 0.0 and -0.0."""
     if isinstance(value, Mapping):
-        return tuple((name, _hashable(value[name])) for name in sorted(value))
+        return tuple((name, hashable(value[name])) for name in sorted(value))
     if isinstance(value, list):
-        return ("list", *map(_hashable, value))
+        return ("list", *map(hashable, value))
     if isinstance(value, FunctionRef):
-        return ("func", value.name, _hashable(value.attrs))
+        return ("func", value.name, hashable(value.attrs))
     if isinstance(value, np.dtype):
         return ("type", dtypes.name(value))
     if isinstance(value, np.ndarray):

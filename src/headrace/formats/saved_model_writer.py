@@ -19,7 +19,14 @@ _COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb", "tfhub_module.pb")
 _MODEL_PARTS = {*_GRAPH_FILES, *_COMPANIONS, "variables", "fingerprint.pb"}
 
 
-def write(stored: StoredModel, source: Path, destination: Path, entries: Iterable[Entry]) -> None:
+def write(
+    stored: StoredModel,
+    source: Path,
+    destination: Path,
+    entries: Iterable[Entry] | Path,
+    companions: Iterable[str] = _COMPANIONS,
+) -> None:
+    """A path for `entries` is the prefix of a checkpoint to copy."""
     with translate_os_errors(destination):
         destination = destination.resolve()
         _check_replaceable(destination)
@@ -28,15 +35,38 @@ def write(stored: StoredModel, source: Path, destination: Path, entries: Iterabl
         staging.mkdir()
         try:
             _write_graph(stored, staging)
-            for name in _COMPANIONS if stored.kind == "SavedModel" else ["assets"]:
+            for name in companions if stored.kind == "SavedModel" else ["assets"]:
                 if (source / name).exists():
                     _copy(source / name, staging / name, source)
             (staging / "variables").mkdir()
-            if entries := list(entries):
+            if isinstance(entries, Path):
+                _copy_checkpoint(entries, staging / "variables" / "variables", source)
+            elif entries := list(entries):
                 write_checkpoint(staging / "variables" / "variables", entries)
             _replace(destination, staging)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
+
+
+def write_file(content: bytes, destination: Path) -> None:
+    with translate_os_errors(destination):
+        destination = destination.resolve()
+        if destination.exists() and not destination.is_file():
+            raise AlreadyExistsError(f"{destination} exists and is not a file")
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        staging = _hidden_sibling(destination)
+        try:
+            staging.write_bytes(content)
+            staging.replace(destination)
+        finally:
+            staging.unlink(missing_ok=True)
+
+
+def _copy_checkpoint(prefix: Path, target: Path, model_folder: Path) -> None:
+    for file in prefix.parent.iterdir():
+        suffix = file.name.removeprefix(prefix.name)
+        if suffix != file.name and suffix[:1] in ("", ".", "-") and suffix != ".meta":
+            _copy(file, target.with_name(target.name + suffix), model_folder)
 
 
 def _check_replaceable(destination: Path) -> None:

@@ -56,13 +56,15 @@ _MESSAGES = {
     "MetaGraph": """MetaInfo meta_info_def 1, GraphDef graph_def 2, Saver saver_def 3,
         {Collection} collection_def 4, {Signature} signature_def 5, *AssetFile asset_file_def 6""",
     "MetaInfo": "OpList stripped_op_list 2, *string tags 4, string tensorflow_version 5",
-    "Saver": "string filename_tensor_name 1, string save_tensor_name 2, string restore_op_name 3",
+    "Saver": """string filename_tensor_name 1, string save_tensor_name 2, string restore_op_name 3,
+        bool sharded 5, SaverVersion version 7""",
     "Collection": "|StringList node_list 1, |BytesList bytes_list 2, |AnyList any_list 5",
     "StringList": "*string value 1",
     "BytesList": "*bytes value 1",
     "AnyList": "*google.protobuf.Any value 1",
     "AssetFile": "TensorInfo tensor_info 1, string filename 2",
-    "Variable": "string variable_name 1, VariableSlice save_slice_info_def 4, bool is_resource 5",
+    "Variable": """string variable_name 1, string initializer_name 2, string snapshot_name 3,
+        VariableSlice save_slice_info_def 4, bool is_resource 5, string initial_value_name 6""",
     "VariableSlice": """string full_name 1, *int64 full_shape 2, *int64 var_offset 3,
         *int64 var_shape 4""",
     "Signature": """{TensorInfo} inputs 1, {TensorInfo} outputs 2, string method_name 3,
@@ -99,6 +101,7 @@ _ENUMS = {
     "DataType": {"DT_INVALID": 0}
     | {f"DT_{name}": number for number, name in enumerate(_DATA_TYPES.split(), 1)}
     | {f"DT_{name}_REF": number for number, name in enumerate(_DATA_TYPES.split(), 101)},
+    "SaverVersion": {"LEGACY": 0, "V1": 1, "V2": 2},
     "TypeSpecClass": {"UNKNOWN": 0}
     | {f"{name}_SPEC": number for number, name in enumerate(_TYPE_SPEC_CLASSES.split(), 1)},
 }

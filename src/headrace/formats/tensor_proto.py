@@ -79,6 +79,30 @@ def encode_tensor(array: Array) -> Message:
     return tensor
 
 
+def encode_compact_tensor(array: Array) -> Message:
+    """A tensor whose elements are all the same lists one of them."""
+    if not array.size or (any(array.strides) and not _is_uniform(array)):
+        return encode_tensor(array)
+    tensor = schema.new(
+        "Tensor", dtype=dtypes.to_number(array.dtype), tensor_shape=encode_shape(array.shape)
+    )
+    field, listed_dtype = _TYPED_FIELDS.get(dtypes.name(array.dtype), ("int_val", dtypes.INT32))
+    first = np.array(array.flat[:1], array.dtype)
+    if dtypes.is_half(array.dtype):
+        first = first.view(np.uint16)
+    elif dtypes.is_complex(array.dtype):
+        first = first.view(listed_dtype)
+    getattr(tensor, field).extend(first.tolist())
+    return tensor
+
+
+def _is_uniform(array: Array) -> bool:
+    if array.dtype == dtypes.STRING:
+        return len(set(array.flat)) == 1
+    rows = raw_bytes(array).reshape(array.size, -1)
+    return bool((rows[-1] == rows[0]).all() and (rows == rows[0]).all())
+
+
 def decode_tensor(tensor: Message) -> Array:
     """A read-only array. One value that stands for many becomes a view with zero strides."""
     dtype = decode_array_dtype(tensor.dtype)

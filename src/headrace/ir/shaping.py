@@ -42,8 +42,10 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             elif sizes.hint(have) == 1 and have == 1:
                 result[axis] = size
             elif size != 1 and size != have:  # guarded too, since a caller may act on the error
-                listed = " and ".join(str(list(shape)) for shape in shapes)
-                raise InvalidArgumentError(f"shapes {listed} do not broadcast")
+                if have != 1:  # an error rests on guards alone, and never on a hint
+                    listed = " and ".join(str(list(shape)) for shape in shapes)
+                    raise InvalidArgumentError(f"shapes {listed} do not broadcast")
+                result[axis] = size
     return tuple(result)
 
 
@@ -118,7 +120,9 @@ class ShapingBuilder(Emitter):
             if sizes.hint(size) == sizes.hint(shape[axis]) and size == shape[axis]:
                 axes.append(axis)
             elif size != 1:
-                raise InvalidArgumentError(problem)
+                if size != shape[axis]:
+                    raise InvalidArgumentError(problem)
+                axes.append(axis)
         kept = self.emit("reshape", [x], shape=tuple(shape[axis] for axis in axes))
         return self.emit("broadcast", [kept], shape=shape, axes=tuple(axes))
 

@@ -36,6 +36,9 @@ def normalised(node: Node, nodes: Mapping[str, Node], library: Library) -> Node:
         "config_proto": "",
         "executor_type": "",
     }
+    if signature := library.find_op(node.op):  # it knows the types of arguments too
+        attrs["Tin"] = signature.input_dtypes(node.attrs)
+        attrs["Tout"] = signature.output_dtypes(node.attrs)
     return Node(node.name, CALL, node.inputs, node.controls, attrs)
 
 

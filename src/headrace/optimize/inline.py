@@ -36,10 +36,15 @@ def inline_calls(
     """
     if not any(is_call(node, library) for node in function.nodes.values()):
         return function
-    chosen = functions_to_inline(
+    return _Inliner(function, library, inlined_functions(function, library, keep)).run()
+
+
+def inlined_functions(
+    function: Function, library: Library, keep: Callable[[Function, int], bool]
+) -> set[Function]:
+    return functions_to_inline(
         function, library, lambda callee, sites: keep(callee, sites) or _needs_own_scope(callee)
     )
-    return _Inliner(function, library, chosen).run()
 
 
 def _guarded_nodes(nodes: Iterable[Node]) -> set[str]:

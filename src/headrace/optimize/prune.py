@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from headrace.errors import InvalidArgumentError, NotFoundError
 from headrace.graph import op_table
 from headrace.graph.model import ARGUMENT, Function, FunctionRef, Graph, Node, Port
+from headrace.graph.traversal import parse_port
 from headrace.optimize.editing import UniqueNames, distinct, rewired
 
 _PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
@@ -49,6 +50,15 @@ def extract(
         tuple(arguments.get(port, port) for port in fetches),
         control_results,
     )
+
+
+def check_name(graph: Graph, name: str) -> None:
+    """Raise NotFoundError unless it is a node, or a tensor as `node:output`."""
+    port = parse_port(name)
+    if port.node == name:
+        _find_node(graph, name)
+    else:
+        _check_port(graph, port)
 
 
 def _needed_nodes(
