@@ -25,6 +25,7 @@ from headrace.errors import (
 )
 
 if TYPE_CHECKING:
+    from headrace import data
     from headrace.graph.custom import register_op
     from headrace.model import Model, load
     from headrace.signature import RaggedArray, Signature, SparseArray
@@ -47,6 +48,7 @@ __all__ = [
     "Signature",
     "SparseArray",
     "UnimplementedError",
+    "data",
     "load",
     "register_op",
 ]
@@ -63,6 +65,8 @@ _MODULE_OF = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "data":
+        return importlib.import_module("headrace.data")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'headrace' has no attribute {name!r}")
     return getattr(importlib.import_module(f"headrace.{_MODULE_OF[name]}"), name)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from headrace.backends.interface import Backend, Cancellation
-from headrace.dtypes import DType
+from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
 from headrace.graph.model import Function, FunctionRef, Graph, Node, Port
 from headrace.ops.resources import Store, Variable
@@ -165,6 +165,15 @@ class Session:
             return self._run_deep(plan, arguments) if state.depth > 32 else plan.run(arguments)
         finally:
             state.depth -= 1
+
+    def vectorized(
+        self, function: FunctionRef, columns: Sequence[Array], captured: Sequence[Any]
+    ) -> tuple[FunctionRef, Sequence[bool]] | None:
+        """A form of it that takes many rows like these at once, and which results are ragged."""
+        from headrace.vectorizer.vectorize import for_arrays  # only datasets need it
+
+        with self.compile_lock:
+            return for_arrays(self.function(function), self.graph.library, columns, captured)
 
     def _run_deep(self, plan: Plan, arguments: Sequence[Any]) -> list[Any]:
         too_deep = ResourceExhaustedError(f"calls nest more than {MAX_CALL_DEPTH} deep")

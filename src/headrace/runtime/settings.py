@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +15,11 @@ from headrace.errors import InvalidArgumentError
 
 def absolute_paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:
     return tuple(Path(os.path.normpath(Path(path).absolute())) for path in paths)
+
+
+def readable_paths(allow_files: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:
+    allowed = [allow_files] if isinstance(allow_files, str | os.PathLike) else allow_files
+    return tuple(Path(os.path.normpath(Path(each).absolute())) for each in allowed)
 
 
 @dataclass

@@ -1,0 +1,90 @@
+"""A pipeline that headrace runs, and `load`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from headrace.data import stored as files
+from headrace.data.prefetch import prefetched
+from headrace.data.stored import Stored
+from headrace.data.structure import assembler
+from headrace.dtypes import Array
+from headrace.errors import DataLossError, UnimplementedError
+from headrace.formats.graph_def import parse_graph
+from headrace.graph.traversal import parse_port
+from headrace.ops.datasets.reader import dataset_of
+from headrace.optimize.prune import extract
+from headrace.runtime.session import Session
+from headrace.runtime.settings import Settings, readable_paths
+from headrace.runtime.support import unsupported_in
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Watched: TypeAlias = Mapping[str, Callable[[], Array]]
+"""By a variable's name, how to read the one in TensorFlow that it is a copy of."""
+
+
+def load(path: PathLike, *, allow_files: Iterable[PathLike] = ()) -> Pipeline:
+    """Load what `Pipeline.save` wrote. It may read only the files and folders in `allow_files`."""
+    return Pipeline(files.read(Path(path)), readable_paths(allow_files), {})
+
+
+class Pipeline:
+    """Iterate over it any number of times. Made by `from_tensorflow` and `load`."""
+
+    def __init__(self, stored: Stored, readable: tuple[Path, ...] | None, watched: Watched) -> None:
+        self._stored, self._watched = stored, watched
+        self._nest = assembler(stored.structure)
+        self._last_seen: dict[str, Array] = {}
+        graph = parse_graph(stored.graph)
+        function = extract(graph, [], [parse_port(stored.output)], [])
+        if missing := unsupported_in(function, graph.library):
+            hint = "; Python code needs headrace.data.vectorize, which leaves it to TensorFlow"
+            calls_python = any("PyFunc" in op for op in missing)
+            problem = f"the pipeline needs ops that headrace cannot run: {', '.join(missing)}"
+            raise UnimplementedError(problem + hint * calls_python)
+        everywhere = (Path(Path.cwd().anchor),)
+        settings = Settings(readable=everywhere if readable is None else readable)
+        self._session = session = Session(graph, settings)
+        session.state.on_host = True  # building the stages happens once
+        try:
+            self._dataset = dataset_of(session.call(graph.library.define(function), [])[0])
+        finally:
+            session.state.on_host = False
+        self._variables = {variable.name: variable for variable in session.variables.values()}
+        for name, value in stored.variables.items():
+            if name not in self._variables:
+                raise DataLossError(f"the pipeline has a value for {name!r}, which it lacks")
+            self._variables[name].assign(value)
+        self._follow_tensorflow()
+
+    def __repr__(self) -> str:
+        count = self._dataset.cardinality
+        return f"<Pipeline of {count} elements>" if count >= 0 else "<Pipeline>"
+
+    def __iter__(self) -> Iterator[Any]:
+        self._follow_tensorflow()
+        return prefetched(self._session, self._dataset.open(), self._nest)
+
+    def _follow_tensorflow(self) -> None:
+        for name, read in self._watched.items():
+            value, last = read(), self._last_seen.get(name)
+            if last is None or not _are_same(value, last):
+                self._variables[name].assign(value)
+                self._last_seen[name] = value
+
+    def save(self, path: PathLike) -> None:
+        """Write one file, with the pipeline's tensors and variables but not the files it reads."""
+        self._follow_tensorflow()
+        values = {name: variable.read() for name, variable in self._variables.items()}
+        files.write(self._stored._replace(variables=values), Path(path))
+
+
+def _are_same(x: Array, y: Array) -> bool:
+    if x.dtype.hasobject:
+        return np.array_equal(x, y)
+    return x.shape == y.shape and x.tobytes() == y.tobytes()

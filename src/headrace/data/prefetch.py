@@ -1,0 +1,102 @@
+"""Reads a dataset on a thread of its own, a little ahead of its consumer."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+import time
+from collections.abc import Callable, Iterator
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from headrace.backends.interface import Cancellation
+from headrace.ops.datasets import chunks
+from headrace.ops.datasets.chunks import Chunk
+from headrace.ops.datasets.reader import MANY, Reader
+from headrace.runtime.session import Session
+
+_DEPTH = 3
+"""Parcels that may wait for the consumer."""
+
+# Small elements travel together, since waking a thread costs more than making one.
+_PARCEL_BYTES = 1 << 17
+_PARCEL_SECONDS = 0.002
+
+
+def prefetched(
+    session: Session, reader: Reader, nest: Callable[[Iterator[Any]], Any]
+) -> Iterator[Any]:
+    producer = _Producer(session, reader)
+    atexit.register(producer.stop)  # or it might be in compiled code while that is freed
+    try:
+        producer.start()
+        while (parcel := producer.parcels.get()) is not None:
+            if isinstance(parcel, BaseException):
+                raise parcel
+            producer.room.put(True)
+            for chunk in parcel:
+                for components in zip(*chunk):
+                    yield nest(iter(components))
+    finally:
+        atexit.unregister(producer.stop)
+        producer.stop()
+
+
+class _Producer(threading.Thread):
+    def __init__(self, session: Session, reader: Reader) -> None:
+        super().__init__(name="headrace-prefetch", daemon=True)
+        self._session, self._reader, self._cancellation = session, reader, Cancellation()
+        self._wanted = 1
+        self.parcels: SimpleQueue[list[Chunk] | BaseException | None] = SimpleQueue()
+        self.room: SimpleQueue[bool] = SimpleQueue()
+        for _ in range(_DEPTH):
+            self.room.put(True)
+
+    def stop(self) -> None:
+        self._cancellation.cancel()
+        self.room.put(False)
+        if self.is_alive() and threading.current_thread() is not self:
+            self.join()
+
+    def run(self) -> None:
+        self._session.state.cancellation = self._cancellation
+        try:
+            while self.room.get() and self._send_parcel():
+                self._cancellation.check()
+        except BaseException as error:
+            self.parcels.put(error)
+        else:
+            self.parcels.put(None)
+
+    def _send_parcel(self) -> bool:
+        """False at the end."""
+        parcel: list[Chunk] = []
+        size, deadline = 0, time.perf_counter() + _PARCEL_SECONDS
+        try:
+            while size < _PARCEL_BYTES and (not parcel or time.perf_counter() < deadline):
+                if (chunk := self._reader.read(self._wanted)) is None:
+                    return False
+                parcel.append(_owned(chunk))
+                size += (more := max(1, sum(map(_bytes_in, chunk))))
+                self._wanted = max(1, min(MANY, _PARCEL_BYTES * chunks.length(chunk) // more))
+            return True
+        finally:
+            self.parcels.put(parcel)
+
+
+def _bytes_in(column: Any) -> int:
+    """For strings, an estimate."""
+    first = len(column.flat[0]) if column.dtype.hasobject and column.size else 0
+    return int(column.nbytes + first * column.size)
+
+
+def _owned(chunk: Chunk) -> Chunk:
+    """Such that the consumer may change each component."""
+    owned: Chunk = []
+    for x in chunk:
+        is_free = x.flags.writeable and x.flags.c_contiguous
+        is_shared = not is_free or any(np.may_share_memory(x, other) for other in owned)
+        owned.append(x.copy() if is_shared else x)
+    return owned

@@ -1,0 +1,89 @@
+"""The file that a pipeline is saved as: a ZIP archive of a manifest, a GraphDef and variables."""
+
+from __future__ import annotations
+
+import json
+import uuid
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from headrace.data.structure import Structure, assembler
+from headrace.dtypes import Array
+from headrace.errors import AlreadyExistsError, DataLossError, UnimplementedError
+from headrace.formats.files import translate_os_errors
+from headrace.formats.tensor_proto import parse_tensor, serialize_tensor
+
+VERSION = 1
+
+_MANIFEST, _GRAPH = "headrace_pipeline.json", "graph.pb"
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    LookupError,
+    ValueError,
+    TypeError,
+    RuntimeError,
+)
+
+
+class Stored(NamedTuple):
+    graph: bytes
+    output: str
+    """The tensor that is the dataset."""
+    structure: Structure
+    variables: Mapping[str, Array]
+    """Values that replace those in the graph."""
+
+
+def write(stored: Stored, path: Path) -> None:
+    """All or nothing. Only another saved pipeline is overwritten."""
+    manifest = {
+        "version": VERSION,
+        "output": stored.output,
+        "structure": stored.structure,
+        "variables": list(stored.variables),
+    }
+    with translate_os_errors(path):
+        if path.exists() and not _is_pipeline(path):
+            raise AlreadyExistsError(f"{path} exists and is not a saved pipeline")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+        try:
+            with zipfile.ZipFile(draft, "x") as archive:
+                archive.writestr(_MANIFEST, json.dumps(manifest))
+                archive.writestr(_GRAPH, stored.graph)
+                for position, value in enumerate(stored.variables.values()):
+                    archive.writestr(f"variables/{position}.pb", serialize_tensor(value))
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _is_pipeline(path: Path) -> bool:
+    if not path.is_file() or not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return _MANIFEST in archive.namelist()
+
+
+def read(path: Path) -> Stored:
+    try:
+        with translate_os_errors(path), zipfile.ZipFile(path) as archive:
+            manifest = json.loads(archive.read(_MANIFEST))
+            if manifest["version"] != VERSION:
+                versions = f"version {manifest['version']}, but this headrace reads {VERSION}"
+                raise UnimplementedError(f"{path} has format {versions}. Upgrade headrace.")
+            assembler(manifest["structure"])
+            variables = {
+                name: parse_tensor(archive.read(f"variables/{position}.pb"))
+                for position, name in enumerate(manifest["variables"])
+            }
+            return Stored(
+                archive.read(_GRAPH), str(manifest["output"]), manifest["structure"], variables
+            )
+    except _DAMAGE as error:
+        raise DataLossError(f"{path} is damaged, or is not a saved pipeline: {error}") from None

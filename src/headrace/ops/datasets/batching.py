@@ -1,0 +1,161 @@
+"""Stages that gather elements into one, and take one apart."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.dtypes import Array
+from headrace.errors import InvalidArgumentError
+from headrace.ops.datasets import chunks
+from headrace.ops.datasets.chunks import Chunk
+from headrace.ops.datasets.reader import (
+    Dataset,
+    Listed,
+    Reader,
+    dataset_of,
+    positive,
+)
+from headrace.ops.flow.variants import tensor_of
+from headrace.ops.host_arrays import elements, scalar
+from headrace.ops.registry import host_kernel
+
+Stacker = Callable[[list[Chunk]], Chunk]
+
+
+class _Batches(Reader):
+    def __init__(self, source: Reader, size: int, drops_remainder: bool, stack: Stacker) -> None:
+        super().__init__()
+        self._source, self._size, self._drops, self._stack = source, size, drops_remainder, stack
+
+    def produce(self, wanted: int) -> Chunk | None:
+        parts, missing = [], self._size
+        while missing and (part := self._source.read(missing)):
+            parts.append(part)
+            missing -= chunks.length(part)
+        if not parts or (missing and self._drops):
+            return None
+        return chunks.rows(self._stack(parts), None)
+
+
+def _batches(source: Any, size: Array, drop_remainder: Array | None, stack: Stacker) -> Dataset:
+    inner, count = dataset_of(source), positive(size, "the batch size")
+    drops = drop_remainder is not None and bool(scalar(drop_remainder, "drop_remainder"))
+    known = inner.cardinality
+    cardinality = known if known < 0 else (known + (0 if drops else count - 1)) // count
+    return Dataset(lambda: _Batches(inner.open(), count, drops, stack), cardinality)
+
+
+def _stacked(parts: list[Chunk]) -> Chunk:
+    try:
+        return chunks.joined(parts)
+    except ValueError:
+        first = chunks.row_shapes(parts[0])
+        other = next(shapes for shapes in map(chunks.row_shapes, parts) if shapes != first)
+        problem = f"cannot batch elements of different shapes, {first} and {other}"
+        raise InvalidArgumentError(f"{problem}; padded_batch can") from None
+
+
+@host_kernel("BatchDataset", "BatchDatasetV2")
+def batch(source: Any, size: Array, drop_remainder: Array | None = None) -> Dataset:
+    return _batches(source, size, drop_remainder, _stacked)
+
+
+@host_kernel("ParallelBatchDataset")
+def parallel_batch(source: Any, size: Array, _: Array, drop_remainder: Array) -> Dataset:
+    return batch(source, size, drop_remainder)
+
+
+def _padded(parts: Sequence[Array], wanted: list[int], filler: Array) -> Array:
+    if any(part.ndim != len(wanted) + 1 for part in parts):
+        raise InvalidArgumentError(
+            f"an element does not have the rank of the padded shape {wanted}"
+        )
+    largest = [max(sizes) for sizes in zip(*(part.shape[1:] for part in parts))]
+    shape = [most if size < 0 else size for size, most in zip(wanted, largest)]
+    if any(most > size for size, most in zip(shape, largest)):
+        raise InvalidArgumentError(f"cannot pad elements of up to {largest} to the shape {wanted}")
+    result, row = np.full((sum(map(len, parts)), *shape), filler, filler.dtype), 0
+    for part in parts:
+        result[slice(row, row + len(part)), *map(slice, part.shape[1:])] = part
+        row += len(part)
+    return result
+
+
+@host_kernel("PaddedBatchDataset", "PaddedBatchDatasetV2")
+def padded_batch(
+    source: Any,
+    size: Array,
+    shapes: list[Array],
+    fillers: list[Array],
+    drop_remainder: Array | None = None,
+) -> Dataset:
+    if len(shapes) != len(fillers) or any(filler.ndim for filler in fillers):
+        raise InvalidArgumentError("each component needs a padded shape and a scalar to pad with")
+    settings = list(zip(map(elements, shapes), chunks.kept(fillers)))
+
+    def stack(parts: list[Chunk]) -> Chunk:
+        if len(parts[0]) != len(settings):
+            raise InvalidArgumentError(f"the elements do not have {len(settings)} components")
+        return [_padded(column, *setting) for column, setting in zip(zip(*parts), settings)]
+
+    return _batches(source, size, drop_remainder, stack)
+
+
+class _Unbatched(Reader):
+    def __init__(self, source: Reader) -> None:
+        super().__init__()
+        self._source = source
+
+    def produce(self, wanted: int) -> Chunk | None:
+        while batches := self._source.read(1):
+            shapes = chunks.row_shapes(batches)
+            if not all(shapes) or len({shape[0] for shape in shapes}) > 1:
+                raise InvalidArgumentError(f"the components must have as many rows, not {shapes}")
+            if shapes[0][0]:
+                return chunks.element(batches)
+        return None
+
+
+@host_kernel("UnbatchDataset", "ExperimentalUnbatchDataset")
+def unbatch(source: Any) -> Dataset:
+    inner = dataset_of(source)
+    return Dataset(lambda: _Unbatched(inner.open()))
+
+
+def _column_dataset(rows: Sequence[Any]) -> Dataset:
+    return Dataset(lambda: Listed([row] for row in rows), len(rows))
+
+
+class _Windows(Reader):
+    def __init__(self, source: Reader, size: int, shift: int, stride: int, drops: bool) -> None:
+        super().__init__()
+        self._source, self._shift, self._stride, self._drops = source, shift, stride, drops
+        self._span = (size - 1) * stride + 1
+        self._rows: list[Chunk] = []
+        self._to_skip = 0
+
+    def produce(self, wanted: int) -> Chunk | None:
+        while len(self._rows) < self._span and (row := self._source.expect(self._span).read(1)):
+            if self._to_skip:
+                self._to_skip -= 1
+            else:
+                self._rows.append(chunks.kept(row))
+        if len(self._rows) < (self._span if self._drops else 1):
+            return None
+        columns = zip(*self._rows[:: self._stride])
+        self._to_skip = max(0, self._shift - len(self._rows))
+        self._rows = self._rows[self._shift :]
+        return [tensor_of([_column_dataset(column)], (1,)) for column in columns]
+
+
+@host_kernel("WindowDataset")
+def window(source: Any, size: Array, shift: Array, stride: Array, drop_remainder: Array) -> Dataset:
+    inner, drops = dataset_of(source), bool(scalar(drop_remainder, "drop_remainder"))
+    count, step, gap = positive(size, "size"), positive(shift, "shift"), positive(stride, "stride")
+    known = inner.cardinality
+    if known >= 0:
+        known = len(range(0, known - (count - 1) * gap * drops, step))
+    return Dataset(lambda: _Windows(inner.open(), count, step, gap, drops), known)
