@@ -102,6 +102,17 @@ def test_bench(cli, saved):
     assert report["peak_memory_bytes"] > 10**7
 
 
+def test_bench_profiles_each_kernel(cli):
+    digits = Path(__file__).parents[2] / "examples/digits/model"
+    command = "bench", digits, "--shape", "image=32,8,8", "--seconds", "0", "--profile"
+    report = cli(*command, "--json").json
+    products = [kernel for kernel in report["kernels"] if "product" in kernel["kind"]]
+    assert any("convolution" in node for kernel in products for node in kernel["nodes"])
+    assert all(kernel["flops"] > kernel["bytes"] / 4 > 0 < kernel["seconds"] for kernel in products)
+    assert report["peak_flops_per_second"] > 0 < report["peak_bytes_per_second"]
+    assert "GFLOP/s" in cli(*command).out
+
+
 def test_explain(cli, saved):
     report = cli("explain", saved, "--signature", "words", "--json").json
     assert {"Cast", "Sqrt"} <= {node["op"] for node in report["compiled"]}

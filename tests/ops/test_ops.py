@@ -32,7 +32,7 @@ def test_every_op_has_a_case():
     assert sorted(definitions().keys() - tested - TESTED_ELSEWHERE) == []
 
 
-# They write or read checkpoints, which tests/test_saving.py sets up.
+# They write or read checkpoints, which tests/runtime/test_state.py sets up.
 TESTED_ELSEWHERE = {
     "MergeV2Checkpoints",
     "Restore",

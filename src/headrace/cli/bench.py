@@ -30,8 +30,11 @@ _WARM_UP_SHARE = 0.1
     default=2.0,
     help="How long to time calls for. Default 2.",
 )
+@click.option(
+    "--profile", is_flag=True, help="Also time each kernel, against this machine's peaks."
+)
 @json_option
-def command(source: Source, request: Request, seconds: float, as_json: bool) -> None:
+def command(source: Source, request: Request, seconds: float, profile: bool, as_json: bool) -> None:
     start = perf_counter()
     with source.loaded(cached=True) as model:
         load = perf_counter() - start
@@ -39,13 +42,19 @@ def command(source: Source, request: Request, seconds: float, as_json: bool) -> 
         [first] = _times(entry, 0, 1)
         _times(entry, seconds * _WARM_UP_SHARE, 1)
         times = _times(entry, seconds, _MIN_CALLS)
+        peak, extra = peak_memory(), {}
+        if profile:
+            from headrace.cli import kernel_times  # it loads LLVM, which a warm start need not
+
+            extra = kernel_times.measure(entry, seconds)
     fastest, median, slow = map(float, np.percentile(times, [0, 50, 90]))
     inputs = {name: describe(x.dtype, x.shape) for name, x in leaves(entry.inputs)}
-    peak = peak_memory()
     if as_json:
         spread = {"median": median, "min": fastest, "p90": slow}
         timing = {"load_seconds": load, "first_call_seconds": first, "call_seconds": spread}
-        say_json({"inputs": inputs, **timing, "calls": len(times), "peak_memory_bytes": peak})
+        say_json(
+            {"inputs": inputs, **timing, "calls": len(times), "peak_memory_bytes": peak, **extra}
+        )
         return
     others = f"fastest {duration(fastest)}, 90% within {duration(slow)}"
     rows = [
@@ -56,6 +65,8 @@ def command(source: Source, request: Request, seconds: float, as_json: bool) -> 
         ("peak memory", "unknown" if peak is None else byte_size(peak)),
     ]
     say_table(rows, indent="")
+    if profile:
+        kernel_times.show(extra)
 
 
 def _times(call: Callable[[], object], seconds: float, least: int) -> list[float]:

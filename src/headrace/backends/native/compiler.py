@@ -18,7 +18,7 @@ from headrace.backends.native.plan.loops import Step
 from headrace.backends.native.plan.rows import fuse_rows
 from headrace.backends.native.plan.siblings import merge_siblings
 from headrace.backends.native.plan.slabs import cut_into_slabs
-from headrace.backends.native.plan.steps import steps_of
+from headrace.backends.native.plan.steps import Steps, steps_of
 from headrace.backends.native.prepare import Recipe
 from headrace.backends.native.target import Target
 from headrace.dtypes import DType
@@ -47,21 +47,10 @@ class Generated:
 def generate(
     program: Program, target: Target, *, exact: bool, use_threads: bool, timed: bool = False
 ) -> Generated:
-    program = _optimized(program, target, exact=exact)
-    weights = (x for x, role in zip(program.body.parameters, program.roles) if role is Role.WEIGHT)
-    positions = {value: position for position, value in enumerate(weights)}
-    program, sources = split_weights(program)
-    verify(program)
-
-    plan = steps_of(program, target)
-    remove_copies(plan.steps)
-    merge_siblings(plan.steps, target)
-    remove_copies(plan.steps)  # a merged nest reads all its old state before it writes any
-    fuse_rows(plan.steps, target)
-    cut_into_slabs(plan.steps)
+    plan, recipes = plan_of(program, target, exact=exact)
     arena = Arena(plan.steps)
 
-    module, count = Module(target), len(plan.parameters) - len(sources)
+    module, count = Module(target), len(plan.parameters) - len(recipes)
     arguments = [*plan.parameters[:count], *plan.results]
     symbols = list(program.symbols)
     entry = Entry(
@@ -77,7 +66,7 @@ def generate(
     export_python_entry(module, PYTHON_ENTRY, ENTRY, len(arguments))
     return Generated(
         module.text(),
-        [Recipe(source, positions) for source in sources],
+        recipes,
         symbols,
         [(result.dtype, result.shape) for result in program.body.results],
         arena,
@@ -85,6 +74,23 @@ def generate(
         entry.is_parallel,
         entry.timed or [],
     )
+
+
+def plan_of(program: Program, target: Target, *, exact: bool) -> tuple[Steps, list[Recipe]]:
+    """The steps, and how to make the weights that are their last parameters."""
+    program = _optimized(program, target, exact=exact)
+    weights = (x for x, role in zip(program.body.parameters, program.roles) if role is Role.WEIGHT)
+    positions = {value: position for position, value in enumerate(weights)}
+    program, sources = split_weights(program)
+    verify(program)
+
+    plan = steps_of(program, target)
+    remove_copies(plan.steps)
+    merge_siblings(plan.steps, target)
+    remove_copies(plan.steps)  # a merged nest reads all its old state before it writes any
+    fuse_rows(plan.steps, target)
+    cut_into_slabs(plan.steps)
+    return plan, [Recipe(source, positions) for source in sources]
 
 
 def _optimized(program: Program, target: Target, *, exact: bool) -> Program:

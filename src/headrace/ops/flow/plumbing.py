@@ -26,6 +26,12 @@ def identity(b: OpBuilder, x: Any) -> Any:
     return x
 
 
+@host_kernel("Identity", forwards=True)
+def identity_on_host(x: Any) -> Any:
+    """Host loops are full of them, and a builder for each would double their cost."""
+    return x
+
+
 @lowering(
     "Snapshot",
     "DeepCopy",

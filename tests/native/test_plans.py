@@ -1,0 +1,124 @@
+"""What the back end makes of common patterns: the shape of the plan, and the answer."""
+
+import numpy as np
+import pytest
+from native_programs import normal, program_of, run
+
+from headrace.backends.native.backend import NativeBackend
+from headrace.backends.native.compiler import plan_of
+from headrace.backends.native.plan.loops import Copy, Nest, Rows, Slabs, While, blocks_of
+from headrace.backends.native.target import host_target
+from headrace.backends.reference import ReferenceBackend
+from headrace.dtypes import INT32
+from headrace.ir import sizes
+
+
+def planned(build, inputs, weights=(), *, exact=False):
+    """The steps, once they have given the reference's answer."""
+    want = run(build, inputs, weights, ReferenceBackend())
+    for got, expected in zip(run(build, inputs, weights, NativeBackend(exact=exact)), want):
+        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
+    return plan_of(program_of(build, inputs, weights), host_target(), exact=exact)[0].steps
+
+
+def everything_in(steps):
+    for step in steps:
+        yield step
+        for block in [step.steps] if isinstance(step, Slabs) else blocks_of(step):
+            yield from everything_in(block)
+
+
+def softmax(b, x):
+    e = b.exp(x - b.reduce("max", x, [-1], True))
+    return e / b.sum(e, [-1], True)
+
+
+def test_scale_bias_residual_and_activation_join_the_convolution():
+    def block(b, x, w, scale, shift):
+        return b.maximum(b.conv(x, w, [1, 1], [1, 1]) * scale + shift + x, 0)
+
+    (nest,) = planned(block, [normal(1, 9, 7, 20)], [normal(1, 1, 20, 20), normal(20), normal(20)])
+    assert nest.product
+    assert [x.op for x in nest.expressions()].count("mul") == 0
+
+
+def test_softmax_is_one_pass_with_no_stored_temporary():
+    (rows,) = planned(softmax, [normal(6, 70)])
+    assert isinstance(rows, Rows)
+    assert sorted(buffer.size for buffer in rows.private) == [1, 1, 70]
+
+
+def test_results_that_share_work_share_a_loop():
+    def both(b, x, y):
+        shared = b.tanh(x * y)
+        return shared + x, shared - y
+
+    (nest,) = planned(both, [normal(50, 3), normal(50, 3, seed=1)])
+    assert [x.op for x in nest.expressions()].count("tanh") == 1
+
+
+def test_attention_never_stores_all_its_scores():
+    def attention(b, q, k, v):
+        return softmax(b, q @ b.transpose(k, [0, 2, 1])) @ v
+
+    steps = planned(attention, [normal(8, 144, 48, seed=i) / 3 for i in range(3)])
+    (slabs,) = (step for step in steps if isinstance(step, Slabs))
+    assert sum(isinstance(step, Nest) and bool(step.product) for step in slabs.steps) == 2
+    assert max(buffer.size for buffer in slabs.private) == 144 * 144
+
+
+def scan(b, xs, w, u, *, in_branch=False):
+    def step(i, h, outputs):
+        x = b.dynamic_slice(xs, [i, 0, 0], (1, *xs.shape[1:]))[0]
+        h = b.tanh(x @ w + h @ u)
+        previous = b.dynamic_slice(outputs, [i - 1, 0, 0], (1, *h.shape))
+
+        def write():
+            return [b.dynamic_update_slice(outputs, h[None] + previous, [i, 0, 0])]
+
+        return i + 1, h, *(b.case(i % 2, [write, lambda: [outputs]]) if in_branch else write())
+
+    h, outputs = b.zeros((2, 32), xs.dtype), b.zeros((50, 2, 32), xs.dtype)
+    return b.while_loop(lambda i, *_: i < 50, step, [b.const(0, INT32), h, outputs])[2]
+
+
+@pytest.mark.parametrize("in_branch", [False, True])
+def test_a_scan_writes_in_place_and_projects_its_inputs_ahead(in_branch):
+    weights = [normal(24, 32) / 5, normal(32, 32) / 8]
+    steps = planned(lambda *all: scan(*all, in_branch=in_branch), [normal(50, 2, 24)], weights)
+    (loop,) = (step for step in steps if isinstance(step, While))
+    inside = list(everything_in(loop.body))
+    assert all(step.source.size <= 64 for step in inside if isinstance(step, Copy))
+    assert sum(isinstance(step, Nest) and bool(step.product) for step in inside) == 1
+
+
+@pytest.mark.parametrize(
+    ("image", "window"),
+    [((2, 21, 18), (3, 3)), ((1, 30, 30), (5, 5)), ((1, 40, 33), (1, 3)), ((3, 500), (3,))],
+)
+def test_winograd_multiplies_less_unless_the_user_wants_exactness(image, window):
+    def multiplications(steps):
+        products = [x for x in everything_in(steps) if isinstance(x, Nest) and x.product]
+        slabs = [x.loop.extent for x in steps if isinstance(x, Slabs)]
+        return sizes.product(
+            [*slabs, *(x.extent for p in products for x in p.loops + p.product.contracted)]
+        )
+
+    def convolve(b, x, w):
+        return b.conv(x, w, [1] * len(window), [1] * len(window))
+
+    arguments = convolve, [normal(*image, 160)], [normal(*window, 160, 136)]
+    fast, exact = (multiplications(planned(*arguments, exact=flag)) for flag in (False, True))
+    assert fast < 0.6 * exact
+
+
+def test_exact_keeps_an_infinity_where_the_direct_method_puts_it():
+    x, weights = normal(1, 16, 16, 96), [normal(3, 3, 96, 96), normal(96)]
+    x[0, 5, 5, 0] = np.inf
+
+    def convolve(b, x, w, scale):
+        return b.conv(x, w, [1, 1], [1, 1]) * scale
+
+    (got,) = run(convolve, [x], weights, NativeBackend(exact=True))
+    assert np.isinf(got[0, 3:6, 3:6]).all()
+    assert np.isfinite(got).sum() == got.size - 9 * 96

@@ -1,0 +1,61 @@
+"""The native back end against the reference, on random programs.
+
+`HEADRACE_RANDOM_IR=first:last` runs another range of seeds.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from random_ir import RandomProgram
+
+import headrace
+from headrace.backends.interface import Cancellation
+from headrace.backends.native.backend import NativeBackend
+from headrace.backends.native.llvm import nests
+from headrace.backends.native.passes import reductions
+from headrace.backends.native.plan import slabs
+from headrace.backends.reference import ReferenceBackend
+from headrace.ir.core import Role
+from headrace.ir.text import to_text
+from headrace.ir.verify import verify
+
+SEEDS = range(*map(int, os.environ.get("HEADRACE_RANDOM_IR", "0:120").split(":")))
+
+
+def outcome(executable, roles, symbols, arguments):
+    """The results or the error, and then every argument as the call left it."""
+    arguments = [x.copy() for x in arguments]
+    weights = [x for x, role in zip(arguments, roles) if role is Role.WEIGHT]
+    others = [x for x, role in zip(arguments, roles) if role is not Role.WEIGHT]
+    try:
+        results = executable.specialize(symbols)(
+            executable.prepare(weights), others, Cancellation()
+        )
+    except headrace.InvalidArgumentError as error:
+        results = [np.array(str(error))]
+    return [*results, *arguments]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_native_equals_reference(seed, monkeypatch):
+    if seed % 2:  # so that small tensors take the paths of large ones
+        monkeypatch.setattr(nests, "PARALLEL_CYCLES", 20)
+        monkeypatch.setattr(nests, "_CYCLES_PER_CHUNK", 5)
+        monkeypatch.setattr(slabs, "_CACHE_BYTES", 64)
+        monkeypatch.setattr(slabs, "_ENOUGH_SLABS", 2)
+        monkeypatch.setattr(reductions, "_LARGE", 64)
+        monkeypatch.setattr(reductions, "_ROWS_OF_A_COLUMN", 4)
+    generated = RandomProgram(seed)
+    program = generated.program
+    verify(program)
+    backends = ReferenceBackend(), NativeBackend(threads=2)
+    executables = [backend.compile(program) for backend in backends]
+    for symbols in generated.symbol_values():
+        arguments = generated.arguments(symbols)
+        want, got = (outcome(x, program.roles, symbols, arguments) for x in executables)
+        assert len(got) == len(want), to_text(program)
+        for ours, theirs in zip(got, want):
+            np.testing.assert_array_equal(
+                ours, theirs, f"{symbols}\n{to_text(program)}", strict=True
+            )

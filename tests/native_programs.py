@@ -1,0 +1,29 @@
+"""Builds a program from a function of IR values, and runs it on a back end."""
+
+import numpy as np
+
+from headrace.backends.interface import Cancellation
+from headrace.backends.native.backend import NativeBackend
+from headrace.ir.builder import Builder
+from headrace.ir.core import Role
+
+
+def program_of(build, inputs, weights=()):
+    b = Builder()
+    roles = [*((x, Role.INPUT) for x in inputs), *((x, Role.WEIGHT) for x in weights)]
+    results = build(b, *(b.parameter(x.dtype, x.shape, role) for x, role in roles))
+    return b.finish(results if isinstance(results, list | tuple) else [results])
+
+
+def runner(build, inputs, weights=(), backend=None):
+    executable = (backend or NativeBackend()).compile(program_of(build, inputs, weights))
+    launch, prepared = executable.specialize({}), executable.prepare(weights)
+    return lambda *arrays: launch(prepared, arrays, Cancellation())
+
+
+def run(build, inputs, weights=(), backend=None):
+    return runner(build, inputs, weights, backend)(*inputs)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
