@@ -91,6 +91,18 @@ class Model:
         call = Call(self._session, ports, [], [target], on_host=True)
         call([np.array(os.fsencode(path), object) for path in paths.values()])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy loads the same files, and takes the current variables and tables."""
+        from headrace.runtime import pickling
+
+        file, settings = self._file, self._session.settings
+        path = file.folder / file.stored.path.name
+        options = {x: getattr(settings, x) for x in ("backend", "threads", "timeout", "exact")}
+        options["tags"] = None if file.kind == "GraphDef" else sorted(file.tags)
+        options["allow_files"] = list(map(str, dict.fromkeys(settings.readable)))
+        state = pickling.state_of(self._session)
+        return _unpickle, (pickling.VERSION, str(path), pickling.digest_of(path), options, state)
+
     def __repr__(self) -> str:
         return f"<Model {str(self._source.folder)!r} with signatures {list(self.signatures)}>"
 
@@ -136,6 +148,15 @@ class Model:
             finally:
                 self._session.state.saved = None
         write_saved_model(self._file, path, entries)
+
+
+def _unpickle(version: int, path: str, digest: str, options: Any, state: Any) -> Model:
+    from headrace.runtime import pickling
+
+    pickling.require_same(version, Path(path), digest)
+    model = load(path, **options)
+    pickling.put_state(model._session, state)
+    return model
 
 
 class _UnknownName(NotFoundError, KeyError):

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import click
 
+from headrace import dtypes
 from headrace.aot.c_names import identifiers
 from headrace.aot.folder import Written, write_library
+from headrace.aot.stablehlo import write_stablehlo
 from headrace.backends.native.ship import cpu
 from headrace.backends.native.ship.interface import Tensor
 from headrace.cli.entry import chosen_signature, describe_info
@@ -42,6 +44,7 @@ from headrace.runtime.feeds import describe, fits
     default="host",
     help="By default, the highest level that this machine has.",
 )
+@click.option("--emit", type=click.Choice(["c", "stablehlo"]), default="c", help="What to write.")
 @click.option("--exact", is_flag=True, help="Keep NaN and infinities exactly in place.")
 @json_option
 def command(
@@ -53,6 +56,7 @@ def command(
     shapes: Sequence[str],
     name: str,
     target: str,
+    emit: str,
     as_json: bool,
 ) -> None:
     with source.loaded() as model:
@@ -60,8 +64,16 @@ def command(
         chosen = dict(chosen_signature(model, each, inputs or (), outputs) for each in asked)
         for argument in shapes:
             chosen = _with_shape(chosen, argument)
-        written = write_library(model._session, chosen, out, name, target)
-    _report(written, as_json)
+        if emit == "stablehlo":
+            files = write_stablehlo(model._session, chosen, out, name)
+        else:
+            written = write_library(model._session, chosen, out, name, target)
+    if emit == "c":
+        _report(written, as_json)
+    elif as_json:
+        say_json({"files": list(map(str, files))})
+    else:
+        say_table(((path, byte_size(path.stat().st_size)) for path in files), indent="")
 
 
 def _with_shape(signatures: dict[str, SignatureDef], argument: str) -> dict[str, SignatureDef]:
@@ -110,14 +122,14 @@ def _report(written: Written, as_json: bool) -> None:
     for method in written.methods:
         say(f"{method.prefix}_run is signature {method.name!r}:")
         say_table(
-            (f"{side}.{each['member']}", each["type"])
+            (f"{side}.{member}", describe(x.dtype, x.shape))
             for side, tensors in (("inputs", method.inputs), ("outputs", method.outputs))
-            for each in _members(tensors).values()
+            for member, x in zip(identifiers(x.name for x in tensors), tensors)
         )
 
 
-def _members(tensors: Sequence[Tensor]) -> dict[str, dict[str, str]]:
+def _members(tensors: Sequence[Tensor]) -> dict[str, dict[str, object]]:
     return {
-        name: {"member": member, "type": describe(dtype, shape)}
+        name: {"member": member, "dtype": dtypes.name(dtype), "shape": shape}
         for member, (name, dtype, shape) in zip(identifiers(x.name for x in tensors), tensors)
     }

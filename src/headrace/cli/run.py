@@ -11,6 +11,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.cli import json_tensors, tensor_files
+from headrace.cli.batch.command import BatchRequest, batch_options, run_batch
 from headrace.cli.entry import Request, prepare, request_options
 from headrace.cli.options import PATH, Source, json_option, model_to_run
 from headrace.cli.output import say, say_json
@@ -24,9 +25,15 @@ _SHOWN_BYTES = 60
 @click.command("run")
 @model_to_run
 @request_options
+@batch_options
 @click.option("--save", "-o", metavar="FILE", type=PATH, help="Write the outputs: .npz or .json.")
 @json_option
-def command(source: Source, request: Request, save: Path | None, as_json: bool) -> None:
+def command(
+    source: Source, request: Request, batch: BatchRequest, save: Path | None, as_json: bool
+) -> None:
+    if batch.is_wanted:
+        run_batch(source, request, batch, save, as_json)
+        return
     if save and save.suffix.lower() not in tensor_files.SAVED_FORMS:
         raise click.BadParameter("the name must end in .npz or .json", param_hint="--save")
     if save:

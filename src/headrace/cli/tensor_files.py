@@ -221,10 +221,10 @@ def save(outputs: Mapping[str, Any], file: BinaryIO, suffix: str) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in leaves(outputs):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, _storable(name, array), allow_pickle=False)
+                np.save(member, storable(name, array), allow_pickle=False)
 
 
-def _storable(name: str, array: Array) -> Array:
+def storable(name: str, array: Array) -> Array:
     if array.dtype == dtypes.STRING:
         if any(item.endswith(b"\0") for item in array.flat):
             problem = "has a string that ends in a zero byte, which .npz would drop"

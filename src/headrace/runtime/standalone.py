@@ -21,7 +21,7 @@ _MAX_LISTED = 10
 
 
 class Standalone:
-    """Inputs are in the call's order. Only the types of `examples` count, but for `fixed_inputs`."""
+    """Inputs are in the call's order. But for `fixed_inputs`, only the examples' types count."""
 
     def __init__(self, call: Call, examples: Sequence[Array]) -> None:
         self._call, function = call, call.plan.schedule.function

@@ -13,7 +13,8 @@ from headrace.dtypes import DType
 
 
 def _guarded(divide: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
-    return lambda a, b: jnp.where(b == 0, jnp.zeros_like(a), divide(a, b))
+    # A constant divisor of zero kills XLA's compiler with a signal.
+    return lambda a, b: jnp.where(b == 0, jnp.zeros_like(a), divide(a, jnp.where(b == 0, 1, b)))
 
 
 def _div(a: Array, b: Array) -> Array:

@@ -74,11 +74,9 @@ def _bytes_of(x: jax.Array) -> jax.Array:
     return x if x.dtype == bool else lax.bitcast_convert_type(x, np.uint8)
 
 
-def stablehlo(
-    function: Callable[..., Any], types: Sequence[tuple[DType, tuple[int, ...]]]
-) -> bytes:
-    """A portable artifact, whose `main` takes every argument, used or not."""
+def stablehlo(function: Callable[..., Any], examples: Sequence[Any]) -> tuple[bytes, Sequence[Any]]:
+    """A portable artifact, whose `main` takes even unused arguments, and its results' types."""
     with jax.enable_x64(True):
-        specs = [jax.ShapeDtypeStruct(shape, dtype) for dtype, shape in types]
-        exported = jax.export.export(jax.jit(function, keep_unused=True), platforms=["cpu"])
-        return bytes(exported(*specs).mlir_module_serialized)
+        specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in examples]
+        exported = jax.export.export(jax.jit(function, keep_unused=True), platforms=["cpu"])(*specs)
+        return bytes(exported.mlir_module_serialized), exported.out_avals

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import threading
 from abc import ABC, abstractmethod
@@ -31,6 +32,13 @@ class Table(ABC):
     def _clear(self) -> None:
         self._rows: dict[Any, int] = {}
         self._values = dtypes.zeros((1, *self.value_shape), self.value_dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return {name: copy.copy(x) for name, x in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
 
     def size(self) -> int:
         with self._lock:

@@ -1,0 +1,1 @@
+"""`headrace run --batch`: files of rows in, one file of rows out."""

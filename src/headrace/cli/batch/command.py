@@ -1,0 +1,129 @@
+"""The options of a batch run, its progress bar and its report."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from headrace.cli import tensor_files
+from headrace.cli.entry import Request
+from headrace.cli.options import Source, gathered
+from headrace.cli.output import counted, duration, progress, say, say_json
+
+if TYPE_CHECKING:
+    from headrace.cli.batch.job import Answer
+    from headrace.cli.batch.reading import InputFile
+
+_BAR_WIDTH = 24
+_REDRAW_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class BatchRequest:
+    files: Sequence[str] = ()
+    is_batch: bool = False
+    batch_size: int | None = None
+    ray: str | None = None
+
+    @property
+    def is_wanted(self) -> bool:
+        if not self.is_batch and self != BatchRequest():
+            raise click.UsageError("FILES, --batch-size and --ray need --batch")
+        return self.is_batch
+
+
+batch_options = gathered(
+    "batch",
+    BatchRequest,
+    click.argument("files", nargs=-1),
+    click.option(
+        "--batch", "is_batch", is_flag=True, help="Run the rows of FILES: TFRecord, JSONL or .npz."
+    ),
+    click.option("--batch-size", metavar="N", type=click.IntRange(1), help="Rows in one call."),
+    click.option(
+        "--ray",
+        metavar="[ADDRESS]",
+        is_flag=False,
+        flag_value="local",
+        help="Run the batch on a Ray cluster, by default a new one on this machine.",
+    ),
+)
+
+
+def run_batch(
+    source: Source, request: Request, batch: BatchRequest, out: Path | None, as_json: bool
+) -> None:
+    from headrace.cli.batch import reading, writing
+
+    if not batch.files or not out or out.suffix.lower() not in writing.FORMS:
+        raise click.UsageError("--batch takes FILES, and -o with a name ending in .jsonl or .npz")
+    if request.random or request.shapes:
+        raise click.UsageError("--batch takes no random inputs")
+    tensor_files.check_destination(out)
+    files = reading.find_files(batch.files)
+    if out.exists() and any(out.samefile(file.path) for file in files):
+        raise click.UsageError(f"{out} is also an input")
+    with closing(_answers(source, request, batch, files)) as answers, progress() as show:
+        meter = _Meter(files, show)
+        writing.write(meter.watch(answers), out)
+    if as_json:
+        say_json({"rows": meter.rows, "files": len(files), "seconds": meter.seconds})
+    else:
+        amount = f"{counted(meter.rows, 'row')} from {counted(len(files), 'file')}"
+        say(f"Ran {amount} in {duration(meter.seconds)}. Saved to {out}.")
+
+
+def _answers(
+    source: Source, request: Request, batch: BatchRequest, files: Sequence[InputFile]
+) -> Generator[Answer]:
+    from headrace.cli.batch.job import Runner, plan_job
+
+    if batch.ray:
+        from headrace.cli.batch import cluster
+
+        cluster.require_ray()
+    with source.loaded() as model:
+        job = plan_job(model, request, files, batch.batch_size)
+    if batch.ray:
+        del model  # each worker loads its own
+        yield from cluster.answers(job, source, files, batch.ray)
+        return
+    runner = Runner(job, model)
+    for file in files:
+        for rows in job.batches(file):
+            yield from runner.answers(rows)
+
+
+class _Meter:
+    """Progress is by bytes. Within a compressed file it runs ahead, and waits at the file's end."""
+
+    def __init__(self, files: Sequence[InputFile], show: Callable[[str], None]) -> None:
+        self._show, self._start = show, time.monotonic()
+        self._left = {file: file.size for file in files}
+        self._total = max(sum(self._left.values()), 1)
+        self.rows = 0
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._start
+
+    def watch(self, answers: Iterable[Answer]) -> Iterator[Answer]:
+        redraw, file = 0.0, None
+        for answer in answers:
+            if file and answer.file != file:
+                self._left[file] = 0
+            file = answer.file
+            self._left[file] = max(self._left[file] - answer.size, 0)
+            self.rows += len(answer.numbers)
+            if (seconds := self.seconds) > redraw:
+                redraw, done = seconds + _REDRAW_SECONDS, 1 - sum(self._left.values()) / self._total
+                bar = ("#" * int(done * _BAR_WIDTH)).ljust(_BAR_WIDTH, "-")
+                rate = f"{self.rows / seconds:,.0f} rows/s"
+                self._show(f"[{bar}] {done:4.0%}  {counted(self.rows, 'row')}  {rate}  {file.name}")
+            yield answer

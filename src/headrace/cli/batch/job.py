@@ -1,0 +1,194 @@
+"""What a batch run does to each batch, in this process or in a worker of a cluster."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from headrace import dtypes
+from headrace.cli import tensor_files
+from headrace.cli.batch import parsing, reading
+from headrace.cli.batch.reading import RECORDS, Batch, InputFile
+from headrace.cli.entry import Request, chosen_signature, describe_info
+from headrace.dtypes import Array
+from headrace.errors import Error, InvalidArgumentError, UnimplementedError
+from headrace.formats.example import parse_examples
+from headrace.formats.signature_def import SignatureDef, TensorInfo
+from headrace.graph.traversal import reachable_nodes
+from headrace.model import Model
+from headrace.ops.registry import definitions
+from headrace.optimize.prune import extract
+from headrace.signature import Signature, ports_of
+
+DEFAULT_BATCH_SIZE = 128
+
+_CHANGE_TABLES = ("LookupTableInsert", "LookupTableRemove", "LookupTableImport")
+
+
+class Answer(NamedTuple):
+    """The outputs for some rows that follow each other in one file."""
+
+    file: InputFile
+    numbers: Sequence[int]
+    size: int
+    """How many bytes of input they were."""
+    outputs: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    definition: SignatureDef
+    shared: Mapping[str, Any]
+    """The inputs that are the same for every row."""
+    per_row: Mapping[str, TensorInfo]
+    """The others, each with an axis for the rows."""
+    batch_size: int
+    is_padded: bool
+    """The model takes just this many rows."""
+    takes_scalars: bool
+    """The model has no axis for rows."""
+    takes_records: bool
+    """A TFRecord's record is the value of the only input, and not an Example to be parsed."""
+    changes_state: bool
+
+    def batches(self, file: InputFile) -> Iterator[Batch]:
+        return reading.batches(file, self.batch_size, self.per_row)
+
+
+def plan_job(
+    model: Model, request: Request, files: Sequence[InputFile], batch_size: int | None
+) -> Job:
+    documents = list(map(tensor_files.read, request.inputs))
+    name, definition = chosen_signature(model, request.signature, (), request.outputs)
+    infos, declared = definition.inputs, model._file.signatures.get(name)
+    shared = {k: x for k, x in declared.defaults.items() if k in infos} if declared else {}
+    for key, value in (item for each in documents for item in each.named(infos).items()):
+        if key not in infos:
+            raise InvalidArgumentError(f"there is no input {key!r}; the inputs are {list(infos)}")
+        shared[key] = tensor_files.as_input(key, infos[key], value)
+    per_row = {key: info for key, info in infos.items() if key not in shared}
+    _refuse_what_has_no_rows(per_row, definition.outputs)
+
+    takes_scalars = all(info.shape == () for info in per_row.values())
+    if takes_scalars:
+        per_row = {key: replace(info, shape=(1,)) for key, info in per_row.items()}
+    fixed = next((x.shape[0] for x in per_row.values() if x.shape and x.shape[0]), None)
+    if fixed and batch_size not in (None, fixed):
+        raise InvalidArgumentError(f"the model fixes the batch size at {fixed}, not {batch_size}")
+
+    graph = model._file.graph
+    fed, fetched = (
+        list(dict.fromkeys(port for info in side.values() for port in ports_of(info)))
+        for side in (infos, definition.outputs)
+    )
+    ops = {node.op for _, node in reachable_nodes(extract(graph, fed, fetched, ()), graph.library)}
+    writes = any(each.writes for op in ops for each in definitions().get(op, ()))
+    return Job(
+        name,
+        definition,
+        shared,
+        per_row,
+        batch_size=fixed or batch_size or DEFAULT_BATCH_SIZE,
+        is_padded=bool(fixed),
+        takes_scalars=takes_scalars,
+        takes_records=_takes_records(per_row, ops, files),
+        changes_state=writes or any(op.startswith(_CHANGE_TABLES) for op in ops),
+    )
+
+
+def _refuse_what_has_no_rows(
+    inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo]
+) -> None:
+    if not inputs:
+        raise InvalidArgumentError("the call has no input for the rows to go into")
+    scalars = [key for key, info in inputs.items() if info.shape == ()]
+    if 0 < len(scalars) < len(inputs):
+        raise InvalidArgumentError(f"input {scalars[0]!r} has no rows: give it with --input")
+    for key, info in inputs.items():
+        if info.components and info.kind != "ragged":
+            raise UnimplementedError(f"--batch cannot feed {key!r}: {describe_info(info)}")
+    for key, info in outputs.items():
+        if info.components:
+            problem = f"--batch cannot write {key!r}: {describe_info(info)}"
+            raise UnimplementedError(f"{problem}. Choose other outputs with --outputs")
+
+
+def _takes_records(
+    inputs: Mapping[str, TensorInfo], ops: set[str], files: Sequence[InputFile]
+) -> bool:
+    (key, info), *others = inputs.items()
+    if others or info.dtype != dtypes.STRING or info.components:
+        return False
+    if any(op.startswith("Parse") and "Example" in op for op in ops):
+        return True
+    starts = (reading.batches(file, 1, ()) for file in files if file.form == RECORDS)
+    first = next(itertools.chain.from_iterable(starts), None)
+    with suppress(InvalidArgumentError):
+        return first is None or key not in parse_examples(list(first.rows))[0]  # type: ignore[arg-type]
+    return True
+
+
+class Runner:
+    def __init__(self, job: Job, model: Model) -> None:
+        self._job = job
+        self._signature = Signature(model._session, job.name, job.definition)
+
+    def answers(self, batch: Batch) -> Iterator[Answer]:
+        """Rows that do not stack, such as sequences of several lengths, are run apart."""
+        try:
+            inputs = self._inputs(batch)
+        except Error as error:
+            if len(batch.numbers) == 1:
+                raise _placed(error, batch) from None
+        else:
+            yield Answer(batch.file, batch.numbers, batch.size, self._outputs(batch, inputs))
+            return
+        for half in batch.halves():
+            yield from self.answers(half)
+
+    def _inputs(self, batch: Batch) -> dict[str, Any]:
+        job, count = self._job, len(batch.numbers)
+        if job.is_padded and count < job.batch_size:
+            batch = batch.taking([min(i, count - 1) for i in range(job.batch_size)])
+        inputs = parsing.inputs_of(batch, job.per_row, whole=job.takes_records)
+        if job.takes_scalars:
+            inputs = {key: x.reshape(()) for key, x in inputs.items()}
+        return {**job.shared, **inputs}
+
+    def _outputs(self, batch: Batch, inputs: dict[str, Any]) -> dict[str, Array]:
+        job, count = self._job, len(batch.numbers)
+        try:
+            outputs = self._signature(**inputs)
+        except UnimplementedError:
+            raise  # no fault of the rows
+        except Error as error:
+            raise self._blamed(error, batch) from None
+        if job.takes_scalars:
+            return {key: x[None] for key, x in outputs.items()}
+        fed = job.batch_size if job.is_padded else count
+        if job.is_padded and count < fed and job.changes_state:
+            problem = f"the call changes state, so its batches of {fed} cannot be filled up"
+            raise _placed(InvalidArgumentError(problem), batch)
+        for key, x in outputs.items():
+            if x.shape[:1] != (fed,):
+                problem = f"output {key!r} has shape {list(x.shape)}, not one row for each of {fed}"
+                raise InvalidArgumentError(f"{problem}. Choose other outputs with --outputs")
+        return {key: x[:count] for key, x in outputs.items()}
+
+    def _blamed(self, error: Error, batch: Batch) -> Error:
+        """The error of the fewest rows that still fail. The run is lost, so state may change."""
+        for half in batch.halves() if len(batch.numbers) > 1 else ():
+            try:
+                self._signature(**self._inputs(half))
+            except type(error) as narrower:
+                return self._blamed(narrower, half)
+        return _placed(error, batch)
+
+
+def _placed(error: Error, batch: Batch) -> Error:
+    error.args = (f"{batch.place}: {error}",)
+    return error
