@@ -87,7 +87,11 @@ class Entry(Frame):
             return self.allocate(buffer)
         slot = self._arena.slot_of[buffer]
         in_table = len(self._symbols) + slot
-        offset = self._offsets[slot] if self._offsets else self._field(self._sizes, in_table, "i64")
+        offset = (
+            self._offsets[slot] + self._arena.indent(buffer)
+            if self._offsets
+            else self._field(self._sizes, in_table, "i64")
+        )
         return self.f.at(self._field(self._context, Context.ARENA, "ptr"), "i8", offset)
 
     def _scalar(self, buffer: Buffer) -> Reg:

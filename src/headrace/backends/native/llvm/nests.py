@@ -19,8 +19,11 @@ from headrace.ir.sizes import Size
 Ranges = Mapping[str, tuple[Reg, Reg]]
 """The part of a loop that one task covers. It starts at a multiple of the loop's step."""
 
-PARALLEL_CYCLES = 12_000
+PARALLEL_CYCLES = 8000
 """Below this, waking other threads costs more than they save."""
+
+# Half of a buffer this large is in another core's cache, where one thread alone reaches it slowly.
+_SPREAD_BYTES, _REMOTE_COST = 128 * 1024, 8
 
 _TINY = 4
 _ENOUGH_TASKS = 16
@@ -51,6 +54,8 @@ def nest_kernel(module: Module, nest: Nest) -> Kernel:
     frame = KernelFrame(module)
     emitter = NestEmitter(frame, shapes.with_simple_loops(nest))
     cycles = emitter.cycles
+    if sizes.hint(nest.targets[0].memory.bytes) > _SPREAD_BYTES:
+        cycles *= _REMOTE_COST
     if isinstance(cycles, int) and cycles < PARALLEL_CYCLES:
         emitter.emit()
         return frame.finish("loops", 1, cycles)

@@ -44,6 +44,9 @@ class _ProductEmitter:
         self._out_rows, roots = shapes.joined(rows, nest.roots)
         self._epilogue = replace(nest.rewritten([self._column], roots), product=None)
         self._row_count, self._width = _count(rows), int(product.lane.extent)
+        self._rows_lead = not self._batch or (
+            all(_outermost(x, nest.loops[:-1]) in rows for x in (product.left, nest.targets[0]))
+        )
         self._tiling = tiling(
             self._row_count,
             product.panel.extent,
@@ -53,6 +56,8 @@ class _ProductEmitter:
             _likely(self._batch),
             self._dtype,
             module.target,
+            has_weights=product.right.memory.home is None,
+            rows_lead=self._rows_lead,
         )
 
     def _left_bytes(self) -> int:
@@ -69,10 +74,18 @@ class _ProductEmitter:
             sizes.ceildiv(self._row_count, tile.block_rows),
             sizes.ceildiv(product.panel.extent, tile.block_panels),
         ]
-        order = -1 if tile.columns_outermost else 1
-        counts = [*(loop.extent for loop in self._batch), *blocks[::order]]
-        with frame.odometer(counts, frame.first_task, frame.end_task) as (_, digits):
-            row_block, panel_block = digits[-2:][::order]
+        extents = [*blocks, *(loop.extent for loop in self._batch)]
+        batch = list(range(2, len(extents)))
+        order = (
+            [*batch, 1, 0]
+            if tile.columns_outermost
+            else [0, *batch, 1]
+            if self._rows_lead
+            else [*batch, 0, 1]
+        )
+        counts = [extents[position] for position in order]
+        with frame.odometer(counts, frame.first_task, frame.end_task) as (_, in_order):
+            row_block, panel_block, *digits = (in_order[order.index(i)] for i in range(len(order)))
             first_row, first_panel = row_block * tile.block_rows, panel_block * tile.block_panels
             end_row = f.intrinsic("smin", first_row + tile.block_rows, frame.size(self._row_count))
             panels = frame.size(product.panel.extent)
@@ -80,7 +93,7 @@ class _ProductEmitter:
             with frame.binding({loop.name: digit for loop, digit in zip(self._batch, digits)}):
                 self._multiply(first_row, end_row, first_panel, end_panel)
                 self._finish(first_row, end_row, first_panel * self._width, end_panel * self._width)
-        vectors = sizes.product([*counts[:-2], self._row_count, product.panel.extent])
+        vectors = sizes.product([_count(self._batch), self._row_count, product.panel.extent])
         cycles = vectors * (_count(self._depth) + 8) * max(self._width // self._lanes // 2, 1)
         is_thin = isinstance(self._row_count, int) and self._row_count < 3  # loads set its pace
         return frame.finish("product", sizes.product(counts), cycles * (2 if is_thin else 1))
@@ -192,6 +205,10 @@ class _ProductEmitter:
             with frame.binding(indices | {"corner": (row - first_row) * stride - first_column}):
                 ranges = {} if is_whole else {column.name: (first_column, stop)}
                 NestEmitter(frame, epilogue, plan).emit(ranges)
+
+
+def _outermost(access: Expr, loops: Sequence[Loop]) -> Loop:
+    return max(loops, key=lambda loop: sizes.hint(stride_of(access.offset, loop.name) or 0))
 
 
 def _count(loops: Sequence[Loop]) -> Size:

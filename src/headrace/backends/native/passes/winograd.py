@@ -26,7 +26,7 @@ Matrix = tuple[tuple[float, ...], ...]
 _POINTS = {1: (), 4: (0, 1, -1), 6: (0, 2**-0.5, -(2**-0.5), 2**0.5, -(2**0.5))}
 
 # In multiplications: to transform one element, to move one through memory, and to fetch one weight.
-_TRANSFORM, _FINISH, _FETCH = 22, 12, 10
+_TRANSFORM, _FINISH, _FETCH = 22, 12, 6
 _WORTH_IT = 0.8
 _MAX_WEIGHTS = 1 << 23
 

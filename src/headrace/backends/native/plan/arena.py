@@ -43,6 +43,15 @@ class Arena:
             offsets.append(offsets[-1] + -(-size // ALIGNMENT) * ALIGNMENT + _STAGGER)
         return offsets
 
+    def indent(self, buffer: Buffer) -> int:
+        """How far into its slot a buffer starts, where sizes are fixed.
+
+        Buffers share their middle, so the half that a thread works on is memory that its cache holds
+        from the buffer before, and not the other thread's.
+        """
+        room = max(map(int, self.slots[self.slot_of[buffer]].values()))
+        return (room - int(buffer.bytes)) // (2 * ALIGNMENT) * ALIGNMENT
+
     def layout(self) -> tuple[dict[Buffer, Size], Size]:
         """Like `offsets`, as expressions: where each buffer starts, and the size of it all."""
         starts: list[Size] = [0]

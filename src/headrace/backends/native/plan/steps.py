@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -191,17 +192,19 @@ class _Writer:
 
     def _pad(self, value: Value, buffer: Buffer) -> None:
         source, low, gaps = value.operands[0], value.attrs["low"], value.attrs["interior"]
-        for starts, shape in [((0,) * value.rank, value.shape)] if any(gaps) else _borders(value):
+        for shape, place in (
+            [(value.shape, _shifted([0] * value.rank))] if any(gaps) else _borders(value)
+        ):
             if not sizes.same(sizes.product(shape), 0):
                 tracer, (loops, index) = Tracer(self._buffers), loops_over(shape, "i")
-                target = tracer.load(buffer, flatten(_shifted(starts)(index), value.shape))
+                target = tracer.load(buffer, flatten(place(index), value.shape))
                 fill = tracer.element(value.operands[1], ())
                 self._steps.append(Nest(loops, [target], [fill], _nodes(value, tracer)))
 
-        def place(index: Shape) -> Shape:
+        def inside(index: Shape) -> Shape:
             return tuple(a + i * (gap + 1) for a, i, gap in zip(low, index, gaps))
 
-        self._move((value, 0), source, buffer, place)
+        self._move((value, 0), source, buffer, inside)
 
     def _scatter(self, value: Value, buffer: Buffer) -> None:
         updates, indices, kind = value.operands[1], value.operands[2:], value.attrs["kind"]
@@ -267,13 +270,21 @@ def _shifted(starts: Sequence[Size]) -> Callable[[Shape], Shape]:
     return lambda index: tuple(start + position for start, position in zip(starts, index))
 
 
-def _borders(padded: Value) -> Iterable[tuple[Shape, Shape]]:
-    """The starts and shapes of the slabs around the operand."""
+def _borders(padded: Value) -> Iterable[tuple[Shape, Callable[[Shape], Shape]]]:
+    """The shapes of the strips around the operand, and where their elements go."""
     inside, low, high = padded.operands[0].shape, padded.attrs["low"], padded.attrs["high"]
     for axis in range(padded.rank):
-        after = padded.shape[axis + 1 :]
-        for start, count in (0, low[axis]), (low[axis] + inside[axis], high[axis]):
-            yield (*low[:axis], start, *[0] * len(after)), (*inside[:axis], count, *after)
+        after, far = padded.shape[axis + 1 :], low[axis] + inside[axis]
+        if sizes.same(low[axis], high[axis]):  # one nest for both sides
+            yield (*inside[:axis], 2, low[axis], *after), partial(_on_side, low[:axis], far)
+            continue
+        for start, count in (0, low[axis]), (far, high[axis]):
+            yield (*inside[:axis], count, *after), _shifted((*low[:axis], start, *[0] * len(after)))
+
+
+def _on_side(starts: Shape, far: Size, index: Shape) -> Shape:
+    side, position, *rest = index[len(starts) :]
+    return (*_shifted(starts)(index), side * far + position, *rest)
 
 
 def _origin(value: Value) -> Value:

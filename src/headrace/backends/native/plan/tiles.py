@@ -14,6 +14,7 @@ _L2_BYTES = 192 * 1024
 _BLOCK_BYTES = 16 * 1024
 _MAX_ROWS = 8  # each row takes a general register for its address
 _ENOUGH_TASKS = 16
+_WEIGHTS_BIAS = 6  # weights arrive in a prefetched stream, and another core's results do not
 
 
 def panel_width(columns: Size, dtype: DType, target: Target) -> int:
@@ -50,8 +51,14 @@ def tiling(
     batches: int,
     dtype: DType,
     target: Target,
+    *,
+    has_weights: bool,
+    rows_lead: bool,
 ) -> Tiling:
-    """`left_bytes` is the memory that one batch's rows span, where windows overlap."""
+    """`left_bytes` is the memory that one batch's rows span, where windows overlap.
+
+    `rows_lead` says that the rows, and not the batch, are outermost in memory.
+    """
     vectors = width // target.lanes(dtype)
     accumulators = target.registers - vectors - 1
     most = min(accumulators // vectors, _MAX_ROWS)
@@ -67,14 +74,20 @@ def tiling(
         wanted_panels = max(64 // width, 1)
     room = _BLOCK_BYTES // (min(wanted_panels, panel_count) * width * dtype.itemsize)
     in_cache = _L2_BYTES * row_count // max(left_bytes, 1)
-    block_rows = _even_share(row_count, max(min(room, in_cache), 2 * tile_rows), tile_rows)
+    # Threads split the outermost blocks. By rows, each finds its inputs in its own cache, where the
+    # last kernel left them; by columns, each fetches only its share of the weights.
+    activations = left_bytes + row_count * panel_count * width * dtype.itemsize
+    bias = _WEIGHTS_BIAS if has_weights else 1
+    columns_outermost = panel_bytes * panel_count > bias * activations
+    limit = max(min(room, in_cache), 2 * tile_rows)
+    is_halved = not columns_outermost and rows_lead and row_count >= 4 * tile_rows
+    block_rows = _even_share(row_count, limit, tile_rows, 2 if is_halved else 1)
     while True:
         block_panels = _even_share(panel_count, wanted_panels, tile_panels)
         tasks = batches * -(-row_count // block_rows) * -(-panel_count // block_panels)
         if tasks >= _ENOUGH_TASKS or wanted_panels <= tile_panels:
             break
         wanted_panels //= 2
-    columns_outermost = panel_bytes * panel_count > left_bytes
     return Tiling(tile_rows, tile_panels, block_rows, block_panels, columns_outermost)
 
 
@@ -88,8 +101,8 @@ def _tile_rows(rows: Size, most: int) -> int:
     return min(heights, key=lambda height: -(-rows // height) * (height + 0.3))
 
 
-def _even_share(total: int, limit: int, unit: int) -> int:
+def _even_share(total: int, limit: int, unit: int, multiple: int = 1) -> int:
     """A multiple of `unit`, near `limit`, that divides `total` into nearly equal parts."""
     units = -(-total // unit)
-    parts = -(-units // max(limit // unit, 1))
+    parts = -(-units // (max(limit // unit, 1) * multiple)) * multiple
     return -(-units // parts) * unit
