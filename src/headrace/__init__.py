@@ -27,6 +27,7 @@ from headrace.errors import (
 if TYPE_CHECKING:
     from headrace import data
     from headrace.graph.custom import register_op
+    from headrace.live.function import jit
     from headrace.model import Model, load
     from headrace.signature import RaggedArray, Signature, SparseArray
 
@@ -49,6 +50,7 @@ __all__ = [
     "SparseArray",
     "UnimplementedError",
     "data",
+    "jit",
     "load",
     "register_op",
 ]
@@ -56,6 +58,7 @@ __all__ = [
 # Imported on first use, so that `import headrace` loads neither NumPy nor LLVM.
 _MODULE_OF = {
     "Model": "model",
+    "jit": "live.function",
     "load": "model",
     "register_op": "graph.custom",
     "RaggedArray": "signature",

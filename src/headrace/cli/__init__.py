@@ -23,6 +23,7 @@ COMMANDS = {
     "explain": "Say what is compiled, what runs on the host, and why.",
     "compile": "Compile a model ahead of time, into a C library.",
     "verify": "Compare with TensorFlow, and find the first node that differs.",
+    "cache": "Show or clear the disk cache.",
 }
 
 _BROKEN_PIPE = 141  # what shells report for SIGPIPE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -124,12 +125,20 @@ def pruned(function: Function) -> Function:
 def called_functions(node: Node, library: Library) -> list[FunctionRef]:
     """The function that the op names, if it names one, then those in the attrs."""
     found = [FunctionRef(node.op, node.attrs)] if node.op in library else []
+    if not found and _takes_no_function(node.op):
+        return found  # with no need to decode its attrs
     for value in node.attrs.values():
         for item in value if isinstance(value, list | tuple) else (value,):
             # An optional func attr that is not set has no name.
             if isinstance(item, FunctionRef) and item.name:
                 found.append(item)
     return found
+
+
+@functools.cache
+def _takes_no_function(op: str) -> bool:
+    definition = op_table.find(op)
+    return definition is not None and all("func" not in x.type for x in definition.attrs.values())
 
 
 def reachable_nodes(function: Function, library: Library) -> Iterator[tuple[Function, Node]]:

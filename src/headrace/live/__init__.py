@@ -1,0 +1,1 @@
+"""`headrace.jit`: runs a function that lives in TensorFlow."""
