@@ -20,7 +20,7 @@ from headrace.graph.traversal import parse_port
 from headrace.ops.datasets.reader import dataset_of
 from headrace.optimize.prune import extract
 from headrace.runtime.session import Session
-from headrace.runtime.settings import Settings, readable_paths
+from headrace.runtime.settings import Settings, absolute_paths
 from headrace.runtime.support import unsupported_in
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -30,7 +30,8 @@ Watched: TypeAlias = Mapping[str, Callable[[], Array]]
 
 def load(path: PathLike, *, allow_files: Iterable[PathLike] = ()) -> Pipeline:
     """Load what `Pipeline.save` wrote. It may read only the files and folders in `allow_files`."""
-    return Pipeline(files.read(Path(path)), readable_paths(allow_files), {})
+    allowed = [allow_files] if isinstance(allow_files, str | os.PathLike) else allow_files
+    return Pipeline(files.read(Path(path)), absolute_paths(allowed), {})
 
 
 class Pipeline:

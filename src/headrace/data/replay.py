@@ -43,12 +43,16 @@ class Replay:
     def _attrs(self, node: Node, graph: Any) -> dict[str, Any]:
         from tensorflow.python.framework.op_def_library import value_to_attr_value
 
-        return {
+        attrs = {
             name: value_to_attr_value(self._value(node.attrs[name], node, graph), attr.type, name)
             for name, attr in definition_of(node.op).attrs.items()
             # An older TensorFlow may not know an attr that has its default.
             if attr.required or not _is_default(node.attrs[name], attr.default)
         }
+        for value in attrs.values():
+            if value.WhichOneof("value") is None:  # an empty list has to say that it is one
+                value.list.SetInParent()
+        return attrs
 
     def _value(self, value: Any, node: Node, graph: Any) -> Any:
         tf = tensorflow()
@@ -86,4 +90,4 @@ def _dtype(dtype: DType) -> Any:
 
 
 def _is_default(value: Any, default: Any) -> bool:
-    return type(value) is type(default) and not isinstance(value, np.ndarray) and value == default
+    return isinstance(value, str | int | float) and value == default

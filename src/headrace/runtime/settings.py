@@ -17,11 +17,6 @@ def absolute_paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:
     return tuple(Path(os.path.normpath(Path(path).absolute())) for path in paths)
 
 
-def readable_paths(allow_files: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:
-    allowed = [allow_files] if isinstance(allow_files, str | os.PathLike) else allow_files
-    return tuple(Path(os.path.normpath(Path(each).absolute())) for each in allowed)
-
-
 @dataclass
 class Settings:
     backend: str = "native"

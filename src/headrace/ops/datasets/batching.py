@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError
+from headrace.errors import DataLossError, InvalidArgumentError
 from headrace.ops.datasets import chunks
 from headrace.ops.datasets.chunks import Chunk
 from headrace.ops.datasets.reader import (
@@ -76,7 +76,7 @@ def _padded(parts: Sequence[Array], wanted: list[int], filler: Array) -> Array:
     largest = [max(sizes) for sizes in zip(*(part.shape[1:] for part in parts))]
     shape = [most if size < 0 else size for size, most in zip(wanted, largest)]
     if any(most > size for size, most in zip(shape, largest)):
-        raise InvalidArgumentError(f"cannot pad elements of up to {largest} to the shape {wanted}")
+        raise DataLossError(f"cannot pad elements of up to {largest} to the shape {wanted}")
     result, row = np.full((sum(map(len, parts)), *shape), filler, filler.dtype), 0
     for part in parts:
         result[slice(row, row + len(part)), *map(slice, part.shape[1:])] = part

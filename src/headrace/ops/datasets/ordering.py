@@ -114,7 +114,13 @@ def repeat(context: Context, source: Any, count: Array) -> Dataset:
         endless = INFINITE if known else 0
         return Dataset(lambda: _Chained(context, itertools.repeat(inner), True), endless)
     total = known * times if known >= 0 or not times else known
-    return Dataset(lambda: _Chained(context, itertools.repeat(inner, times), False), total)
+
+    def passes() -> Iterator[Dataset]:
+        yield from itertools.repeat(inner, times)
+        if times:
+            inner.open()  # TensorFlow starts one too many, which uses up seeds of a shuffle
+
+    return Dataset(lambda: _Chained(context, passes(), False), total)
 
 
 @host_kernel("ConcatenateDataset")

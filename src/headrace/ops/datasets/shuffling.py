@@ -31,7 +31,7 @@ from headrace.ops.host_arrays import elements, scalar
 from headrace.ops.random.philox import Stream, initial_state
 from headrace.ops.registry import host_kernel
 
-_FIRST_BLOCKS, _MOST_BLOCKS = 1 << 8, 1 << 14
+_FIRST_BLOCKS, _MOST_BLOCKS = 1 << 8, 1 << 12
 
 
 def _words(context: Context, seed: int, seed2: int) -> Iterator[int]:
@@ -44,7 +44,8 @@ def _words(context: Context, seed: int, seed2: int) -> Iterator[int]:
             b = OpBuilder(context)
             low, high, key = (b.const(word, dtypes.UINT64) for word in state)
             words = Stream(b, key, low, high).skip(done).blocks(count)
-            yield elements(np.stack([b.unwrap(word) for word in words], axis=1))
+            blocks = np.stack([b.unwrap(word) for word in words], axis=1)
+            yield from map(elements, np.split(blocks, count // _FIRST_BLOCKS))
             done, count = done + count, min(8 * count, _MOST_BLOCKS)
 
     return itertools.chain.from_iterable(batches())
