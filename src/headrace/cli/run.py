@@ -38,7 +38,7 @@ def command(
         raise click.BadParameter("the name must end in .npz or .json", param_hint="--save")
     if save:
         tensor_files.check_destination(save)  # now, so that a slip does not cost a long run
-    with source.loaded() as model:
+    with source.loaded(cached=True) as model:
         outputs = prepare(model, request, is_random_by_default=False)()
     if save:
         with tensor_files.replacing(save) as file:

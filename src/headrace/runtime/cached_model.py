@@ -16,7 +16,7 @@ from headrace.cache.keys import digest, environment, file_digest
 from headrace.cache.packs import Packs
 from headrace.errors import Error, FailedPreconditionError
 from headrace.formats.locate import companion_files, find_model_file
-from headrace.graph.custom import REGISTERED
+from headrace.graph import custom
 from headrace.graph.model import Graph
 from headrace.mapping import FileIdentity, MappedFile, mapped_file
 from headrace.runtime.manifest import Manifest, manifest_of, map_variables, stored_variables
@@ -44,7 +44,7 @@ def open_model(
     if files:
         name = f"model-{digest(environment(), files.digest, tags, _plugins())}"
         # With plugins the graph is read now, while they are the ones that it is loaded with.
-        if not REGISTERED and (manifest := files.cache.get(name)):
+        if not custom.REGISTERED and (manifest := files.cache.get(name)):
             return CachedModel(files, name, manifest, tags, settings, None)
 
     from headrace.formats.model_file import read_model
@@ -56,7 +56,7 @@ def open_model(
 
 
 def _plugins() -> list[object]:
-    return [(name, op.is_lowering, op.is_stateful) for name, op in sorted(REGISTERED.items())]
+    return [(name, op.is_lowering, op.is_stateful) for name, op in sorted(custom.REGISTERED.items())]
 
 
 class ModelFiles:
@@ -168,7 +168,7 @@ class CachedModel:
             return
         for variable in session.variables.values():
             files.vouch_for(mapped_file(variable.content))
-        if is_new and not REGISTERED:
+        if is_new and not custom.REGISTERED:
             manifest.variables = stored_variables(session, manifest, files, files_read)
             files.cache.put(self._name, manifest)
             manifest.variables = None

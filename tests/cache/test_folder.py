@@ -1,0 +1,127 @@
+import errno
+import os
+import stat
+
+import numpy as np
+import pytest
+
+import headrace
+from headrace import dtypes
+from headrace.cache import entry, keys
+from headrace.cache.folder import Folder, configured_folder
+from headrace.mapping import mapped_file
+
+LARGE = np.arange(1 << 13, dtype=np.float32)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Folder(tmp_path / "new" / "cache")
+
+
+def test_arrays_come_back_read_only_and_the_large_ones_mapped(folder, monkeypatch):
+    monkeypatch.setattr(entry, "_CHUNK", 1000)
+    arrays = [
+        LARGE,
+        LARGE.reshape(1, 4, 64, 32).transpose(0, 1, 3, 2),
+        np.array(3, np.int64),
+        np.zeros((0, 3), bool),
+        np.array([[b"a\0"], [b""]], object),
+        np.ones(3, dtypes.bfloat16()),
+        np.ones(3, dtypes.from_name("quint8")),
+    ]
+    assert folder.put("x", [*arrays, np.broadcast_to(np.float32([1, 2]), (10**9, 2))])
+    *found, splat = folder.get("x")
+    for got, want in zip(found, arrays, strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+        assert dtypes.name(got.dtype) == dtypes.name(want.dtype)
+        assert not got.flags.writeable
+    assert found[0].dtype is dtypes.FLOAT32
+    assert mapped_file(found[0]) is not None
+    assert (splat.shape, splat[-1].tolist()) == ((10**9, 2), [1, 2])
+
+
+def test_damage_anywhere_is_noticed(folder):
+    folder.put("x", ["text", LARGE])
+    [(_, size, path)] = folder.usage()
+    sound = path.read_bytes()
+    places = [0, LARGE.nbytes // 2, *range(LARGE.nbytes - 1, size)]
+    flipped = (sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :] for at in places)
+    for content in (b"", sound[:9], sound[:-1], sound + b"\0", *flipped):
+        path.write_bytes(content)
+        path.chmod(0o600)
+        assert folder.get("x") is None
+        assert not path.exists()
+
+
+def test_an_entry_under_another_name_is_refused(folder):
+    folder.put("x", 1)
+    (folder.path / "x.entry").rename(folder.path / "y.entry")
+    assert folder.get("y") is None
+
+
+def test_it_is_private_and_trusts_nothing_that_others_can_write(folder):
+    folder.put("x", 1)
+    [(_, _, path)] = folder.usage()
+    modes = [stat.S_IMODE(each.stat().st_mode) for each in (folder.root, folder.path, path)]
+    assert modes == [0o700, 0o700, 0o600]
+    path.chmod(0o666)
+    assert folder.get("x") is None
+    folder.path.chmod(0o777)
+    assert not folder.put("y", 1)
+
+
+def test_the_least_lately_used_go_first(tmp_path):
+    folder = Folder(tmp_path, limit=int(3.5 * LARGE.nbytes))
+    for age, name in enumerate("abc"):
+        folder.put(name, LARGE)
+        os.utime(folder.path / f"{name}.entry", (age, age))
+    abandoned = folder.path / "z.unfinished"
+    abandoned.touch()
+    os.utime(abandoned, (0, 0))
+    folder.get("a")
+    folder.put("d", LARGE)
+    assert not folder.put("huge", np.tile(LARGE, 4))
+    assert sorted(path.stem for path in folder.path.iterdir()) == ["a", "c", "d"]
+
+
+def test_a_failed_write_leaves_the_old_entry_and_nothing_else(folder):
+    def fill(writer):
+        writer.add(LARGE)
+        raise OSError(errno.ENOSPC, "full")
+
+    folder.put("x", 1)
+    assert not folder.write("x", fill)
+    assert (folder.get("x"), len(folder.usage())) == (1, 1)
+
+
+def test_a_hash_is_remembered_only_while_the_file_stays_as_it_was(folder, tmp_path, monkeypatch):
+    def digest():
+        with path.open("rb") as file:
+            return keys.file_digest(file, folder)[0]
+
+    path = tmp_path / "weights"
+    path.write_bytes(bytes(1 << 18))
+    written = path.stat().st_ctime_ns
+    monkeypatch.setattr(keys.time, "time_ns", lambda: written)
+    first = digest()
+    assert not folder.usage()  # another write could still get the same time
+    monkeypatch.setattr(keys.time, "time_ns", lambda: written + 10**10)
+    assert (digest(), len(folder.usage())) == (first, 1)
+    before = path.stat()
+    while path.stat().st_ctime_ns == written:
+        path.write_bytes(b"\1" * (1 << 18))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert digest() != first
+
+
+def test_the_environment_chooses_the_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HEADRACE_CACHE", "off")
+    assert configured_folder() is None
+    monkeypatch.delenv("HEADRACE_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("HEADRACE_CACHE_SIZE", "1.5gb")
+    assert configured_folder() == Folder(tmp_path / "headrace", 1_500_000_000)
+    monkeypatch.setenv("HEADRACE_CACHE_SIZE", "lots")
+    with pytest.raises(headrace.InvalidArgumentError, match="500M"):
+        configured_folder()
