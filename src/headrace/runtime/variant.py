@@ -65,6 +65,7 @@ class Variant:
                 prepared = self._prepared
                 arguments = [self._argument(x, role, values) for x, role in self._others]
                 if self._writes:
+                    self._epoch = self._store.epoch  # its own writes change no shape and no weight
                     results = launch(prepared, arguments, cancellation)
             if not self._writes:
                 results = launch(prepared, arguments, cancellation)

@@ -55,7 +55,8 @@ class _Merger:
                 moves_up = all(self._commute(step, other) for other in between)
                 if moves_up or all(self._commute(earlier, other) for other in between):
                     del self.steps[position]
-                    merged = self._merged(earlier, step)
+                    if not (merged := self._merged(earlier, step)).targets:
+                        return None  # nothing reads what either computes
                     return self.steps.insert(position, merged) if moves_up else self.add(merged)
         return self.steps.append(step)
 
