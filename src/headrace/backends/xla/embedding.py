@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -76,7 +77,18 @@ def _bytes_of(x: jax.Array) -> jax.Array:
 
 def stablehlo(function: Callable[..., Any], examples: Sequence[Any]) -> tuple[bytes, Sequence[Any]]:
     """A portable artifact, whose `main` takes even unused arguments, and its results' types."""
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), _without_source_paths():
         specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in examples]
         exported = jax.export.export(jax.jit(function, keep_unused=True), platforms=["cpu"])(*specs)
         return bytes(exported.mlir_module_serialized), exported.out_avals
+
+
+@contextmanager
+def _without_source_paths() -> Iterator[None]:
+    option = "jax_traceback_in_locations_limit"
+    before = getattr(jax.config, option)
+    jax.config.update(option, 0)
+    try:
+        yield
+    finally:
+        jax.config.update(option, before)

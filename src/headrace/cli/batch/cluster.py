@@ -6,6 +6,7 @@ import importlib.util
 import logging
 import os
 import pickle
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -17,8 +18,13 @@ import numpy as np
 from headrace.cli.batch.job import Answer, Job, Runner
 from headrace.cli.batch.reading import Batch, InputFile
 from headrace.cli.options import Source
-from headrace.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from headrace.model import Model
+from headrace.errors import (
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
 from headrace.runtime.settings import absolute_paths
 
 LOCAL = "local"
@@ -26,8 +32,7 @@ LOCAL = "local"
 # A task is worth its cost with a few batches, and must not hold much.
 _TASK_BATCHES, _TASK_BYTES = 8, 8 << 20
 _READERS = 4
-_ATTEMPTS = 5
-"""For one task, so that a row which kills every worker ends the job."""
+_ATTEMPTS = 4
 
 _LOCAL_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -40,8 +45,11 @@ def require_ray() -> None:
         raise UnimplementedError("--ray needs Ray Data: pip install 'headrace[ray]'")
 
 
-def answers(job: Job, source: Source, files: Sequence[InputFile], address: str) -> Iterator[Answer]:
-    """In the order of the rows. Errors travel in that order too, as values."""
+@contextmanager
+def running(
+    job: Job, source: Source, files: Sequence[InputFile], address: str
+) -> Iterator[Iterator[Answer]]:
+    """The answers, in the order of the rows."""
     if job.changes_state:
         problem = "changes variables or tables, and each worker would have its own"
         raise InvalidArgumentError(f"signature {job.name!r} {problem}; leave out --ray")
@@ -52,23 +60,23 @@ def answers(job: Job, source: Source, files: Sequence[InputFile], address: str) 
         allow_files=absolute_paths(source.allow_files),
         threads=source.threads or 1,
     )
-    with _connected(address) as ray:
+    with connected(address) as ray:
         try:
             dataset = _dataset(ray, job, source, files)
-            for block in dataset.iter_batches(batch_size=None, batch_format="numpy"):
-                for item in _unpacked(block):
-                    if isinstance(item, Error):
-                        raise item
-                    yield item
+            blocks = dataset.iter_batches(batch_size=None, batch_format="numpy")
+            yield (answer for block in blocks for answer in _unpacked(block))
         except ray.exceptions.RayError as error:
             raise FailedPreconditionError(f"Ray could not finish the job: {error}") from error
 
 
 @contextmanager
-def _connected(address: str) -> Iterator[Any]:
+def connected(address: str) -> Iterator[Any]:
     with ExitStack() as stack:
-        if address == LOCAL:
-            stack.enter_context(mock.patch.dict(os.environ, _LOCAL_ENVIRONMENT))
+        stack.enter_context(
+            mock.patch.dict(os.environ, _LOCAL_ENVIRONMENT if address == LOCAL else {})
+        )
+        # Ray logs an error about its own actors' arguments on every run.
+        os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
         import ray.data
 
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
@@ -97,15 +105,15 @@ def _dataset(ray: Any, job: Job, source: Source, files: Sequence[InputFile]) -> 
     context.target_max_block_size = 1  # or Ray joins what a reader yields into one large task
     listed = ray.data.from_items([{"packed": pickle.dumps([file])} for file in files])
     # Readers reserve no CPU, as the workers hold them all.
-    readers = ray.data.TaskPoolStrategy(size=_READERS)
+    readers = ray.data.TaskPoolStrategy(size=min(_READERS, len(files)))
     read = listed.map_batches(_read, fn_args=[job], batch_size=None, num_cpus=0, compute=readers)
+    attempts = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Attempts).remote()
     return read.map_batches(
         _Worker,
-        fn_constructor_args=[job, source],
+        fn_constructor_args=[job, source, attempts],
         batch_size=None,
         compute=ray.data.ActorPoolStrategy(size=cpus // source.threads),
         num_cpus=source.threads,
-        max_task_retries=_ATTEMPTS - 1,
     )
 
 
@@ -115,7 +123,12 @@ def _packed(items: Iterable[Any]) -> dict[str, Any]:
 
 
 def _unpacked(block: dict[str, Any]) -> Iterator[Any]:
-    return (item for row in block.get("packed", ()) for item in pickle.loads(row))
+    """An error travels as an item, so that it keeps its class and the first bad row is found."""
+    for row in block.get("packed", ()):
+        for item in pickle.loads(row):
+            if isinstance(item, Error):
+                raise item
+            yield item
 
 
 def _read(block: dict[str, Any], job: Job) -> Iterator[dict[str, Any]]:
@@ -133,22 +146,44 @@ def _read(block: dict[str, Any], job: Job) -> Iterator[dict[str, Any]]:
         yield _packed(task)
 
 
+class _Attempts:
+    """Ray would run a task again for ever, if its rows killed every worker."""
+
+    def __init__(self) -> None:
+        self._unfinished: Counter[str] = Counter()
+
+    def begin(self, place: str) -> int:
+        self._unfinished[place] += 1
+        return self._unfinished[place]
+
+    def end(self, place: str) -> None:
+        del self._unfinished[place]
+
+
 class _Worker:
-    def __init__(self, job: Job, source: Source) -> None:
-        self._job, self._source = job, source
+    def __init__(self, job: Job, source: Source, attempts: Any) -> None:
+        self._job, self._source, self._attempts = job, source, attempts
         self._runner: Runner | None = None
 
     def __call__(self, block: dict[str, Any]) -> dict[str, Any]:
         done: list[Answer | Error] = []
         try:
-            # Loaded here, as Ray would restart a worker whose constructor fails.
-            if self._runner is None:
-                model = Model(self._source.read(), self._source.settings())
-                self._runner = Runner(self._job, model)
-            for item in _unpacked(block):
-                if isinstance(item, Error):
-                    raise item
-                done += self._runner.answers(item)
+            for batch in _unpacked(block):
+                done += self._answers(batch)
         except Error as error:
             done.append(error)
         return _packed(done)
+
+    def _answers(self, batch: Batch) -> list[Answer]:
+        import ray
+
+        if ray.get(self._attempts.begin.remote(batch.place)) > _ATTEMPTS:
+            problem = f"{_ATTEMPTS} workers died on these rows, perhaps for want of memory"
+            raise ResourceExhaustedError(f"{batch.place}: {problem}")
+        try:
+            if self._runner is None:  # here, so that an error in loading keeps its class
+                with self._source.loaded(cached=True) as model:
+                    self._runner = Runner(self._job, model)
+            return list(self._runner.answers(batch))
+        finally:
+            self._attempts.end.remote(batch.place)

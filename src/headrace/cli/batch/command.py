@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -69,7 +69,7 @@ def run_batch(
     files = reading.find_files(batch.files)
     if out.exists() and any(out.samefile(file.path) for file in files):
         raise click.UsageError(f"{out} is also an input")
-    with closing(_answers(source, request, batch, files)) as answers, progress() as show:
+    with _running(source, request, batch, files) as answers, progress() as show:
         meter = _Meter(files, show)
         writing.write(meter.watch(answers), out)
     if as_json:
@@ -79,25 +79,25 @@ def run_batch(
         say(f"Ran {amount} in {duration(meter.seconds)}. Saved to {out}.")
 
 
-def _answers(
+@contextmanager
+def _running(
     source: Source, request: Request, batch: BatchRequest, files: Sequence[InputFile]
-) -> Generator[Answer]:
+) -> Iterator[Iterable[Answer]]:
     from headrace.cli.batch.job import Runner, plan_job
 
     if batch.ray:
         from headrace.cli.batch import cluster
 
         cluster.require_ray()
-    with source.loaded() as model:
+    with source.loaded(cached=True) as model:
         job = plan_job(model, request, files, batch.batch_size)
     if batch.ray:
         del model  # each worker loads its own
-        yield from cluster.answers(job, source, files, batch.ray)
-        return
-    runner = Runner(job, model)
-    for file in files:
-        for rows in job.batches(file):
-            yield from runner.answers(rows)
+        with cluster.running(job, source, files, batch.ray) as answers:
+            yield answers
+    else:
+        runner = Runner(job, model)
+        yield (x for file in files for rows in job.batches(file) for x in runner.answers(rows))
 
 
 class _Meter:
