@@ -133,7 +133,8 @@ def _argsort(x: Array, *, count: int) -> Array:
 
 def _precision() -> lax.Precision | None:
     """Left alone, a GPU multiplies float32 with ten bits of mantissa."""
-    return None if jax.config.jax_default_matmul_precision else lax.Precision.HIGHEST
+    options: Any = jax.config
+    return None if options.jax_default_matmul_precision else lax.Precision.HIGHEST
 
 
 def _dot(a: Array, b: Array, *, batch: int, contract: int) -> Array:

@@ -200,7 +200,7 @@ class _Tracer:
             final = lax.while_loop(goes_on, advance, arrive(state))
         state, _, effects = final
         carrier.unpack(effects)
-        return state
+        return list(state)
 
 
 class _Carrier(NamedTuple):
