@@ -19,7 +19,7 @@ from headrace.cli import main
 from headrace.formats import model_file
 from headrace.graph import custom
 from headrace.lower import region
-from headrace.runtime import cached_model
+from headrace.runtime import cached_model, variant
 from headrace.runtime.scheduler import Scheduler
 
 v1 = tf.compat.v1
@@ -81,6 +81,11 @@ def saved(originals, tmp_path):
     return shutil.copytree(originals[0], tmp_path / "model")
 
 
+@pytest.fixture(autouse=True)
+def small_programs_never_get_hot(monkeypatch):
+    monkeypatch.setattr(variant, "_COMPILE_SECONDS", float("inf"))
+
+
 @contextmanager
 def forbidden(*stages):
     """By default, all the work that a warm start must not do."""
@@ -123,12 +128,22 @@ def test_a_warm_start_gives_the_same_answers_with_no_work(saved, name, mode, mon
         assert_close(second, want)
 
 
+def test_an_interpreted_program_is_compiled_from_the_cache_when_it_gets_hot(saved, monkeypatch):
+    want = Net().grow(tf.constant(X))
+    call(headrace.load(saved), "grow")
+    monkeypatch.setattr(variant, "_COMPILE_SECONDS", -1e9)
+    for stages in [("parse", "lower"), ()]:
+        with forbidden(*stages):
+            assert_close(call(headrace.load(saved), "grow"), want)
+    assert any(each.kind == "code" for each in configured_folder().usage())
+
+
 def test_a_new_process_loads_neither_protobuf_nor_llvm_nor_ops(saved):
     script = """if True:
         import sys, numpy, headrace
         model = headrace.load(sys.argv[1])
         x = numpy.ones((2, 96), "f")
-        print(model.signatures["dense"](x=x)["out"].sum(), model.signatures["grow"](x=x)["out"].sum())
+        print([model.signatures[name](x=x)["out"].sum() for name in ("dense", "grow")])
         if len(sys.argv) > 2:
             heavy = "google.protobuf", "llvmlite", "headrace.ops.maths", "headrace.optimize"
             assert not set(heavy) & set(sys.modules) - {sys.argv[2]}

@@ -42,15 +42,17 @@ class Region:
     """Why each of the remaining nodes that must run on the host does."""
 
 
-def ports_read_by(steps: Sequence[Step], schedule: Schedule, weights: WeightNodes) -> list[Port]:
-    """What `steps` and the function's results take from the nodes that ran before them."""
+def ports_read_by(
+    steps: Sequence[Step], schedule: Schedule, weights: WeightNodes, afterwards: Sequence[Port]
+) -> list[Port]:
+    """What `steps` take from the nodes that ran before them, or must pass on for `afterwards`."""
     sources = (name for step in steps for name in predecessors(step.node))
     readers = [*steps, *weights.needed_by(sources, ())]
     later = {step.node.name for step in readers}
     ports = [port for step in readers for port in step.node.inputs]
     if schedule.has_dead_tensors:
         ports += (Port(name, LIVENESS) for step in readers for name in step.node.controls)
-    ports += schedule.function.results
+    ports += afterwards
     return [port for port in dict.fromkeys(ports) if port.node not in later]
 
 
@@ -61,14 +63,19 @@ def lower_region(
     values: Mapping[Port, Any],
     history: History,
     barred: Mapping[str, str],
+    afterwards: Sequence[Port] | None = None,
 ) -> Region:
-    """`barred` gives the nodes that must stay on the host, with the reasons."""
+    """`barred` gives the nodes that must stay on the host, with the reasons.
+
+    `afterwards` is what is needed once all of `steps` have run: by default, the function's results.
+    """
+    afterwards = schedule.function.results if afterwards is None else afterwards
     barred = dict(barred)
     while True:
         walk = _Walk(schedule, weights, ProgramBuilder(steps[0].context, values, history))
         with np.errstate(all="ignore"):
             walk.run(steps, barred)
-        ports = ports_read_by(walk.remaining, schedule, weights)
+        ports = ports_read_by(walk.remaining, schedule, weights, afterwards)
         outputs = {
             port: walk.values[port] for port in ports if port not in values and port in walk.values
         }

@@ -56,7 +56,8 @@ def open_model(
 
 
 def _plugins() -> list[object]:
-    return [(name, op.is_lowering, op.is_stateful) for name, op in sorted(custom.REGISTERED.items())]
+    ops = sorted(custom.REGISTERED.items())
+    return [(name, op.is_lowering, op.is_stateful) for name, op in ops]
 
 
 class ModelFiles:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from headrace.lower.weights import WeightNodes
     from headrace.ops.schedule import Schedule, Step
     from headrace.runtime.session import Session
+    from headrace.runtime.stages import Stager
 
 
 class Plan:
@@ -47,6 +48,7 @@ class Plan:
         self._make_schedule = make_schedule
         self._schedule: Schedule | None = None
         self._weights: WeightNodes | None = None
+        self._stager: Stager | None = None
         self._stages: dict[StageKey, Stage] = {}
         self._entry: str | None = None
 
@@ -56,11 +58,7 @@ class Plan:
             self._entry, record = cache.find(session, label, kind, lambda: self.schedule)
         self.is_from_cache = record is not None
         if record is None:
-            from headrace.runtime.stages import outline
-
-            record = outline(
-                self.schedule, self.weights, open_sizes(self.schedule), on_host=on_host
-            )
+            record = self.stager.outline(open_sizes(self.schedule), on_host=on_host)
         self.record: PlanRecord = record
         self.name, self._arguments, self._results = record.name, record.arguments, record.results
         self.first = first = self.stage(record.first)
@@ -81,6 +79,14 @@ class Plan:
         if self._weights is None:
             self._weights = WeightNodes(self.schedule, self.folded)
         return self._weights
+
+    @property
+    def stager(self) -> Stager:
+        from headrace.runtime.stages import Stager
+
+        if self._stager is None:
+            self._stager = Stager(self.schedule, self.weights)
+        return self._stager
 
     def stage(self, key: StageKey | None) -> Stage | None:
         if key and key not in self._stages:
@@ -105,7 +111,7 @@ class Plan:
         while stage is not None:
             if stage.record.host_nodes:
                 stage.run_on_host(values)
-            stage = stage.variants.run(values) if stage.variants else None
+            stage = stage.variants.run(values) if stage.variants else stage.next
         try:
             return [values[port] for port in self._results]
         except KeyError as missing:
@@ -117,6 +123,7 @@ class Stage:
         self._plan, self.record = plan, record
         self._steps: list[Step] = []
         self.variants = Variants(plan, record) if record.later else None
+        self.next = plan.stage(record.following)
 
     def run_on_host(self, values: dict[Port, Any]) -> None:
         plan, record = self._plan, self.record

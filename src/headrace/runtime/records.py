@@ -49,6 +49,9 @@ class StageRecord:
     """The nodes that are left for the program, and for the stages after it."""
     ports: list[Port]
     """What those read."""
+    section: int
+    following: StageKey | None = None
+    """Where no program decides that."""
     variants: list[VariantRecord] = field(default_factory=list)
     """The newest first."""
 
@@ -71,5 +74,5 @@ class PlanRecord:
         while pending:
             if (key := pending.pop()) and key not in found:
                 found[key] = stage = self.stages[key]
-                pending += [variant.following for variant in stage.variants]
+                pending += [stage.following, *(variant.following for variant in stage.variants)]
         return found

@@ -122,14 +122,16 @@ class Variants:
 
     def _lower(self, values: dict[Port, Any], miss: Miss | None) -> VariantRecord:
         from headrace.lower.region import lower_region
-        from headrace.runtime.stages import add_stage
 
         plan, session = self._plan, self._plan.session
         if session.settings.on_progress:
             session.settings.on_progress(f"compiling {len(self._stage.later)} nodes of {plan.name}")
         schedule, weights = plan.schedule, plan.weights
         steps = [schedule.by_name[name] for name in self._stage.later]
-        region = lower_region(schedule, weights, steps, values, self._history, self._barred)
+        afterwards = plan.stager.afterwards[section := self._stage.section]
+        region = lower_region(
+            schedule, weights, steps, values, self._history, self._barred, afterwards
+        )
         record = VariantRecord(
             region.program,
             list(zip(region.sources, region.program.roles)),
@@ -137,7 +139,7 @@ class Variants:
             region.computed,
             region.known,
             region.forwarded,
-            add_stage(plan.record, schedule, weights, region.remaining, region.refused),
+            plan.stager.add(plan.record, section, region.remaining, region.refused),
             frozenset(self._history.open),
         )
         self._stage.variants = [record, *self._stage.variants[: MAX_PROGRAMS - 1]]
