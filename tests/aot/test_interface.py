@@ -276,6 +276,34 @@ def test_training_follows_tensorflow(save, compiled):
             assert_matches(call(**inputs)["loss"], step(**inputs)["loss"].numpy())
 
 
+def test_a_tf1_variable_as_an_output(tmp_path, compiled):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        count, fixed = (v1.Variable(x, use_resource=False) for x in ([1, 2], 7))
+        step = v1.placeholder(tf.int32, [2])
+        outputs = {"count": v1.assign_add(count, step), "fixed": fixed._ref()}
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(tmp_path / "model"), {"step": step}, outputs)
+    with compiled(tmp_path / "model").caller() as call:
+        assert [call(step=[1, 10])["count"].tolist() for _ in range(2)] == [[2, 12], [3, 22]]
+        assert call(step=[0, 0])["fixed"] == 7
+
+
+def test_only_a_random_op_with_no_seed_differs_between_handles(save, compiled):
+    def draw():
+        seeds = {"seeded": 5, "fresh": 0}
+        return {
+            k: tf.raw_ops.RandomUniform(shape=[8], dtype=tf.float32, seed=x)
+            for k, x in seeds.items()
+        }
+
+    library, want = compiled(save(f=(draw,))), tf.function(draw, autograph=False)()["seeded"]
+    with library.caller() as first, library.caller() as second:
+        draws = first(), second(), first()
+    assert len({x["fresh"].tobytes() for x in draws}) == 3
+    assert [np.array_equal(x["seeded"], want) for x in draws] == [True, True, False]
+
+
 def test_names_are_only_data(save, compiled):
     names = [
         "*/ oops /*",
@@ -327,10 +355,16 @@ def test_host_nodes_are_listed_and_can_be_left_out(tmp_path, compiled, refusal):
 def test_other_refusals(save, refusal):
     model = save(
         counted=(lambda x: {"y": tf.range(tf.reduce_sum(x), name="upto")}, spec("x", 3)),
+        pinned=(
+            lambda x, n: {"y": tf.abs(tf.signal.rfft(x, n))},
+            spec("x", 4),
+            spec("n", 1, dtype=tf.int32),
+        ),
         odd=(lambda x: {"y": tf.reshape(x, [11, 13])}, spec("x", None)),
     )
     assert re.search(r"upto' \(Range\)", refusal(model, "--signature", "counted"))
     assert "--shape" in refusal(model, "--signature", "odd")
+    assert "depends on an open size" in refusal(model, "--signature", "pinned")
     assert "--signature" in refusal(model)
     digits = DIGITS / "model"
     assert "C identifier" in refusal(digits, "--name", "../up")

@@ -20,7 +20,7 @@ from headrace.ir import known, sizes
 from headrace.ir.core import Block, Program, Role
 from headrace.lower.expectations import Expectations, History, Miss, Place, is_tensor
 from headrace.lower.region import LIVENESS, Region, lower_region
-from headrace.ops.resources import Variable
+from headrace.ops.resources import Reference, Variable
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import describe
 from headrace.runtime.session import Session
@@ -29,7 +29,9 @@ MAX_PROGRAMS = 8
 
 # Values for leading axes and for the others. Code is tuned for the first pair that the model takes,
 # and a later pair gets a program of its own if it fails the guards of those before it.
-_BATCHES, _LENGTHS = (4, 1, 2, 3, 5, 1009, 0), (64, 224, 1, 2, 3, 7, 65, 1009)
+# There are more of each than MAX_PROGRAMS, so that code that is good for one size alone shows.
+_BATCHES = 4, 1, 2, 3, 5, 6, 8, 32, 1009, 0
+_LENGTHS = 64, 224, 1, 2, 3, 7, 8, 65, 256, 1009, 0
 _MAX_LISTED = 20
 _FAILS = "it fails: "  # how a region says that a node raised an error
 
@@ -59,8 +61,16 @@ def lower_signatures(session: Session, signatures: Mapping[str, SignatureDef]) -
             break
         for variable in folded:
             variable.is_written_often = True
-    states = {x: State(x.name, x.read()) for x, role in uses if role is not Role.WEIGHT}
+    states = {
+        x: State(x.name, _first_value(x), x.is_seed) for x, role in uses if role is not Role.WEIGHT
+    }
     return [signature.finish(states) for signature in each]
+
+
+def _first_value(variable: Variable) -> Array:
+    """A seed is drawn when a handle opens. Leaving it out makes compiling repeatable."""
+    content: Array = variable.read()
+    return np.zeros_like(content) if variable.is_seed else content
 
 
 class _HostNodesError(UnimplementedError):
@@ -127,7 +137,8 @@ class _Signature:
     def _samples(self) -> Iterator[list[Array]]:
         """Sizes that agree between inputs, then each input broadcast, then sizes that differ."""
         batch, length, every = _BATCHES[0], _LENGTHS[0], range(len(self._inputs))
-        choices = [[pair] * len(every) for pair in itertools.product(_BATCHES, _LENGTHS)]
+        pairs = *itertools.product(_BATCHES[:2], _LENGTHS), *((n, length) for n in _BATCHES)
+        choices = [[pair] * len(every) for pair in pairs]
         choices += ([(1, length) if i == j else (batch, length) for j in every] for i in every)
         choices.append([(batch + i, length + i) for i in every])
         seen = set()
@@ -222,10 +233,12 @@ class _Signature:
         return Lowered(self._name, self._inputs, outputs, cases, self._example)
 
     def _type_of(
-        self, case: Case, source: Result | Input | Array
+        self, case: Case, source: Result | Input | State | Array
     ) -> tuple[dtypes.DType, tuple[int | None, ...]]:
         if isinstance(source, Input):
             return self._inputs[source.position][1:]
+        if isinstance(source, State):
+            return source.initial.dtype, source.initial.shape
         value = case.program.body.results[source.position] if isinstance(source, Result) else source
         return value.dtype, tuple(None if sizes.names(n) else int(n) for n in value.shape)
 
@@ -244,16 +257,22 @@ class _Signature:
             for name, place in region.expects.places.items()
         }
         results = zip(self._definition.outputs, self._plan.schedule.function.results)
-        outputs = [self._output(region, name, port) for name, port in results]
+        outputs = [self._output(region, name, port, states) for name, port in results]
         return Case(region.program, weights, arguments, origins, region.expects.guards, outputs)
 
-    def _output(self, region: Region, name: str, port: Port) -> Result | Input | Array:
+    def _output(
+        self, region: Region, name: str, port: Port, states: Mapping[Variable, State]
+    ) -> Result | Input | State | Array:
         port = region.forwarded.get(port, port)
         if port in self._ports:
             return Input(self._ports.index(port))
         if port in region.computed:
             return Result(region.computed.index(port))
         value = region.known.get(port)
+        if isinstance(value, Reference):
+            if value.variable in states:
+                return states[value.variable]
+            value = value.variable.read()
         if not is_tensor(value):
             raise UnimplementedError(self._refusal(f"output {name!r} is not a tensor of numbers"))
         return np.asarray(value)

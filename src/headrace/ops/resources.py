@@ -33,6 +33,8 @@ class Variable:
     def __init__(self, name: str, dtype: DType, store: Store) -> None:
         self.name, self.dtype, self._store = name, dtype, store
         self.is_written_often = False
+        self.is_seed = False
+        """Whether its first value came from the operating system's randomness."""
         self.content: Any = None
         """Only `read` gives the elements: after a write on a device, this has just the type."""
         self.initial: Callable[[], Any] | None = None

@@ -76,6 +76,7 @@ def initial_state(seed: int, seed2: int) -> Array:
 def reserve(b: OpBuilder, seed: int, seed2: int, blocks: Size) -> Stream:
     """The node's own stream, whose next call starts `blocks` further on."""
     variable = b.context.private_variable(dtypes.UINT64, partial(initial_state, seed, seed2))
+    variable.is_seed = seed == 0 and seed2 == 0
     state = b.read(variable)
     stream = Stream(b, state[2], state[0], state[1])
     after = stream.skip(blocks)

@@ -52,6 +52,8 @@ class Layout:
 
     details: int
     weight_offsets: Sequence[int]
+    states: Mapping[State, int]
+    """Their offsets in the weights file."""
     is_parallel: bool
 
     @property
@@ -61,6 +63,7 @@ class Layout:
 
 def emit_handle(module: BaselineModule, name: str, layout: Layout, seal: Seal) -> None:
     module.export(f"{name}_close", _close(module, seal))
+    module.export(f"{name}_variable", _variable(module, layout.states))
     fill = module.add("fill", _fill(module, layout, seal))
     f = CFunction(module, ["ptr", "i32", "ptr"])
     path, threads, result, error = f.parameters
@@ -91,6 +94,11 @@ def _fill(module: BaselineModule, layout: Layout, seal: Seal) -> Function:
     with f.loop(0, count) as each:
         weight = f.at(get(handle, Handle.WEIGHTS, "ptr"), "i8", get(offsets, each.index))
         put(handle, each.index + layout.tables, weight)
+    for state, offset in layout.states.items():
+        if state.is_seed:
+            seed = f.at(get(handle, Handle.WEIGHTS, "ptr"), "i8", offset)
+            failed = f.call("getentropy", "i32", [seed, f.const(state.initial.nbytes)]) < 0
+            f.fail_if(failed, Status.FAILED_PRECONDITION, "the system gives no random seed")
     put(handle, Handle.CONTEXT + Context.CANCEL_FLAG, field(handle, Handle.NEVER_CANCELLED))
     put(handle, Handle.THREADS, 1)
     if layout.is_parallel:
@@ -152,7 +160,7 @@ def _close(module: BaselineModule, seal: Seal) -> Function:
     return f
 
 
-def emit_variable(module: BaselineModule, name: str, offsets: Mapping[State, int]) -> None:
+def _variable(module: BaselineModule, offsets: Mapping[State, int]) -> Function:
     f = CFunction(module, ["ptr", "ptr", "ptr", "ptr"])
     handle, wanted, data, size, _ = f.parameters
     is_missing = is_null(handle) | is_null(wanted) | is_null(data) | is_null(size)
@@ -165,4 +173,4 @@ def emit_variable(module: BaselineModule, name: str, offsets: Mapping[State, int
                 put(size, 0, state.initial.nbytes)
                 f.leave(Status.OK)
     f.fail(Status.NOT_FOUND, "the model writes no variable '%s'", wanted)
-    module.export(f"{name}_variable", f.finish())
+    return f.finish()

@@ -56,6 +56,8 @@ class State:
 
     name: str
     initial: Array
+    is_seed: bool = False
+    """Each handle draws it from the operating system instead."""
 
 
 class Origin(NamedTuple):
@@ -76,7 +78,8 @@ class Case:
     """For the parameters that are not weights."""
     origins: Mapping[str, Origin]
     guards: Sequence[Guard]
-    outputs: Sequence[Result | Input | Array]
+    outputs: Sequence[Result | Input | State | Array]
+    """A state gives its value at the end of the run."""
 
 
 @dataclass
@@ -91,5 +94,6 @@ class Method:
 
 
 def states_of(methods: Sequence[Method]) -> list[State]:
-    arguments = (x for method in methods for case in method.cases for x in case.arguments)
-    return list(dict.fromkeys(x for x in arguments if isinstance(x, State)))
+    cases = (case for method in methods for case in method.cases)
+    used = (x for case in cases for x in (*case.arguments, *case.outputs))
+    return list(dict.fromkeys(x for x in used if isinstance(x, State)))

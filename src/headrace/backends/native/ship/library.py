@@ -13,7 +13,7 @@ from headrace.backends.native.llvm.assembler import Module
 from headrace.backends.native.llvm.pool import emit_pool
 from headrace.backends.native.prepare import Cache, Weight
 from headrace.backends.native.ship.c_function import BaselineModule
-from headrace.backends.native.ship.handle import POOL_SCOPE, Layout, emit_handle, emit_variable
+from headrace.backends.native.ship.handle import POOL_SCOPE, Layout, emit_handle
 from headrace.backends.native.ship.interface import Method, states_of
 from headrace.backends.native.ship.run import Compiled, emit_run
 from headrace.backends.native.ship.weights_file import WeightsFile
@@ -54,12 +54,12 @@ def library_text(
     layout = Layout(
         max((len(types) for each in every for _, types in each.checks), default=0),
         [file.add(weight.array) for weight in weights],
+        states,
         any(each.is_parallel for each in every),
     )
     emit_handle(module, name, layout, file.write(weights_to))
-    emit_variable(module, name, states)
     for method, compiled in zip(methods, programs):
-        emit_run(module, method, compiled, layout, states)
+        emit_run(module, method, compiled, layout)
     return module.text()
 
 

@@ -62,9 +62,8 @@ def emit_run(
     method: Method,
     programs: Sequence[Compiled],
     layout: Layout,
-    states: Mapping[State, int],
 ) -> None:
-    body = module.add("run", _Run(module, method, layout, states).emit(programs))
+    body = module.add("run", _Run(module, method, layout).emit(programs))
     f = CFunction(module, ["ptr"] * 3)
     handle, inputs, outputs, _ = f.parameters
     required = {"handle": handle, "outputs": outputs} | (
@@ -85,11 +84,9 @@ def emit_run(
 class _Run(Frame):
     f: CFunction
 
-    def __init__(
-        self, module: BaselineModule, method: Method, layout: Layout, states: Mapping[State, int]
-    ) -> None:
+    def __init__(self, module: BaselineModule, method: Method, layout: Layout) -> None:
         super().__init__(CFunction(module, ["ptr"] * 3))
-        self._method, self._layout, self._states = method, layout, states
+        self._method, self._layout = method, layout
         self._handle, inputs, self._outputs, _ = self.f.parameters
         self._context = field(self._handle, Handle.CONTEXT)
         self._inputs = [
@@ -172,9 +169,9 @@ class _Run(Frame):
         arena = self._reserve(field(handle, Handle.ARENA), self.size(capacity))
         put(self._context, Context.ARENA, arena)
 
-        # An output that is an input is copied, so that all outputs last equally long.
-        copied = list(dict.fromkeys(x for x in case.outputs if isinstance(x, Input)))
-        lengths = [*map(self.size, results), *map(self._input_bytes, copied)]
+        # An output that is an input or a variable is copied, so that all outputs last equally long.
+        copied = list(dict.fromkeys(x for x in case.outputs if isinstance(x, Input | State)))
+        lengths = [*map(self.size, results), *map(self._length, copied)]
         offsets = [f.const(0)]
         for length in lengths:
             offsets.append(offsets[-1] + ((length + (ALIGNMENT - 1)) & -ALIGNMENT))
@@ -190,21 +187,21 @@ class _Run(Frame):
 
         copies = dict(zip(copied, addresses[len(results) :]))
         for source, target in copies.items():
-            f.call("memmove", "ptr", [target, self._argument(source), self._input_bytes(source)])
+            f.call("memmove", "ptr", [target, self._argument(source), self._length(source)])
         self._describe_outputs(compiled, addresses, copies)
         put(handle, Handle.TURN, turn ^ 1)
         f.leave(Status.OK)
 
     def _describe_outputs(
-        self, compiled: Compiled, results: Sequence[Reg], copies: Mapping[Input, Reg]
+        self, compiled: Compiled, results: Sequence[Reg], copies: Mapping[Input | State, Reg]
     ) -> None:
         places = _positions(self._method.outputs)
         for position, (source, at) in enumerate(zip(compiled.case.outputs, places)):
             if isinstance(source, Result):
                 data = results[source.position]
                 shape = list(map(self.size, compiled.generated.results[source.position][1]))
-            elif isinstance(source, Input):
-                data, shape = copies[source], self._inputs[source.position][1]
+            elif isinstance(source, Input | State):
+                data, shape = copies[source], self._shape(source)
             else:
                 data = self._in_weights(compiled.constants[position])
                 shape = list(map(self.size, source.shape))
@@ -220,14 +217,21 @@ class _Run(Frame):
     def _argument(self, source: Input | State) -> Reg:
         if isinstance(source, Input):
             return self._inputs[source.position][0]
-        return self._in_weights(self._states[source])
+        return self._in_weights(self._layout.states[source])
 
     def _in_weights(self, offset: int) -> Reg:
         return self.f.at(get(self._handle, Handle.WEIGHTS, "ptr"), "i8", offset)
 
-    def _input_bytes(self, source: Input) -> Reg:
+    def _shape(self, source: Input | State) -> list[Reg]:
+        if isinstance(source, Input):
+            return self._inputs[source.position][1]
+        return list(map(self.size, source.initial.shape))
+
+    def _length(self, source: Input | State) -> Reg:
+        if isinstance(source, State):
+            return self.f.const(source.initial.nbytes)
         itemsize = self.f.const(self._method.inputs[source.position].dtype.itemsize)
-        return functools.reduce(Reg.__mul__, self._inputs[source.position][1], itemsize)
+        return functools.reduce(Reg.__mul__, self._shape(source), itemsize)
 
     def _table(self, values: Sequence[Reg]) -> Reg:
         table = self.f.alloca("i64", max(len(values), 1))
