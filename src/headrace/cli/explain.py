@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import click
 
 from headrace.cli import stages
 from headrace.cli.entry import Request, prepare, request_options
-from headrace.cli.options import Source, json_option, model_to_run
+from headrace.cli.options import PATH, Source, json_option, model_to_run
 from headrace.cli.output import counted, say, say_json, say_table
-from headrace.errors import Error
+from headrace.errors import Error, InvalidArgumentError
 from headrace.runtime.log import Log
 
 
@@ -20,20 +21,29 @@ from headrace.runtime.log import Log
 @model_to_run
 @request_options
 @click.option("--emit", type=click.Choice(stages.STAGES), help="Print this stage instead.")
+@click.option("--html", metavar="FILE", type=PATH, help="Also write a page with graph and times.")
 @json_option
-def command(source: Source, request: Request, emit: str | None, as_json: bool) -> None:
+def command(
+    source: Source, request: Request, emit: str | None, html: Path | None, as_json: bool
+) -> None:
+    if html and source.path.exists() and html.exists() and html.samefile(source.path):
+        raise InvalidArgumentError(f"writing {html} would change the model that is read")
     failure: Error | None = None
     with source.loaded(keep_programs=emit is not None) as model:
         entry = prepare(model, request)
         log = entry.signature._log
         try:
-            if emit != "graph":
+            if html or emit != "graph":
                 entry()
         except Error as error:
             if not (log.compiled or log.on_host):
                 raise
             failure = error
         texts = stages.texts(emit, model._session, entry.function, log.programs) if emit else []
+        if html:
+            from headrace.cli.page.write import write_page
+
+            write_page(html, source.path, entry, failure)
     report = {"stage": emit, "texts": texts} if emit else _report(log)
     if as_json:
         say_json(report | {"error": failure and str(failure)})

@@ -11,19 +11,23 @@ from headrace.cli.entry import Entry
 from headrace.cli.output import counted, duration, say, say_table
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import Feed
-from headrace.runtime.profile import profile
+from headrace.runtime.profile import KernelTime, profile
 from headrace.signature import ports_of
 
 _SHOWN = 25
 _WIDTH = 60
 
 
-def measure(entry: Entry, seconds: float) -> dict[str, Any]:
+def time_kernels(entry: Entry, seconds: float) -> list[KernelTime]:
     session, feeds = entry.signature._session, entry.feeds()
     fetches = [port for info in entry.signature.outputs.values() for port in ports_of(info)]
     arguments = [Feed.of(session.graph, port, str(port)).convert(x) for port, x in feeds.items()]
-    kernels = profile(Call(session, list(feeds), fetches), arguments, seconds)
-    peaks = measure_peaks(session.settings.threads or usable_cores())
+    return profile(Call(session, list(feeds), fetches), arguments, seconds)
+
+
+def measure(entry: Entry, seconds: float) -> dict[str, Any]:
+    kernels = time_kernels(entry, seconds)
+    peaks = measure_peaks(entry.signature._session.settings.threads or usable_cores())
     return {
         "peak_flops_per_second": peaks.flops,
         "peak_bytes_per_second": peaks.bytes,

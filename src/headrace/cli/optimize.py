@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import click
 
-from headrace.cli.options import PATH, Source, comma_separated, json_option, model_to_read
+from headrace.cli.options import (
+    PATH,
+    Decorator,
+    Source,
+    comma_separated,
+    json_option,
+    model_to_read,
+)
 from headrace.cli.output import counted, duration, progress, say, say_json, say_table
 from headrace.optimize.pipeline import NAMES, chosen_passes
 from headrace.optimize.whole_model import FOLD_SECONDS, Report, Request, optimize_model
 
 
-def _names(flag: str, description: str) -> Any:
+def _names(flag: str, description: str) -> Decorator:
     return click.option(flag, metavar="A,B", callback=comma_separated, help=description)
 
 

@@ -69,7 +69,7 @@ def _has_main_op(meta_graph: Message) -> bool:
 
 def _kept_collections(meta_graph: Message) -> dict[str, Message]:
     """Those that a loader reads. The rest describe the training graph."""
-    names = (*_MAIN_OPS, *_ASSETS, _TRAIN_OP, *(() if _has_main_op(meta_graph) else _DEFAULT_INIT))
+    names = (*_ASSETS, _TRAIN_OP, *(() if _has_main_op(meta_graph) else _DEFAULT_INIT))
     collections = meta_graph.collection_def
     return {name: collections[name] for name in names if name in collections}
 
@@ -127,9 +127,11 @@ def _fill(new: Message, model: ModelFile, library: StoredLibrary, rewritten: Rew
     old, nodes = _meta_graph(model), list(rewritten.nodes.values())
     for name, collection in _kept_collections(old).items():
         new.collection_def[name].CopyFrom(collection)
-    if model.init_ops and not _has_main_op(old):
+    if len(model.init_ops) > 1:
         nodes.append(_group(model.init_ops, rewritten.nodes))
-        new.collection_def[_MAIN_OPS[0]].node_list.value.append(nodes[-1].name)
+    if model.init_ops:
+        main_op = nodes[-1].name if len(model.init_ops) > 1 else model.init_ops[0]
+        new.collection_def[_MAIN_OPS[0]].node_list.value.append(main_op)
     new.graph_def.CopyFrom(encode_graph(nodes, library, old.graph_def.versions, rewritten.finish))
     new.meta_info_def.CopyFrom(old.meta_info_def)
     if model.kind == "MetaGraph" and not model.tags:
@@ -138,7 +140,9 @@ def _fill(new: Message, model: ModelFile, library: StoredLibrary, rewritten: Rew
     del listed[:]
     listed.extend(op for op in old.meta_info_def.stripped_op_list.op if op.name in used)
     for key, signature in old.signature_def.items():
-        new.signature_def[key].CopyFrom(signature)
+        # With no object graph, `tf.saved_model.load` would take it for a function with no assets.
+        if key != _INIT_SIGNATURE:
+            new.signature_def[key].CopyFrom(signature)
     new.asset_file_def.extend(old.asset_file_def)
     if model.restore and rewritten.checkpoint:
         saver = new.saver_def

@@ -69,10 +69,11 @@ def _binary(sweep: Sweep, node: Node) -> None:
 def _drop_added_zero(sweep: Sweep, node: Node) -> None:
     """x + 0.0 differs from x only in the sign of a zero, which this op does not pass on."""
     inner = sweep.producer(node.inputs[0], "Add", "AddV2", "BiasAdd")
-    if inner and _is_all(sweep.value(inner.inputs[1]), 0.0) and not sweep.may_change(node):
-        if keeps_shape(sweep, inner, 0):
-            controls = distinct(node.controls + sweep.waits(inner, 1))
-            sweep.put(replace(node, inputs=inner.inputs[:1], controls=controls))
+    if inner is None or sweep.may_change(node):
+        return
+    if _is_all(sweep.value(inner.inputs[1]), 0.0) and keeps_shape(sweep, inner, 0):
+        controls = distinct(node.controls + sweep.waits(inner, 1))
+        sweep.put(replace(node, inputs=inner.inputs[:1], controls=controls))
 
 
 def _absorb_negation(sweep: Sweep, node: Node) -> None:

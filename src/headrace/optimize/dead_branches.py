@@ -27,7 +27,7 @@ def remove_dead_branches(function: Function, scope: Scope) -> Function:
 
 
 class _Deadness:
-    """Dead nodes stay as they are, and go only once nothing needs them: fetching one still fails."""
+    """Dead nodes stay as they are until nothing needs them, so fetching one still fails."""
 
     def __init__(self) -> None:
         self._ports: set[Port] = set()
@@ -129,7 +129,7 @@ def _decided(sweep: Sweep, node: Node) -> FunctionRef | None:
 
 
 def _guard(sweep: Sweep, node: Node) -> FunctionRef | None:
-    """`tf.Assert` puts the op in the else branch of its own condition. It can as well always run."""
+    """`tf.Assert` puts the op in the else branch of its own condition, which may always run."""
     if "else_branch" not in node.attrs or sweep.shapes[node.inputs[0]].shape != ():
         return None
     results = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from headrace.errors import Error
-from headrace.graph.model import Function, Node, Port
+from headrace.graph.model import ARGUMENT, Function, Node, Port
 from headrace.graph.traversal import pruned
 from headrace.optimize.behaviour import PLACEHOLDERS
 from headrace.optimize.calls import callee_of, is_call
@@ -22,7 +22,9 @@ def inline_functions(function: Function, scope: Scope) -> Function:
 
     def keep(callee: Function, sites: int) -> bool:
         size = len(callee.nodes) - len(callee.arguments)
-        return work.is_sealed(callee.name) or (sites - 1) * size > _MAX_ADDED_NODES
+        ops = {node.op for node in callee.nodes.values()} - {ARGUMENT}
+        is_sealed = work.is_sealed(callee.name) or not all(map(library.find_op, ops))
+        return is_sealed or (sites - 1) * size > _MAX_ADDED_NODES
 
     try:
         chosen = inlined_functions(function, library, keep) if calls else set()

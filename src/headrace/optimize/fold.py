@@ -22,7 +22,7 @@ SIZE_LIMIT = 100 << 10
 """Bytes. A result may be larger only if the inputs are."""
 
 SPLAT_LIMIT = 16 << 20
-"""Bytes. A splat takes no room in the file, but TensorFlow fills it in even in an untaken branch."""
+"""Bytes. A splat is small in the file, but TensorFlow fills it in even in an untaken branch."""
 
 _MAX_OPERAND_ELEMENTS = 1 << 28
 _MOVES = frozenset({"Reshape", "Transpose", "ExpandDims", "Squeeze", "ConcatV2", "Pack", "Split"})
@@ -48,8 +48,14 @@ def _fold(sweep: Sweep, node: Node) -> None:
     if kernel is None or node.op in COPIES or node.op == "IdentityN" or not kernel.output_count:
         return
     values = _values(sweep, node, kernel)
-    if values is None:
+    types = sweep.behaviour(node).outputs
+    if values is None or [x.dtype for x in values] != types:
         return
+    # A quantized type equals its storage type, so a kernel may give either.
+    values = [
+        x.view(dtype) if dtype.metadata or x.dtype.metadata else x
+        for x, dtype in zip(values, types)
+    ]
     controls = sweep.waits_for_inputs(node)
     if len(values) == 1:
         sweep.put(const(node.name, values[0], controls))
@@ -61,9 +67,9 @@ def _fold(sweep: Sweep, node: Node) -> None:
 def _values(sweep: Sweep, node: Node, kernel: Kernel) -> Sequence[Array] | None:
     outcome = sweep.shapes.outcome(node.name)
     operands = [x for port in node.inputs if (x := sweep.value(port)) is not None]
-    if node.op not in _MOVES and len(operands) == len(node.inputs):
-        if any(map(_has_denormals, operands)):
-            return None
+    computes = node.op not in _MOVES
+    if computes and len(operands) == len(node.inputs) and any(map(_has_denormals, operands)):
+        return None
     values = [fact.value for fact in outcome.outputs if fact.value is not None]
     if outcome.can_fail or len(values) < kernel.output_count:
         if len(operands) < len(node.inputs) or sweep.work.fold_seconds <= 0:
@@ -76,7 +82,7 @@ def _values(sweep: Sweep, node: Node, kernel: Kernel) -> Sequence[Array] | None:
             return None
     if any(is_splat(x) and x.nbytes > SPLAT_LIMIT for x in values):
         return None
-    return None if node.op not in _MOVES and any(map(_has_denormals, values)) else values
+    return None if computes and any(map(_has_denormals, values)) else values
 
 
 def _largest_result(sweep: Sweep, node: Node, outcome: Outcome, operands: list[Array]) -> float:

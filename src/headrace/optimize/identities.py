@@ -55,15 +55,11 @@ def _untie(sweep: Sweep, node: Node) -> None:
     if node.controls or len(node.inputs) > MAX_CONTROLS:
         return
     for position, port in enumerate(node.inputs):
-        others = [each for each in node.inputs if each != port]
-        if sweep.is_reference(port) or not all(map(sweep.is_anchor, others)):
+        others = [i for i, each in enumerate(node.inputs) if each != port]
+        if sweep.is_reference(port) or not all(sweep.is_anchor(node.inputs[i]) for i in others):
             continue
-        if sweep.implied([port]).issuperset(c for p in others for c in _sources(sweep, p)):
+        if sweep.implied([port]).issuperset(sweep.waits(node, *others)):
             sweep.aliases[Port(node.name, position)] = port
-
-
-def _sources(sweep: Sweep, port: Port) -> tuple[str, ...]:
-    return sweep.anchor(port, sweep.nodes[port.node].attrs.get("T"))  # type: ignore[arg-type]
 
 
 def _hand_names_up(function: Function, scope: Scope) -> Function:

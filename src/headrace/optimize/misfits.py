@@ -9,12 +9,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from headrace.graph.model import Function, Node
+from headrace.graph.traversal import pruned
 from headrace.optimize.scope import Scope
 from headrace.optimize.sweep import Sweep, new_node
 
 
 def hide_misfits(function: Function, scope: Scope) -> Function:
-    return Sweep(function, scope).run(_hide)
+    return Sweep(pruned(function), scope).run(_hide)
 
 
 def _hide(sweep: Sweep, node: Node) -> None:

@@ -160,12 +160,12 @@ class _Saver:
             columns = []
             for column, strings in zip(("names", "slices"), zip(*keys)):
                 array = np.array([os.fsencode(each) for each in strings], dtypes.STRING)
-                nodes[name] = const(name := names.claim(f"{label}/{column}"), array)
+                name = names.claim(f"{label}/{column}")
+                nodes[name] = const(name, array)
                 columns.append(Port(name))
             inputs = self._filename, *columns, *data
-            nodes[name] = new_node(
-                name := names.claim(label), op, inputs, dtypes=[types[k] for k in keys]
-            )
+            name = names.claim(label)
+            nodes[name] = new_node(name, op, inputs, dtypes=[types[k] for k in keys])
             return name
 
         restore = add("saver/restore", "RestoreV2", types)

@@ -53,8 +53,7 @@ def _fold(sweep: Sweep, node: Node) -> None:
         current = sweep.producer(current.inputs[step.position], *_STEPS, *_RANKS)
         if current and not sweep.is_private(current):
             return
-    scales = any(step.node.op in (*_NORMS, "Mul") for step in steps)
-    if current and current.op in _RANKS and scales:
+    if current and current.op in _RANKS and (len(steps) > 1 or node.op in (*_NORMS, "Mul")):
         with np.errstate(all="ignore"):
             _fold_into(sweep, node, current, steps)
 
@@ -92,7 +91,7 @@ def _step(sweep: Sweep, node: Node) -> _Step | None:
 def _channel_shape(product: Node, weights: Array) -> tuple[int, ...]:
     """The shape in which one number per output channel broadcasts against the weights."""
     if product.op == "DepthwiseConv2dNative":
-        return weights.shape[2:]
+        return tuple(weights.shape[2:])
     return (weights.shape[0], 1) if product.attrs.get("transpose_b") else weights.shape[-1:]
 
 

@@ -27,49 +27,13 @@ _INPUT_RANKS = {
 }
 _REDUCTIONS = frozenset({"Sum", "Mean", "Prod", "Max", "Min", "All", "Any"})
 _TOTAL = frozenset(
-    [
-        "Abs",
-        "Neg",
-        "Square",
-        "Sqrt",
-        "Rsqrt",
-        "Exp",
-        "Log",
-        "Tanh",
-        "Sigmoid",
-        "Relu",
-        "Relu6",
-        "Floor",
-        "Ceil",
-        "Sign",
-        "LogicalNot",
-        "Cast",
-        "Shape",
-        "Rank",
-        "Size",
-        "ZerosLike",
-        "OnesLike",
-        "NoOp",
-    ]
+    {"Abs", "Neg", "Square", "Sqrt", "Rsqrt", "Exp", "Log", "Tanh", "Sigmoid", "Relu", "Relu6"}
+    | {"Floor", "Ceil", "Sign", "LogicalNot", "Cast", "Shape", "Rank", "Size", "NoOp"}
 )
 """They take any shape and any value."""
 _TOTAL_WITH_A_SCALAR = frozenset(
-    [
-        "Add",
-        "AddV2",
-        "Sub",
-        "Mul",
-        "Maximum",
-        "Minimum",
-        "Less",
-        "LessEqual",
-        "Greater",
-        "GreaterEqual",
-        "Equal",
-        "NotEqual",
-        "LogicalAnd",
-        "LogicalOr",
-    ]
+    {"Add", "AddV2", "Sub", "Mul", "Maximum", "Minimum", "LogicalAnd", "LogicalOr"}
+    | {"Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual"}
 )
 
 

@@ -57,6 +57,11 @@ def is_only_site(node: Node, counts: Counter[str]) -> bool:
     return all(counts[reference.name] <= 1 for reference in bodies.references(node))
 
 
+def is_guarded_call(sweep: Sweep, node: Node) -> bool:
+    """In TensorFlow, only its arguments tie such a body to the TF1 loop or branch around it."""
+    return node.op in bodies.CALLS and sweep.is_guarded(node.name)
+
+
 def specialize_bodies(function: Function, scope: Scope) -> Function:
     if scope.depth >= MAX_DEPTH:
         return function
@@ -74,7 +79,7 @@ def known_arguments(sweep: Sweep, node: Node, functions: list[Function]) -> dict
 
 
 def _specialize(sweep: Sweep, node: Node, is_private: bool) -> None:
-    if (functions := open_bodies(node, sweep.work)) is None:
+    if is_guarded_call(sweep, node) or (functions := open_bodies(node, sweep.work)) is None:
         return
     known = known_arguments(sweep, node, functions) if is_private else {}
     reads = [bodies.read_arguments(function) for function in functions]

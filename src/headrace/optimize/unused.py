@@ -15,7 +15,7 @@ from headrace.optimize import bodies
 from headrace.optimize.editing import distinct
 from headrace.optimize.scope import Scope
 from headrace.optimize.shapes import Shapes
-from headrace.optimize.specialize import is_only_site, open_bodies, sites
+from headrace.optimize.specialize import is_guarded_call, is_only_site, open_bodies, sites
 from headrace.optimize.sweep import Sweep
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ def remove_unused_state(function: Function, scope: Scope) -> Function:
     counts = sites(function, scope.work)
 
     def narrow(sweep: Sweep, node: Node) -> None:
-        if node.name in sweep.pinned and node.op in bodies.LOOPS:
+        if is_guarded_call(sweep, node) or (node.name in sweep.pinned and node.op in bodies.LOOPS):
             return
         if is_only_site(node, counts) and (functions := open_bodies(node, scope.work)):
             (_narrow_loop if node.op in bodies.LOOPS else _narrow_call)(sweep, node, functions)
@@ -104,7 +104,7 @@ def _replace(
     first = bodies.first_argument(node)
     inputs = [*range(first), *(first + i for i in arguments)]
     dropped = sorted(set(range(len(node.inputs))) - set(inputs))
-    if node.op in bodies.CALLS and not sweep.is_guarded(node.name):
+    if node.op in bodies.CALLS:
         dropped = []  # what leads only to an ignored argument of a call is not computed
     if shapes := node.attrs.get("output_shapes"):
         attrs["output_shapes"] = _pick(shapes, results) if len(shapes) > max(results) else []

@@ -12,6 +12,7 @@ from headrace.ops.context import Context
 from headrace.ops.kernel import Kernel, unsupported
 from headrace.ops.registry import definitions
 from headrace.ops.schedule import Schedule, Step
+from headrace.optimize.ahead import AheadOfCompiler
 from headrace.optimize.calls import is_call, normalised
 from headrace.optimize.inline import inline_calls
 from headrace.runtime.custom_step import CustomStep
@@ -25,6 +26,7 @@ class Scheduler:
     def __init__(self, session: Session) -> None:
         self._session, self._graph = session, session.graph
         self._reached_ops: dict[Function, set[str]] = {}
+        self._ahead_of_compiler = AheadOfCompiler(session.graph)
 
     def schedule(self, function: Function) -> Schedule:
         library = self._graph.library
@@ -33,6 +35,7 @@ class Scheduler:
             from headrace.optimize.functionalize import functionalize  # TF1 graphs only
 
             flat = functionalize(flat, library)
+        flat = self._ahead_of_compiler(flat)
         schedule = Schedule(flat, functools.partial(self.step, flat))
         schedule.is_restructured = is_restructured
         return schedule

@@ -1,0 +1,1 @@
+"""The page that `headrace explain --html` writes."""
