@@ -7,7 +7,7 @@ import os
 import tempfile
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +59,8 @@ class Program:
     """Add a call with a longer first axis. Off where repeated rows make the answer arbitrary."""
     compare: Callable | None = None
     """Takes our results and TensorFlow's, where equality is not what the op promises."""
+    equivalent: Callable | None = None
+    """Builds the graph that TensorFlow runs instead, where it has no CPU kernel for the op."""
     tf1_control_flow: bool = False
     producer: int | None = None
     """The GraphDef version, for ops that later versions retire."""
@@ -147,14 +149,17 @@ def check(program, folder: Path):
     assert set(program.ops.split()) <= {node.op for node in nodes}
 
     calls, expected = list(program.calls), []
+    wanted = fetches, targets
+    if program.equivalent:
+        graph, _, *wanted, _ = _build(replace(program, build=program.equivalent))
     with plain_session(graph) as session:
         for initializer in initializers:
             session.run(initializer)
         for call in calls:
-            expected.append(_outcome(session.run, (fetches, targets), dict(zip(feeds, call))))
+            expected.append(_outcome(session.run, wanted, dict(zip(feeds, call))))
         assert program.error == any(isinstance(x, Exception) for x in expected), expected
         if program.resize and not program.error and (longer := _longer(calls[-1])):
-            outcome = _outcome(session.run, (fetches, targets), dict(zip(feeds, longer)))
+            outcome = _outcome(session.run, wanted, dict(zip(feeds, longer)))
             if not isinstance(outcome, Exception):
                 calls.append(longer)
                 expected.append(outcome)
@@ -280,7 +285,7 @@ def assert_matches(got, want, rtol=None):
 
 
 def _check_compiled(program, run):
-    """A lowering that gives up still gets the right answer, on the host. That must not go unseen."""
+    """A lowering that gives up still gets the right answer on the host, which must be seen."""
     fallen = {
         node.op: reason
         for node, reason in run.log.on_host.values()

@@ -7,7 +7,7 @@ import headrace
 
 
 def save(folder, state=(), **signatures):
-    """Each signature is a function that returns a tensor or a dict, and its `TensorSpec`s by name."""
+    """A signature is a function that gives a tensor or a dict, and its `TensorSpec`s by name."""
     module = tf.Module()
     module.state = list(state)
     concrete = {}

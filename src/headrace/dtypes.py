@@ -68,7 +68,8 @@ _REFERENCE_OFFSET = 100
 def bfloat16() -> DType:
     import ml_dtypes  # slow to import, so only models that use the type pay for it
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def name(dtype: DType) -> str:

@@ -188,3 +188,15 @@ signature.compile()
 assert signature.compilations and "tensorflow" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_very_long_chains_compile(tmp_path):
+    def chains(x):
+        y = z = x
+        for i in range(600):
+            y, z = y[1:], tf.abs(z - i % 3)
+        return tf.concat([y + 1, z], 0)
+
+    assert_close(
+        serving(tmp_path, chains, x=floats(700))(x=normal(700))["out"], chains(normal(700))
+    )

@@ -25,9 +25,6 @@ if TYPE_CHECKING:
 FOLD_LIMIT = 4096
 """The most elements folded while building. Larger constant work is left to the prepare step."""
 
-SIZE_LIMIT = 1 << 31
-"""The most elements in one value of a program."""
-
 _SHARED_BY_CONTENT = 64
 _SHAPE_LENGTH = 8
 
@@ -68,6 +65,10 @@ class Emitter:
         """The depths of the enclosing blocks that repeat, from the outermost in."""
         return [depth for depth, scope in enumerate(self._scopes) if scope.is_loop]
 
+    @property
+    def is_in_branch(self) -> bool:
+        return not all(scope.is_loop for scope in self._scopes[1:])
+
     def parameter(self, dtype: DType, shape: Shape, role: Role = Role.INPUT) -> Value:
         value = Value(self._builder, dtype, shape)
         self._scopes[0].block.parameters.append(value)
@@ -83,7 +84,7 @@ class Emitter:
         if self.eager:
             return Value(self._builder, array.dtype, array.shape, constant=array)
         if array.ndim and array.size and _is_uniform(array):
-            first = self.constant(array[(*[0] * array.ndim, ...)])
+            first = self.constant(array.flat[:1].reshape(()))
             return self.emit("broadcast", [first], shape=array.shape, axes=())
         by_content = array.size <= _SHARED_BY_CONTENT and array.dtype != dtypes.STRING
         key = array.dtype, array.shape, array.tobytes() if by_content else id(array)
@@ -107,8 +108,7 @@ class Emitter:
                 return self.constant(folded)
         elif any(operand.dtype == dtypes.STRING for operand in operands):
             raise NotCompilable("it works on strings")
-        if count > SIZE_LIMIT:
-            raise NotCompilable(f"it makes a tensor of {count} elements")
+        self._admit(sizes.hint(count))
         if (simpler := simplify(self._builder, op, operands, attrs, shape)) is not None:
             return simpler
         key = op, *map(id, operands), *attrs.values()
@@ -124,6 +124,9 @@ class Emitter:
         value = Value(self._builder, dtype, shape, depth, folded)
         self._append(depth, key, op, tuple(operands), attrs, value)
         return value
+
+    def _admit(self, elements: int) -> None:
+        """A chance to refuse a value for its size."""
 
     def _append(
         self,

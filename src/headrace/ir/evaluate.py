@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,9 +83,16 @@ def _broadcast(x: Array, *, shape: Ints, axes: Ints) -> Array:
     return np.broadcast_to(x.reshape(aligned), shape)
 
 
+def _at(x: Array, key: Iterable[Any]) -> Array:
+    """Indexing that gives an array, also of rank 0."""
+    whole: Any = (*key, ...)
+    part: Array = x[whole]
+    return part
+
+
 def _slice(x: Array, *, starts: Ints, shape: Ints, steps: Ints) -> Array:
-    tails = x[(*(slice(start, None, step) for start, step in zip(starts, steps)), ...)]
-    return tails[(*(slice(size) for size in shape), ...)]
+    tails = _at(x, (slice(start, None, step) for start, step in zip(starts, steps)))
+    return _at(tails, map(slice, shape))
 
 
 def _windows(x: Array, *, window: Ints, strides: Ints, dilations: Ints) -> Array:
@@ -105,7 +112,7 @@ def _pad(x: Array, fill: Array, *, low: Ints, high: Ints, interior: Ints) -> Arr
     shape: Any = tuple(map(primitives.padded_size, x.shape, low, high, interior))
     result = np.full(shape, fill, x.dtype)
     inside = (slice(a, n - b, gap + 1) for a, n, b, gap in zip(low, shape, high, interior))
-    result[(*inside, ...)] = x
+    _at(result, inside)[...] = x
     return result
 
 
@@ -123,7 +130,7 @@ def _gather(x: Array, *indices: Array) -> Array:
     if 0 in x.shape[: len(indices)]:
         return dtypes.zeros(indices[0].shape + x.shape[len(indices) :], x.dtype)
     clamped = (np.clip(at.astype(np.int64), 0, n - 1) for at, n in zip(indices, x.shape))
-    return x[(*clamped, ...)]
+    return _at(x, clamped)
 
 
 _COMBINE: dict[str, np.ufunc] = {
@@ -170,7 +177,7 @@ def _mix(x: Array, *, axes: Ints, matrices: Sequence[Sequence[Sequence[float]]])
     for axis, matrix in zip(axes, matrices):
         parts = np.moveaxis(x, axis, 0)
         mixed = np.zeros((len(matrix), *parts.shape[1:]), x.dtype)
-        for i, j in zip(*np.nonzero(matrix)):
+        for i, j in zip(*np.array(matrix).nonzero()):
             mixed[i] += parts[j] if matrix[i][j] == 1 else parts[j] * matrix[i][j]
         x = np.moveaxis(mixed, 0, axis)
     return x

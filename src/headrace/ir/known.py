@@ -77,6 +77,8 @@ class _Evaluation:
         if op == "size":
             return np.array(value.attrs["size"], object)
         direct &= op in _ARITHMETIC or op in _MOVES or op == "convert"
+        if not self._specialize and not sizes.is_static(value.shape):
+            raise unknown  # a mere look must not pin a size
         operands = [self.of(operand, direct, depth + 1) for operand in value.operands]
         attrs = {name: sizes.map_sizes(attr, int) for name, attr in value.attrs.items()}
         if not any(map(_is_symbolic, operands, value.operands)):
@@ -88,7 +90,7 @@ class _Evaluation:
 
 
 def _is_symbolic(array: Array, value: Value) -> bool:
-    return array.dtype != value.dtype
+    return bool(array.dtype != value.dtype)
 
 
 def _on_symbols(value: Value, operands: list[Array], attrs: dict[str, Any]) -> Array | None:

@@ -173,7 +173,7 @@ class Sym:
             return NotImplemented
         gap = self - other
         if not isinstance(gap, Sym):
-            return gap == 0
+            return bool(gap == 0)
         return low(gap) <= 0 <= high(gap) and _judge(gap).is_zero(gap)
 
     def __ge__(self, other: Size) -> bool:

@@ -15,7 +15,6 @@ from headrace.graph.dead import DEAD
 from headrace.graph.model import Function, FunctionRef, Port
 from headrace.ir import known, sizes
 from headrace.ir.core import Block, NotCompilable, Role, Value
-from headrace.ir.emitter import SIZE_LIMIT
 from headrace.ir.guards import Guards
 from headrace.ir.rewrite import Rewriter
 from headrace.ir.sizes import Size
@@ -34,6 +33,11 @@ from headrace.ops.resources import Bundle, Variable
 from headrace.ops.schedule import Step
 
 _MAX_NESTING = 32
+
+SIZE_LIMIT = 1 << 31
+"""The most elements in one value of a program, so that an int32 can count them."""
+
+_LIMIT_IN_BRANCH = 1 << 27  # memory is set aside for every branch, whether it is taken or not
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,10 @@ class ProgramBuilder(OpBuilder):
         self._active: list[Function] = []
         self._callees: dict[Hashable, tuple[Block, list[Any]] | None] = {}
         self._specialize = self._elements
+
+    def _admit(self, elements: int) -> None:
+        if elements > _LIMIT_IN_BRANCH and (elements >= SIZE_LIMIT or self.is_in_branch):
+            raise NotCompilable(f"it makes a tensor of {elements} elements")
 
     def input(self, port: Port) -> Any:
         value = self._values[port]

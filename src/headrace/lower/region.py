@@ -201,8 +201,9 @@ class _Walk:
                 forwarded[port] = source
             else:
                 computed[port] = value
-        b.expects.guards = list(b.guards.recorded.values())
         draft = b.finish(list(computed.values()), list(b.expects.places))
+        _guard_against_negative_sizes(draft)
+        b.expects.guards = list(b.guards.recorded.values())
         program = _Settle(draft, b).run(draft)
         program.name = self._schedule.function.name
         verify(program)
@@ -240,6 +241,13 @@ class _Settle(Rewriter):
 
     def read(self, state: Value) -> Value:
         return super().read(state) if state in self._states else state
+
+
+def _guard_against_negative_sizes(draft: Program) -> None:
+    """The verifier sees one call's sizes. Generated code relies on this for all the others."""
+    for instruction in draft.body.walk():
+        if any(size < 0 for result in instruction.results for size in result.shape):
+            raise InternalError(f"node {instruction.node!r} makes a tensor of a negative size")
 
 
 def _is_computed(value: Any) -> bool:

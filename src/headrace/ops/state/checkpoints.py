@@ -56,7 +56,7 @@ def save(context: Context, filename: Array, names: Array, data: list[Array]) -> 
 
 @host_kernel("MergeV2Checkpoints")
 def merge_checkpoints(context: Context, shards: Array, destination: Array) -> None:
-    context.host.saved_tensors()  # all shards went into one list already; but only a save may run this
+    context.host.saved_tensors()  # raises outside a save; the shards are in one list already
 
 
 @host_kernel("ShardedFilename")

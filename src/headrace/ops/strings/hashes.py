@@ -194,7 +194,7 @@ def _farm_paths(lengths: Array) -> Array:
 
 
 def _fingerprint(data: bytes) -> int:
-    """`_farm`, with its paths for the usual lengths of a key written out, at a third of the cost."""
+    """`_farm`, with the paths for a key's usual lengths written out, at a third of the cost."""
     length = len(data)
     factor = _K2 + 2 * length
     if 8 <= length <= 16:

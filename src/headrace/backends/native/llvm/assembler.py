@@ -286,7 +286,7 @@ class Function:
         return pointer
 
     def load_on_entry(self, table: Reg, position: int, kind: str) -> Reg:
-        """An 8-byte entry of a table that is a parameter, in a register that is valid everywhere."""
+        """An 8-byte entry of a parameter's table, in a register that is valid everywhere."""
         slot, result = self.fresh(), Reg(self, self.fresh(), kind)
         self._prologue.append(f"  {slot} = getelementptr i64, {table}, i64 {position}")
         self._prologue.append(f"  {result.name} = load {kind}, ptr {slot}")

@@ -120,7 +120,7 @@ class Entry(Frame):
             return
         f, start = self.f, self._now()
         yield
-        for position, amount in enumerate((self._now() - start, 1), 2 * len(self.timed)):
+        for position, amount in enumerate(f.alike(self._now() - start, 1), 2 * len(self.timed)):
             total = f.at(Reg(f, f"@{TIMES}", "ptr"), "i64", position)
             f.store(f.load(total, "i64") + amount, total)
         self.timed.append(step)

@@ -107,9 +107,8 @@ def _work(module: Module) -> str:
             _leave_if(_get(share, Share.NEXT) >= end, done)
             first = _update("add", share, Share.NEXT, grain)
             _leave_if(first >= end, done)
-            f.do(
-                f"call void {kernel.name}({arguments}, {first}, {f.intrinsic('smin', first + grain, end)}, {number})"
-            )
+            stop = f.intrinsic("smin", first + grain, end)
+            f.do(f"call void {kernel.name}({arguments}, {first}, {stop}, {number})")
     f.do("ret void")
     return module.add("work", f)
 
@@ -171,7 +170,7 @@ def _worker(module: Module, work: str) -> Function:
         generation = _get(pool, Pool.GENERATION)
         _leave_if(generation < 0, "stopped")
         with f.when(f.cast("trunc", generation, "i1")):
-            # Joining comes before the second look, so a caller that closes the job sees one or both.
+            # It joins and then looks again: either it sees the job closed, or the caller sees it.
             _update("add", pool, Pool.JOINED, 1)
             with f.when(f.compare("eq", _get(pool, Pool.GENERATION), generation)):
                 f.do(f"call void {work}({pool}, {number})")

@@ -1,4 +1,4 @@
-"""Reductions inside a nest. The order of the terms depends on the shapes alone, never on threads."""
+"""Reductions inside a nest. The order of the terms depends on the shapes, never on threads."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from headrace.backends.native.llvm import conversions, elementwise
 from headrace.backends.native.llvm.assembler import Reg
 from headrace.backends.native.llvm.expressions import Expressions, Shift, Vector
 from headrace.backends.native.plan import shapes
-from headrace.backends.native.plan.loops import Expr, Loop
+from headrace.backends.native.plan.loops import Expr, Loop, walk
 from headrace.ir import primitives
 from headrace.ir.evaluate import identity
 
@@ -48,7 +48,8 @@ class _Reduction:
         unrolled: list[Loop] = []
         count = 1
         while loops and not self._along and isinstance(extent := loops[-1].extent, int):
-            if (count := count * extent) > shapes.UNROLLED_TERMS:
+            divides = any(shapes.divisions(x, loops[-1].name) for x in walk([self._term]))
+            if (count := count * extent) > shapes.UNROLLED_TERMS or divides:
                 break
             unrolled.insert(0, loops.pop())
         state = self._loops(loops, unrolled, self._nothing(self._lanes))

@@ -46,8 +46,8 @@ class Arena:
     def indent(self, buffer: Buffer) -> int:
         """How far into its slot a buffer starts, where sizes are fixed.
 
-        Buffers share their middle, so the half that a thread works on is memory that its cache holds
-        from the buffer before, and not the other thread's.
+        Buffers share their middle. So the half that a thread works on is memory that its own cache
+        holds from the buffer before, and not the other thread's.
         """
         room = max(map(int, self.slots[self.slot_of[buffer]].values()))
         return (room - int(buffer.bytes)) // (2 * ALIGNMENT) * ALIGNMENT

@@ -100,7 +100,7 @@ class _Merger:
         return not writes or (writes == [last] and self._is_in_place(last, target, source))
 
     def _is_in_place(self, position: int, read: Buffer, written: Buffer) -> bool:
-        """Whether the step reads of one buffer only the element that it then writes in the other."""
+        """Whether the step reads only that element of `read` which it writes of `written`."""
         step = self._steps[position]
         if not isinstance(step, Nest):
             return isinstance(step, Copy)

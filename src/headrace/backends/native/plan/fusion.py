@@ -16,7 +16,7 @@ from headrace.ir.core import Block, Instruction, Value
 Part = tuple[Value, int]
 """A loop nest: a stored value, and which of its operands the nest moves, if several do."""
 
-_MAX_FUSED = 150
+_MAX_FUSED, _MAX_VIEWS = 100, 24  # expressions are walked by recursion, which this keeps shallow
 _MAX_REDONE = 4
 _CHEAP = primitives.COMPARISONS | {
     "add",
@@ -49,6 +49,9 @@ class Fusion:
         self._reducing: set[Part] = set()
         self._fused: Counter[Part] = Counter()
         self._updated = {i.operands[0] for i in body.walk() if i.op in primitives.UPDATES}
+        self._view_depths: Counter[Value] = Counter()
+        for view in (x for i in body.walk() if i.op in primitives.VIEWS for x in i.results):
+            self._view_depths[view] = self._view_depths[view.operands[0]] + 1
         self._cheap = _cheap_values(body)
         self._block(body)
 
@@ -106,6 +109,8 @@ class Fusion:
         op = value.op
         if op in ("slice", "dynamic_slice", "gather") and value.operands[0] in self._updated:
             return False  # read now, so that the update need not copy the whole
+        if op in primitives.VIEWS and self._view_depths[value] % _MAX_VIEWS == 0:
+            return False
         if op in primitives.VIEWS or op in _SOURCES or op == "constant" or value in self._cheap:
             return True
         if op not in _FUSABLE or use is None or use.block is not block:

@@ -25,6 +25,7 @@ UNROLLED_TERMS = 9
 MAX_SHUFFLED_STRIDE = 4
 
 _MAX_SPLITS = 6
+_DIVISION_CYCLES = 4
 _COSTS = dict.fromkeys(primitives.TRANSCENDENTAL, 12) | {"div": 4, "sqrt": 5, "constant": 0}
 
 
@@ -117,10 +118,18 @@ def native_lanes(roots: Iterable[Expr], target: Target) -> int:
     return min(map(target.lanes, data), default=target.lanes(FLOAT32))
 
 
+def divisions(expr: Expr, name: str) -> int:
+    """How many an offset needs anew at each step of a loop. They have no vector form."""
+    atoms = {atom for monomial in sizes.terms_of(expr.offset) for atom in monomial}
+    moving = (atom.key for atom in atoms if atom.function and name in atom.names)
+    return sum(key.count("floordiv(") + key.count("mod(") for key in moving)
+
+
 def _step_cost(exprs: Iterable[Expr], name: str, lanes: int) -> float:
     """Cycles for one vector along a loop."""
     cost = 0.0
     for expr in exprs:
+        cost += _DIVISION_CYCLES * lanes * divisions(expr, name)
         if expr.op != "load":
             cost += _COSTS.get(expr.op, 0.5)
         elif isinstance(stride := expr.stride(name), int) and -1 <= stride <= MAX_SHUFFLED_STRIDE:
@@ -198,7 +207,7 @@ def widest(extent: Size, lanes: int, most: int) -> int:
 
 def _slides(loop: Loop, reductions: list[Expr]) -> bool:
     """Whether neighbours along the loop read the same elements, as a convolution's windows do."""
-    return any(
+    return not any(divisions(x, loop.name) for x in walk(reductions)) and any(
         r.loops and x.op == "load" and r.loops[-1].name in x.names and loop.name not in x.names
         for r in reductions
         for x in walk(r.operands)

@@ -25,7 +25,7 @@ from headrace.ir import sizes
 
 _LOOK_BACK = 12
 _MAX_RESULTS = 8
-_MAX_EXPRESSIONS = 200
+_MAX_EXPRESSIONS = 160
 _FEW_ELEMENTS = 4  # such nests are written out in line, where LLVM merges them
 
 

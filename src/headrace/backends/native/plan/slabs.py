@@ -152,7 +152,7 @@ class _Chain:
         return chain if is_sound and is_wise else None
 
     def _stays_in_slab(self, access: Expr, loop: Loop) -> bool:
-        """The first and last index stay in the buffer, so with this stride each stays in its own."""
+        """The first and last index stay in the buffer, so at this stride each keeps to its own."""
         stride = access.stride(loop.name)
         return stride is not None and sizes.same(stride * self.extent, access.memory.size)
 
