@@ -44,9 +44,9 @@ def load(
     """Load a SavedModel, a binary or text GraphDef, or a .meta file with its checkpoint.
 
     `tags` picks one of a SavedModel's graphs. `threads` defaults to the cores that the process may
-    use. `timeout` limits each call, in seconds. `exact` keeps scales out of weights, so that NaN
-    and infinities land exactly where TensorFlow puts them. `allow_files` lists files and folders
-    outside the model's own that it may read.
+    use. `timeout` limits each call, in seconds. `exact` does without Winograd's convolution and
+    without scales folded into weights, so that NaN and infinities land where TensorFlow puts them.
+    `allow_files` lists files and folders outside the model's own that it may read.
     """
     allowed = [allow_files] if isinstance(allow_files, str | os.PathLike) else allow_files
     settings = Settings(backend, threads, timeout, exact, absolute_paths(allowed))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -16,6 +15,7 @@ from headrace.errors import InvalidArgumentError, PermissionDeniedError, Resourc
 from headrace.graph.model import Function, FunctionRef, Graph, Node, Port
 from headrace.ops.resources import Store, Variable
 from headrace.runtime.feeds import Feed
+from headrace.runtime.file_access import require_readable
 from headrace.runtime.log import Log
 from headrace.runtime.plan import Plan
 from headrace.runtime.records import PlanRecord
@@ -91,11 +91,7 @@ class Session:
         return fresh if key is None else self.variables.setdefault(key, fresh)
 
     def readable(self, path: bytes) -> Path:
-        # Links are not followed: a model in a hub's cache is made of links to files elsewhere.
-        wanted = Path(os.path.normpath(Path(os.fsdecode(path)).absolute()))
-        if not any(wanted.is_relative_to(allowed) for allowed in self.settings.readable):
-            where = f"{str(wanted)!r} is outside the model's folder"
-            raise PermissionDeniedError(f"{where}; to let it be read, load with allow_files=[...]")
+        wanted = require_readable(path, self.settings.readable)
         if self.files_read is not None:
             self.files_read.add(wanted)
         return wanted
