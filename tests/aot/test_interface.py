@@ -192,6 +192,35 @@ def test_bad_arguments_threads_and_forks(digits):
     assert exhausted.startswith("8 the call needs")
 
 
+def test_a_handle_refuses_a_second_thread(digits):
+    source = """
+    #include <pthread.h>
+    #include "model.h"
+    static float images[2000 * 64];
+    static int refusal;
+    static void *run_until_refused(void *handle) {
+        model_inputs inputs = {{images, {2000, 8, 8}}};
+        model_outputs outputs;
+        while (!__atomic_load_n(&refusal, __ATOMIC_SEQ_CST)) {
+            int status = model_run(handle, &inputs, &outputs, NULL);
+            __atomic_or_fetch(&refusal, status, __ATOMIC_SEQ_CST);
+        }
+        return NULL;
+    }
+    int main(void) {
+        model_handle *handle;
+        pthread_t other;
+        EXPECT(!model_open("model.weights", 1, &handle, NULL));
+        EXPECT(!pthread_create(&other, NULL, run_until_refused, handle));
+        run_until_refused(handle);
+        pthread_join(other, NULL);
+        model_close(handle);
+        return printf("%d", refusal) < 0;
+    }
+    """
+    assert digits.run_c(EXPECT + source) == str(tf.errors.FAILED_PRECONDITION)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

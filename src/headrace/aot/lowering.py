@@ -18,8 +18,9 @@ from headrace.graph.model import Port
 from headrace.graph.traversal import parse_port, predecessors
 from headrace.ir import known, sizes
 from headrace.ir.core import Block, Program, Role
+from headrace.lower.deadness import LIVENESS
 from headrace.lower.expectations import Expectations, History, Miss, Place, is_tensor
-from headrace.lower.region import LIVENESS, Region, lower_region
+from headrace.lower.region import Region, lower_region
 from headrace.ops.resources import Reference, Variable
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import describe
@@ -161,9 +162,7 @@ class _Signature:
 
     def _region(self, inputs: Mapping[Port, Array]) -> Region:
         plan = self._plan
-        values: dict[Port, Any] = {Port(port.node, LIVENESS): None for port in inputs} | dict(
-            inputs
-        )
+        values: dict[Port, Any] = {**inputs, **{Port(x.node, LIVENESS): None for x in inputs}}
         if not self._steps:
             return Region(Program(Block(), []), [], Expectations(), [], {}, {}, [], [], {})
         history = History()
