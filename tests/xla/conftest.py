@@ -54,6 +54,17 @@ def functions(module):
     def fill(n):
         return {"y": tf.fill([n], module.weights[0, 1])}
 
+    def extremes(x):
+        return {
+            "zero": 1 / (x + 0.0),
+            "absorbed": (x + 1e10) - 1e10,
+            "scaled": x * 1e30 * 1e-30,
+            "log": tf.math.log(tf.exp(x)),
+            "root": tf.sqrt(x * x),
+            "powers": tf.exp(x) * tf.exp(-x),
+            "quotient": (x / x) / (x * 1e-30),
+        }
+
     def spec(name, shape, dtype=tf.float32):
         return tf.TensorSpec(shape, dtype, name)
 
@@ -70,7 +81,9 @@ def functions(module):
         "spin": (spin, spec("x", [])),
         "unique": (unique, spec("x", [None])),
         "fill": (fill, spec("n", [], tf.int32)),
+        "extremes": (extremes, spec("x", [None])),
         "divide": (lambda x: {"y": tf.floor(x / 41)}, spec("x", [None])),
+        "special": (lambda x: {"y": tf.math.erf(x) + tf.math.erfc(tf.tan(x))}, pair),
     }
 
 

@@ -5,6 +5,7 @@ import importlib.util
 import jax
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import headrace
 from headrace.backends.xla import backend, elementwise, structured
@@ -41,6 +42,13 @@ def test_int64_stays_int64_and_jax_is_left_as_it_was(model):
 def test_a_division_is_no_product_with_a_reciprocal(model):
     multiples = np.arange(100, dtype=np.float32)
     np.testing.assert_array_equal(model.signatures["divide"](x=multiples * 41)["y"], multiples)
+
+
+def test_xla_s_algebra_moves_no_infinity(model, functions):
+    x = np.float32([-0.0, 100, 1e30])
+    outputs = model.signatures["extremes"](x=x)
+    for name, expected in functions["extremes"][0](tf.constant(x)).items():
+        np.testing.assert_allclose(outputs[name], expected, rtol=1e-6, err_msg=name)
 
 
 def test_an_index_is_checked_and_not_clamped(model):

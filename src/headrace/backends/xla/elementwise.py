@@ -42,9 +42,9 @@ def _convert(x: Array, *, dtype: DType) -> Array:
             return jnp.where((x >= limit) & (x < 2 * limit), x.astype(dtype), result)
         return result
     converted = lax.convert_element_type(x, dtype)
-    # XLA would drop a rounding that is followed by a widening.
-    is_rounded = dtypes.is_float(dtype) and dtype.itemsize < x.dtype.itemsize
-    return lax.optimization_barrier(converted) if is_rounded else converted
+    # XLA would drop a rounding that a widening follows, and take infinity times False for 0.
+    is_at_risk = dtypes.is_float(dtype) and (dtype.itemsize < x.dtype.itemsize or x.dtype == bool)
+    return lax.optimization_barrier(converted) if is_at_risk else converted
 
 
 def _bitcast(x: Array, *, dtype: DType) -> Array:

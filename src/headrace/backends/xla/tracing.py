@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from headrace import dtypes
 from headrace.backends.xla import elementwise, structured
 from headrace.backends.xla.trip_counts import trip_count
 from headrace.errors import Error
@@ -22,6 +23,12 @@ from headrace.ir.core import Block, Instruction, Program, Role, Value
 
 _RULES = elementwise.RULES | structured.RULES
 _POOLED = frozenset({"add", "max", "min", "max_number"})
+_REWRITTEN_AFTER = {
+    "log": ("exp", "pow", "sqrt"),
+    "sqrt": ("mul",),
+    "pow": ("exp", "pow"),
+    "div": ("div",),
+}
 
 
 class Verdict(NamedTuple):
@@ -139,7 +146,11 @@ class _Tracer:
         if 0 in shape:
             return jnp.zeros(shape, value.dtype)
         if value.op == "constant":
-            return self.arrays[value] if value in self.arrays else jnp.asarray(value.attrs["value"])
+            return self.arrays[value] if value in self.arrays else _literal(value.attrs["value"])
+        if value.op == "pad" and (fill := value.operands[1].constant) is not None:
+            operands = [operands[0], jnp.asarray(fill)]  # XLA merges known zeros into a convolution
+        if dtypes.is_float(value.dtype) and _would_be_rewritten(value):
+            operands = [lax.optimization_barrier(operands[0]), *operands[1:]]
         if _is_pooling(value) and operands[0].size:
             windows, kind = value.operands[0], value.attrs["kind"]
             x, attrs = self.arrays[windows.operands[0]], self._attrs(windows)
@@ -218,6 +229,21 @@ class _Carrier(NamedTuple):
         self.tracer.arrays.update(zip(self.written, effects.states))
         if self.has_checks:
             self.tracer.verdict = effects.verdict
+
+
+def _literal(array: dtypes.Array) -> Array:
+    """XLA must not see a float: it takes `x + 0` for `x`, and `(x + c) - c` too."""
+    literal = jnp.asarray(array)
+    hidden: Array = lax.optimization_barrier(literal) if dtypes.is_float(array.dtype) else literal
+    return hidden
+
+
+def _would_be_rewritten(value: Value) -> bool:
+    """Whether XLA has a rule for it that moves infinities, such as `log(exp(x))` to `x`."""
+    sources = [x.op for x in value.operands]
+    if value.op == "mul":
+        return sources == ["exp", "exp"]
+    return value.op in _REWRITTEN_AFTER and sources[0] in _REWRITTEN_AFTER[value.op]
 
 
 def _is_pooling(value: Value) -> bool:

@@ -89,7 +89,7 @@ def connected(address: str) -> Iterator[Any]:
             options["include_dashboard"] = False
         try:
             ray.init(address, **options)
-        except (ConnectionError, ValueError) as problem:
+        except Exception as problem:  # Ray raises that very class when it is slow to start
             raise FailedPreconditionError(f"cannot use Ray at {address!r}: {problem}") from None
         yield ray
 
