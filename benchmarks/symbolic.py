@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import functools
 import multiprocessing
+import os
 import statistics
 from pathlib import Path
 
@@ -60,6 +61,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
+    os.environ["HEADRACE_CACHE"] = "off"  # or one program could serve both
     for name in [arguments.only] if arguments.only else OPEN_SHAPES:
         folder = arguments.folder / name
         if not any(find(folder)):

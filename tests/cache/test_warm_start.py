@@ -345,7 +345,11 @@ def test_the_commands(saved, capsys):
     explain = "explain", saved, "--signature", "dense"
     report = command(*explain)
     assert command("cache")["files"] == 0
-    command("run", saved, "--signature", "dense", "--random")
+    np.save(inputs := saved.parent / "x.npy", X)
+    run = "run", saved, "--signature", "dense", "--input", inputs
+    answer = command(*run)
+    with forbidden():
+        assert command(*run) == answer
     assert command(*explain) == report
     held = command("cache")
     assert held["kinds"]["weights"]["bytes"] >= 96 * 96 * 4

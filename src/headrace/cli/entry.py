@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,7 +12,7 @@ from headrace import dtypes
 from headrace.cli import random_inputs, tensor_files
 from headrace.cli.options import comma_separated, gathered
 from headrace.errors import InvalidArgumentError, NotFoundError
-from headrace.formats.model_file import ModelFile, SignatureDef, TensorInfo
+from headrace.formats.header import SignatureDef, TensorInfo
 from headrace.graph.model import Function, Graph, Port
 from headrace.graph.traversal import parse_port, predecessors, reachable_nodes
 from headrace.model import DEFAULT_SIGNATURE, Model
@@ -20,6 +20,9 @@ from headrace.optimize.editing import port_dtype
 from headrace.optimize.prune import extract
 from headrace.runtime.feeds import Feed, describe
 from headrace.signature import Signature, ports_of, split
+
+if TYPE_CHECKING:
+    from headrace.formats.model_file import ModelFile
 
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 
@@ -66,8 +69,12 @@ class Entry:
 
     signature: Signature
     inputs: dict[str, Any]
-    function: Function
-    """The nodes that the call needs."""
+    model: Model
+
+    @property
+    def function(self) -> Function:
+        """The nodes that the call needs."""
+        return _extract(self.model, self.signature.inputs, self.signature.outputs)
 
     def __call__(self) -> dict[str, Any]:
         return self.signature(**self.inputs)
@@ -81,39 +88,44 @@ class Entry:
 
 
 def prepare(model: Model, request: Request, *, is_random_by_default: bool = True) -> Entry:
-    file = model._file
+    # A signature whose inputs are given needs no graph, which a warm start has not parsed.
+    is_loose = bool(request.outputs) or not model.signatures
     documents = [tensor_files.read(argument) for argument in request.inputs]
     asked = (each.signature for each in documents if each.signature)
     name, declared = _declared(model, request.signature or next(asked, None), request.outputs)
-    graph, outputs = file.graph, _outputs(file.graph, declared, request.outputs)
+    outputs = _outputs(model, declared, request.outputs)
     infos = dict(declared.inputs)
     fetches = [port for info in outputs.values() for port in ports_of(info)]
-    if request.outputs or not file.signatures:
-        infos = _needed(graph, infos, fetches)
+    if is_loose:
+        infos = _needed(model._file.graph, infos, fetches)
 
     given: dict[str, Any] = {}
     for document in documents:
         for label, value in document.named(infos).items():
-            is_loose = bool(request.outputs) or not file.signatures
-            key = _key(label, declared.inputs | infos, graph if is_loose else None)
+            key = _key(label, declared.inputs | infos, model._file.graph if is_loose else None)
             if key in given:
                 raise InvalidArgumentError(f"input {key!r} is given twice")
-            infos.setdefault(key, declared.inputs.get(key) or tensor_info(graph, key))
+            infos.setdefault(key, declared.inputs.get(key) or tensor_info(model._file.graph, key))
             given[key] = tensor_files.as_input(key, infos[key], value)
-    if request.outputs or not file.signatures:  # a fed tensor may stand in for placeholders
-        infos = _needed(graph, infos, fetches, fed=given)
+    if is_loose:  # a fed tensor may stand in for placeholders
+        infos = _needed(model._file.graph, infos, fetches, fed=given)
 
-    function = extract(graph, [p for info in infos.values() for p in ports_of(info)], fetches, ())
     given = {key: x for key, x in declared.defaults.items() if key in infos} | given
     shapes = _shapes(request.shapes, infos, given)
     if missing := [key for key in infos if key not in given]:
         if not (request.random or shapes or (is_random_by_default and not documents)):
             listed = ", ".join(f"{key!r} ({describe_info(infos[key])})" for key in missing)
             raise InvalidArgumentError(f"no value for {listed}; use --input or --random")
-        ops = {node.op for _, node in reachable_nodes(function, graph.library)}
+        reached = reachable_nodes(_extract(model, infos, outputs), model._file.graph.library)
+        ops = {node.op for _, node in reached}
         given |= random_inputs.make(infos, given, shapes, request.seed, ops)
     signature = Signature(model._session, name, SignatureDef(infos, outputs))
-    return Entry(signature, {key: given[key] for key in infos}, function)
+    return Entry(signature, {key: given[key] for key in infos}, model)
+
+
+def _extract(model: Model, *ends: Mapping[str, TensorInfo]) -> Function:
+    feeds, fetches = ([port for info in each.values() for port in ports_of(info)] for each in ends)
+    return extract(model._file.graph, feeds, fetches, ())
 
 
 def chosen_signature(
@@ -122,7 +134,7 @@ def chosen_signature(
     """A call with no values yet. `fed` names tensors that are to be inputs."""
     name, declared = _declared(model, name, outputs)
     graph = model._file.graph
-    wanted, infos = _outputs(graph, declared, outputs), dict(declared.inputs)
+    wanted, infos = _outputs(model, declared, outputs), dict(declared.inputs)
     keys = [_key(label, infos, graph) for label in fed]
     infos |= {key: tensor_info(graph, key) for key in keys if key not in infos}
     if fed or outputs or not model._file.signatures:
@@ -170,7 +182,7 @@ def _may_be_output(graph: Graph, name: str) -> bool:
 def _declared(
     model: Model, name: str | None, outputs: Sequence[str] | None
 ) -> tuple[str, SignatureDef]:
-    signatures = model._file.signatures
+    signatures = model._source.signatures
     if name is None and not signatures:
         return "graph", SignatureDef({}, {}) if outputs else implied_signature(model._file)
     if name is None and len(signatures) == 1:
@@ -186,9 +198,10 @@ def _declared(
 
 
 def _outputs(
-    graph: Graph, declared: SignatureDef, names: Sequence[str] | None
+    model: Model, declared: SignatureDef, names: Sequence[str] | None
 ) -> dict[str, TensorInfo]:
     if names:
+        graph = model._file.graph
         return {name: declared.outputs.get(name) or tensor_info(graph, name) for name in names}
     if not declared.outputs:
         raise InvalidArgumentError("there are no outputs to compute; name some with --outputs")

@@ -9,16 +9,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from headrace.cli.output import progress
 from headrace.errors import InvalidArgumentError, NotFoundError
-from headrace.formats.model_file import ModelFile, read_model
 from headrace.model import Model
 from headrace.runtime.cached_model import open_model
 from headrace.runtime.settings import Settings, absolute_paths
+
+if TYPE_CHECKING:  # a warm start does without protobuf
+    from headrace.formats.model_file import ModelFile
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -62,6 +64,8 @@ class Source:
 
     def read(self) -> ModelFile:
         """The graph alone: nothing of the model runs."""
+        from headrace.formats.model_file import read_model
+
         self._run_plugins()
         return read_model(self.path, self.tags)
 
@@ -80,9 +84,9 @@ class Source:
             show(f"loading {self.path}")
             settings = self.settings()
             settings.keep_programs, settings.on_progress = keep_programs, show
-            self._run_plugins()
-            path, tags = self.path, self.tags
-            file = open_model(path, tags, settings) if cached else read_model(path, tags)
+            if cached:
+                self._run_plugins()
+            file = open_model(self.path, self.tags, settings) if cached else self.read()
             yield Model(file, settings)
 
 

@@ -23,7 +23,7 @@ from headrace.cli.json_tensors import UNNAMED
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
 from headrace.formats.files import translate_os_errors
-from headrace.formats.model_file import TensorInfo
+from headrace.formats.header import TensorInfo
 from headrace.graph.model import Port
 from headrace.runtime.feeds import Feed, describe
 from headrace.signature import RaggedArray, SparseArray

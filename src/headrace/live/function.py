@@ -156,11 +156,11 @@ class Jitted:
             leaves.append(value)
             return value.dtype.str, value.shape
         if kind in _PLAIN or kind is float:
-            return kind, repr(value)
+            return kind.__name__, repr(value)
         if kind not in (tuple, list, dict):
             return None
         forms = [self._form(x, leaves) for x in (value.values() if kind is dict else value)]
-        return None if None in forms else (kind, repr([*value]) if kind is dict else 0, *forms)
+        return None if None in forms else (repr([*value] if kind is dict else kind), *forms)
 
     def _order(self, concrete: Any, args: Any, kwargs: Any) -> list[int] | None:
         """None if TensorFlow converts an argument, or takes an input from elsewhere."""

@@ -12,8 +12,9 @@ from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.graph.model import Port
 from headrace.ir.core import Role
+from headrace.lower.deadness import LIVENESS
 from headrace.lower.expectations import History, Miss, is_tensor
-from headrace.lower.region import LIVENESS, Region, lower_region
+from headrace.lower.region import Region, lower_region
 from headrace.ops.resources import Reference, Variable
 from headrace.runtime.call import Call
 
