@@ -55,7 +55,7 @@ def assert_both_ways_match(dataset):
     return pipeline, expected
 
 
-def false_alarms(pipeline):
-    """Batches that failed though their elements did not. The runner hides these by redoing them."""
-    states = pipeline._session.resources.values()
-    return sum(getattr(state, "false_alarms", 0) for state in states)
+def ran_batched(pipeline):
+    """The runner redoes a failed batch one element at a time, which would hide a wrong rule."""
+    maps = [x for x in pipeline._session.resources.values() if hasattr(x, "false_alarms")]
+    return any(maps) and all(all(forms.values()) and not forms.false_alarms for forms in maps)

@@ -30,6 +30,15 @@ def count_to(x):
     return Dataset.range(10 * x, 10 * x + x % 5)
 
 
+def peak_memory(pipeline):
+    tracemalloc.start()
+    try:
+        collections.deque(pipeline, maxlen=0)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 STAGES = {
     "tensors": lambda: Dataset.from_tensors({"b": [1.0, 2.0], "a": ("x", 3)}),
     "slices": lambda: Dataset.from_tensor_slices(Pair(np.eye(3), ["a", "b", ""])),
@@ -92,6 +101,13 @@ def test_gives_sparse_and_ragged_elements():
     np.testing.assert_array_equal(got["sparse"].indices, expected["sparse"].indices)
     np.testing.assert_array_equal(got["ragged"].row_splits, expected["ragged"].row_splits)
     np.testing.assert_array_equal(got["ragged"].values.values, expected["ragged"].flat_values)
+
+
+def test_a_map_gathers_only_a_few_large_elements():
+    large = Dataset.range(64).map(lambda x: tf.fill([1 << 20], x)).batch(1)  # 8 MB each
+    pipeline = from_tensorflow(large.map(tf.reduce_max).batch(64))
+    assert next(iter(pipeline)).tolist() == list(range(64))
+    assert peak_memory(pipeline) < 128 << 20
 
 
 def test_effects_happen_in_order():
@@ -192,12 +208,7 @@ def test_memory_stays_flat(tmp_path, compression):
         records = tf.data.TFRecordDataset(path, compression).shuffle(100)
         pipeline = from_tensorflow(records.map(tf.strings.length).batch(50))
         assert sum(map(len, pipeline)) == count
-        tracemalloc.start()
-        try:
-            collections.deque(pipeline, maxlen=0)
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        return peak_memory(pipeline)
 
     assert peak(10_000) < 1.5 * peak(1000)
 
@@ -214,7 +225,8 @@ def test_a_saved_pipeline_runs_without_tensorflow(tmp_path):
     script = """if True:
         import sys, headrace
         sys.modules["tensorflow"] = None
-        print([batch["ids"].tolist() for batch in headrace.data.load("saved", allow_files=["text"])])
+        pipeline = headrace.data.load("saved", allow_files=["text"])
+        print([batch["ids"].tolist() for batch in pipeline])
     """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert json.loads(printed) == [[[3, 6, 0], [6, 0, 3]], [[0]]]

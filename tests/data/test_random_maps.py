@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from pipelines import assert_both_ways_match, false_alarms
+from pipelines import assert_both_ways_match, ran_batched
 
 import headrace
 
@@ -105,4 +105,4 @@ def test_matches_the_per_element_result(seed):
     pipeline, (_, error) = assert_both_ways_match(dataset)
     assert error is None
     assert ": vectorised" in headrace.data.explain(dataset)
-    assert not false_alarms(pipeline)
+    assert ran_batched(pipeline) or size == 1

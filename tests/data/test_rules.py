@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from pipelines import assert_both_ways_match, false_alarms
+from pipelines import assert_both_ways_match, ran_batched
 
 import headrace
 
@@ -106,6 +106,17 @@ ON_MATRICES = {
     "counted loop": lambda x, i: tf.while_loop(
         lambda n, s: n < 3, lambda n, s: (n + 1, s + x[n]), (0, tf.zeros(4))
     ),
+    "growing loop": lambda x, i: (
+        tf.shape(
+            tf.while_loop(
+                lambda s: tf.size(s) < 9,
+                lambda s: (tf.tile(s, [2]),),
+                (x[0],),
+                (tf.TensorShape([None]),),
+            )[0]
+        )
+        + i
+    ),
     "bounded loop": lambda x, i: tf.while_loop(
         lambda n: n < 3, lambda n: (n + 1,), (i,), maximum_iterations=2
     )[0],
@@ -116,6 +127,7 @@ ON_IMAGES = {
     ),
     "resize": lambda x, i: (tf.image.resize(x, [3, 4]), tf.image.resize(x, [7, 7], "nearest")),
     "colour": lambda x, i: (tf.image.adjust_contrast(x, 2), tf.image.rgb_to_grayscale(x)),
+    "contrast by row": lambda x, i: tf.image.adjust_contrast(x, tf.cast(i, tf.float32)),
     "geometry": lambda x, i: (tf.image.rot90(x), tf.image.central_crop(x, 0.5)),
     "standardise": lambda x, i: tf.image.per_image_standardization(x),
     "crop": lambda x, i: tf.image.crop_to_bounding_box(x, i, 1, 3, 3),
@@ -127,7 +139,7 @@ ON_LINES = {
     "csv": lambda s, i: tuple(tf.io.decode_csv(s + ",2", ["none", 0.0])),
     "lookup": lambda s, i: TABLE.lookup(s),
     "tokens": lambda s, i: fitted(ids(s)),
-    "token slices": lambda s, i: (fitted(ids(s)[i:-1] * i), fitted(ids(s)[-2:])),
+    "token slices": lambda s, i: (fitted(ids(s)[i:-1] * i), fitted(ids(s)[..., -2:])),
     "token sum": lambda s, i: tf.reduce_sum(tf.gather(tf.tile(W, [3, 1]), ids(s)), 0),
     "markers": lambda s, i: (fitted(tf.concat([[7], ids(s), [i]], 0), 5), ids(s + " z")[-1]),
     "separator": lambda s, i: tf.size(tf.strings.split(s, " ", maxsplit=2)),
@@ -175,7 +187,7 @@ def test_is_vectorised_whole(name):
     pipeline, (_, error) = assert_both_ways_match(dataset)
     assert error is None
     assert headrace.data.explain(dataset).endswith(": vectorised")
-    assert not false_alarms(pipeline)
+    assert ran_batched(pipeline)
 
 
 @pytest.mark.parametrize("name", PARTLY)
@@ -186,7 +198,7 @@ def test_is_vectorised_around_a_loop(name):
     assert error is None
     said = headrace.data.explain(dataset)
     assert all(word in said for word in ["vectorised, but", *words]), said
-    assert not false_alarms(pipeline)
+    assert ran_batched(pipeline)
 
 
 FAILING = {
@@ -232,7 +244,7 @@ def test_parsing(tags):
     dataset = pipeline_of(list(map(record, range(ROWS))), untraced(parse))
     pipeline, _ = assert_both_ways_match(dataset)
     assert headrace.data.explain(dataset).endswith(": vectorised")
-    assert not false_alarms(pipeline)
+    assert ran_batched(pipeline)
 
 
 RANDOM = {

@@ -19,6 +19,7 @@ from headrace.formats.graph_def import parse_graph
 from headrace.graph.traversal import parse_port
 from headrace.ops.datasets.reader import dataset_of
 from headrace.optimize.prune import extract
+from headrace.runtime.log import Log
 from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings, absolute_paths
 from headrace.runtime.support import unsupported_in
@@ -51,6 +52,7 @@ class Pipeline:
         everywhere = (Path(Path.cwd().anchor),)
         settings = Settings(readable=everywhere if readable is None else readable)
         self._session = session = Session(graph, settings)
+        session.state.log = Log()
         session.state.on_host = True  # building the stages happens once
         try:
             self._dataset = dataset_of(session.call(graph.library.define(function), [])[0])

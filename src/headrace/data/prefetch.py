@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from headrace.backends.interface import Cancellation
+from headrace.errors import ResourceExhaustedError
 from headrace.ops.datasets import chunks
 from headrace.ops.datasets.chunks import Chunk
 from headrace.ops.datasets.reader import MANY, Reader
+from headrace.runtime.log import Log
 from headrace.runtime.session import Session
 
 _DEPTH = 3
@@ -61,10 +63,12 @@ class _Producer(threading.Thread):
             self.join()
 
     def run(self) -> None:
-        self._session.state.cancellation = self._cancellation
+        self._session.state.cancellation, self._session.state.log = self._cancellation, Log()
         try:
             while self.room.get() and self._send_parcel():
                 self._cancellation.check()
+        except MemoryError as error:
+            self.parcels.put(ResourceExhaustedError(f"out of memory: {error}"))
         except BaseException as error:
             self.parcels.put(error)
         else:
@@ -79,17 +83,11 @@ class _Producer(threading.Thread):
                 if (chunk := self._reader.read(self._wanted)) is None:
                     return False
                 parcel.append(_owned(chunk))
-                size += (more := max(1, sum(map(_bytes_in, chunk))))
+                size += (more := chunks.size_in_bytes(chunk))
                 self._wanted = max(1, min(MANY, _PARCEL_BYTES * chunks.length(chunk) // more))
             return True
         finally:
             self.parcels.put(parcel)
-
-
-def _bytes_in(column: Any) -> int:
-    """For strings, an estimate."""
-    first = len(column.flat[0]) if column.dtype.hasobject and column.size else 0
-    return int(column.nbytes + first * column.size)
 
 
 def _owned(chunk: Chunk) -> Chunk:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from headrace.data.live import name_of, require_dataset, stages_of, tensorflow
+from headrace.data.live import require_dataset, stages_of, tensorflow
 from headrace.data.maps import BatchedMaps
 from headrace.data.stages import kind_of, rebuilt
 from headrace.errors import Error
@@ -39,7 +39,8 @@ def explain(dataset: Any) -> str:
 
 
 def _label(stage: Any) -> str:
-    return re.sub(r"^.*?(Dataset_map|map_and_batch)_|_\d+$", "", name_of(stage._map_func.function))
+    function = stage._map_func._func
+    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def _listed(fallbacks: Sequence[Fallback]) -> str:

@@ -141,6 +141,9 @@ class _Conversion:
         rank = max(len(shape or ()) for shape in [*shapes, *(x.shape for x in inputs), ()])
         if rank > _MAX_RANK and node.op not in families.UNARY:
             raise Declined(f"a batch would have {rank + 1} axes")
+        # Counting the rows of a tensor at hand keeps that count a size in compiled code.
+        dense = (x for x in inputs if x.is_stacked and not x.lengths and not x.dtype.hasobject)
+        b.rows = next((x.tensor for x in dense), b.rows)
         b.used_outputs = self._used[node.name]
         b.uniform_outputs = {i for i in b.used_outputs if Port(node.name, i) in self._uniform}
         uniform = b.uniform_outputs

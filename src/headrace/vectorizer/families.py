@@ -31,3 +31,6 @@ BROADCASTING = names("""
 """)
 
 REDUCTIONS = names("Sum Mean Prod Max Min All Any EuclideanNorm")
+
+SLICE_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+"""The attrs of StridedSlice."""

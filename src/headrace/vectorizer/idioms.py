@@ -7,10 +7,10 @@ from typing import Any
 
 from headrace.graph.model import Function, Node, Port
 from headrace.graph.traversal import pruned
+from headrace.vectorizer.families import SLICE_MASKS
 from headrace.vectorizer.values import declared_shape
 
 _SPLITS = ("StringSplit", "StringSplitV2")
-_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
 
 def without_idioms(function: Function) -> Function:
@@ -25,7 +25,11 @@ def without_idioms(function: Function) -> Function:
 
 def _takes_only_row(node: Node, nodes: dict[str, Node]) -> bool:
     split = nodes[node.inputs[0].node]
-    if split.op not in _SPLITS or node.inputs[0].output != 1 or any(map(node.attrs.get, _MASKS)):
+    if (
+        split.op not in _SPLITS
+        or node.inputs[0].output != 1
+        or any(map(node.attrs.get, SLICE_MASKS))
+    ):
         return False
     text = split.inputs[0]
     if declared_shape(nodes[text.node], text.output) != (1,):
@@ -41,7 +45,7 @@ def _takes_only_row(node: Node, nodes: dict[str, Node]) -> bool:
         inputs = [spelled(each, depth - 1) for each in source.inputs]
         if source.op == "Cast":
             return inputs[0]
-        flags = [name for name in (*_MASKS, "exclusive", "reverse") if source.attrs.get(name)]
+        flags = [name for name in (*SLICE_MASKS, "exclusive", "reverse") if source.attrs.get(name)]
         return (source.op, *inputs, *flags)
 
     slice_, item = "StridedSlice", ([0], [1], [1], "shrink_axis_mask")
@@ -49,7 +53,7 @@ def _takes_only_row(node: Node, nodes: dict[str, Node]) -> bool:
     rows = (slice_, "split:2", *item)
     needed = ("Mul", ("Greater", ("Size", ids), 0), ("AddV2", ("Max", ids, [0]), 1))
     bins = ("Minimum", rows, ("Maximum", rows, needed))
-    counts = ("DenseBincount", ("Reshape", ids, [-1]), bins, [])
+    counts: Any = ("DenseBincount", ("Reshape", ids, [-1]), bins, [])
     splits = ("ConcatV2", [0], ("Cumsum", counts, 0), 0)
     starts = (slice_, splits, [0], [-1], [1], "begin_mask")
     limits = (slice_, splits, [1], [0], [1], "end_mask")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.dtypes import Array
 from headrace.errors import Error
 from headrace.graph.model import FunctionRef
 from headrace.ops.context import Context
@@ -59,15 +60,18 @@ class UserFunction:
         results = self.context.call(function, [*columns, *self._captured])
         if not any(is_ragged):
             return [results]
-        remaining, pieces = iter(results), []
-        for has_lengths in is_ragged:
-            column = next(remaining)
-            if has_lengths:
-                bounds = itertools.pairwise(splits_of(next(remaining)).tolist())
-                pieces.append([column[None, start:end] for start, end in bounds])
-            else:
-                pieces.append(list(column[:, None]))
-        return list(map(list, zip(*pieces)))
+        remaining = iter(results)
+        pairs = [(next(remaining), next(remaining) if ragged else None) for ragged in is_ragged]
+        if all(n is None or n.min() == n.max() for _, n in pairs):
+            return [[x if n is None else x.reshape(len(n), n[0], *x.shape[1:]) for x, n in pairs]]
+        return list(map(list, zip(*itertools.starmap(_single_rows, pairs))))
+
+
+def _single_rows(column: Array, lengths: Array | None) -> list[Array]:
+    if lengths is None:
+        return list(column[:, None])
+    bounds = itertools.pairwise(splits_of(lengths).tolist())
+    return [column[None, start:end] for start, end in bounds]
 
 
 class Applied(Reader):

@@ -32,6 +32,15 @@ def row_shapes(chunk: Chunk) -> list[tuple[int, ...]]:
     return [array_of(column).shape[1:] for column in chunk]
 
 
+def size_in_bytes(chunk: Chunk) -> int:
+    """At least 1. Strings are taken to be as long as the first."""
+    total = 1
+    for x in chunk:
+        has_strings = type(x) is np.ndarray and x.dtype.hasobject and x.size
+        total += array_of(x).nbytes + (x.size * len(x.flat[0]) if has_strings else 0)
+    return total
+
+
 def rows(chunk: Chunk, index: Any) -> Chunk:
     """By a slice, a mask or row numbers. With None, the whole chunk as one element."""
     return [x[index] if type(x) is np.ndarray else like(x, array_of(x)[index]) for x in chunk]

@@ -20,6 +20,8 @@ INFINITE, UNKNOWN = -1, -2
 MANY = 256
 """How many elements to ask for at once, where all of them will be needed."""
 
+_MOST_BYTES = 1 << 25
+
 INTERRUPTIONS = (CancelledError, DeadlineExceededError)
 """Errors that belong to no element."""
 
@@ -62,9 +64,10 @@ class Reader(ABC):
         return chunks.rows(chunk, slice(count))
 
     def fill(self, limit: int) -> Chunk | None:
-        """Like `read`, but short only before the end, an error or an element of another shape."""
-        if (first := self.read(limit)) is None or not (missing := limit - chunks.length(first)):
+        """Like `read`, but it gathers elements of one shape until it has enough, or many bytes."""
+        if (first := self.read(limit)) is None or (count := chunks.length(first)) == limit:
             return first
+        missing = max(0, min(limit, _MOST_BYTES * count // chunks.size_in_bytes(first)) - count)
         parts, shapes = [first], chunks.row_shapes(first)
         try:
             while missing and (part := self.read(missing)):

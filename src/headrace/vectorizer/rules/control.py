@@ -31,9 +31,9 @@ def _body(b: Batch, reference: FunctionRef) -> Function:
 def _inner(
     b: Batch, label: str, like: Sequence[Value], fixed: Sequence[bool] = ()
 ) -> tuple[Batch, list[Value]]:
-    """A function that takes a stacked tensor, to count the rows by, and then values like these."""
+    """A function that takes the row numbers, and then values like these."""
     inner = Batch(f"{b.name}_{label}", b.library)
-    inner.rows = inner.argument(b.rows.dtype)
+    inner.rows = inner.argument(dtypes.INT32)
     values = []
     for x, is_fixed in zip(like, fixed or [True] * len(like)):
         tensor = inner.argument(x.dtype)
@@ -97,7 +97,9 @@ def conditional(b: Batch, node: Node, selector: Value, *inputs: Value) -> list[T
         attrs: dict[str, Any] = {"branches": batched}
         if is_if:
             attrs = dict(zip(("then_branch", "else_branch"), batched))
-        return _emit(b, "If" if is_if else "Case", selector, [b.rows, *inputs], Tout=types, **attrs)
+        return _emit(
+            b, "If" if is_if else "Case", selector, [b.row_numbers(), *inputs], Tout=types, **attrs
+        )
     shapes = [declared_shape(node, i) for i in range(len(types))]
     if not all(map(is_complete, shapes)):
         raise Declined("the shapes of its results may depend on the branch")
@@ -136,7 +138,7 @@ def _branch_for_rows(
         b,
         "If",
         b.op("Any", mask, 0),
-        [b.rows, *given],
+        [b.row_numbers(), *given],
         Tout=types,
         then_branch=_define(b, taken, list(map(taken.stacked, values))),
         else_branch=_define(b, skipped, blanks),
@@ -205,8 +207,13 @@ class _Loop:
             test, state = _inner(b, "test", carried, self._fixed)
             cond = _define(b, test, [self._condition(test, state).tensor])
             step, state = _inner(b, "step", carried, self._fixed)
-            body = _define(b, step, [step.rows, *(x.tensor for x in self._advance(step, state))])
-        outputs = _emit(b, "While", [b.rows, *carried], cond=cond, body=body)
+            numbers = step.rows
+            body = _define(b, step, [numbers, *(x.tensor for x in self._advance(step, state))])
+        inputs = [b.row_numbers(), *carried]
+        # With no shapes at all, TensorFlow would assume that each variable keeps its first one.
+        outputs = _emit(
+            b, "While", inputs, cond=cond, body=body, output_shapes=[None] * len(inputs)
+        )
         finals = zip(self._state, outputs[-len(self._state) :], self._fixed)
         return [x if is_fixed else replace(x, tensor=final) for x, final, is_fixed in finals]
 
@@ -217,9 +224,10 @@ class _Loop:
         test, (active, *_) = _inner(b, "test", carried, fixed)
         cond = _define(b, test, [test.op("Any", active, 0)])
         step, (active, *state) = _inner(b, "step", carried, fixed)
+        numbers = step.rows
         is_safe = cannot_fail(self._step) and cannot_fail(self._test)
         after = self._advance(step, state if is_safe else _only_rows_in(step, active.tensor, state))
-        results = [step.rows, step.op("LogicalAnd", active, self._condition(step, after))]
+        results = [numbers, step.op("LogicalAnd", active, self._condition(step, after))]
         for i, (old, new) in enumerate(zip(state, after)):
             if self._fixed[i]:
                 results.append(old.tensor)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from headrace import dtypes
 from headrace.graph.model import Node
 from headrace.vectorizer import families
 from headrace.vectorizer.batch import Batch
@@ -47,3 +48,16 @@ def transform(b: Batch, node: Node, images: Value, transforms: Value, *settings:
     others = [b.shared(setting, "size or fill value") for setting in settings]
     inputs = (_merged(b, b.stacked(x)) for x in (images, transforms))
     return _parted(b, b.copy(node, *inputs, *others)[0], images)
+
+
+@rule("AdjustContrastv2")
+def adjust_contrast(b: Batch, node: Node, images: Value, factor: Value) -> Tensor:
+    if images.rank < 3 or factor.rank:
+        raise Declined("its inputs are not images and a scalar")
+    if not factor.is_stacked:
+        return b.copy(node, images, factor)[0]
+    if images.dtype != dtypes.FLOAT32:
+        raise Declined("its factor differs between elements, and its images are not float32")
+    mean = b.op("Mean", images, [-3, -2], keep_dims=True)
+    scaled = b.op("Mul", b.op("Sub", images, mean), b.widened(factor.tensor, images.rank))
+    return b.op("AddV2", scaled, mean)

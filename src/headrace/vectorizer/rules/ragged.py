@@ -52,7 +52,8 @@ def elementwise(b: Batch, node: Node, *inputs: Value) -> Value:
     like = next(x for x in inputs if x.lengths)
     if node.op.startswith("Regex"):
         like = inputs[0]
-        b.shared(inputs[1], "pattern"), b.shared(inputs[-1], "replacement")
+        for setting in inputs[1:]:
+            b.shared(setting, "pattern or replacement")
     tensors = []
     for x in inputs:
         if (x.lengths, x.rank) == (like.lengths, like.rank) or not (x.is_stacked or x.rank):
@@ -100,20 +101,15 @@ def shape(b: Batch, node: Node, x: Value) -> Value:
 def strided_slice(
     b: Batch, node: Node, x: Value, begin: Value, end: Value, strides: Value
 ) -> Value | Tensor:
-    steps, lengths, attrs = b.known(strides, "stride"), _lengths(x), node.attrs
+    steps, lengths = b.known(strides, "stride"), _lengths(x)
     if not steps:
         return x
-    if (
-        steps != [1]
-        or attrs["ellipsis_mask"]
-        or attrs["new_axis_mask"]
-        or begin.lengths
-        or end.lengths
-    ):
-        raise Declined(
-            "it is no plain slice of the first axis, whose size differs between elements"
-        )
-    first, last = (b.cast(item(b, bound, 0).tensor, dtypes.INT64) for bound in (begin, end))
+    at = int(x.rank == 1 and node.attrs["ellipsis_mask"] == 1)  # it stands for no axis
+    attrs = {name: node.attrs[name] >> at for name in families.SLICE_MASKS}
+    has_more_axes = attrs["ellipsis_mask"] or node.attrs["new_axis_mask"]
+    if steps[at:] != [1] or has_more_axes or begin.lengths or end.lengths:
+        raise Declined("it is no plain slice of rows that differ in length")
+    first, last = (b.cast(item(b, bound, at).tensor, dtypes.INT64) for bound in (begin, end))
     if attrs["shrink_axis_mask"]:
         index = b.op("SelectV2", b.op("Less", first, 0), b.op("AddV2", first, lengths), first)
         fits = b.op("LogicalAnd", b.op("GreaterEqual", index, 0), b.op("Less", index, lengths))

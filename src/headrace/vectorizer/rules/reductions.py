@@ -32,4 +32,4 @@ def _on_last_axes(least_rank: int, ops: str) -> None:
 _on_last_axes(1, "Softmax LogSoftmax TopKV2 NthElement RGBToHSV HSVToRGB FFT IFFT RFFT IRFFT")
 _on_last_axes(2, "FFT2D IFFT2D RFFT2D IRFFT2D MatrixBandPart MatrixDiagPartV3")
 _on_last_axes(2, "MatrixInverse MatrixDeterminant Cholesky")
-_on_last_axes(3, "AdjustContrastv2 AdjustHue AdjustSaturation")
+_on_last_axes(3, "AdjustHue AdjustSaturation")

@@ -6,10 +6,9 @@ from typing import Any
 
 from headrace.graph.model import Node
 from headrace.vectorizer.batch import Batch
+from headrace.vectorizer.families import SLICE_MASKS
 from headrace.vectorizer.registry import rule
 from headrace.vectorizer.values import Declined, Tensor, Value
-
-_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
 
 def item(b: Batch, vector: Value, position: int) -> Value:
@@ -64,14 +63,14 @@ def slice_(b: Batch, node: Node, x: Value, begin: Value, size: Value) -> list[Te
 def strided_slice(
     b: Batch, node: Node, x: Value, begin: Value, end: Value, strides: Value
 ) -> list[Tensor]:
-    masks = {name: node.attrs[name] for name in _MASKS}
+    masks = {name: node.attrs[name] for name in SLICE_MASKS}
     if begin.is_stacked or end.is_stacked:
         return [_slice_of_each_row(b, masks, x, begin, end, b.known(strides, "stride"))]
     return [_slice_of_all(b, masks, x.tensor, begin, end, b.shared(strides, "stride"))]
 
 
 def _slice_of_all(b: Batch, masks: dict[str, int], x: Tensor, *bounds: Any) -> Tensor:
-    moved = {name: mask << 1 | (name in _MASKS[:2]) for name, mask in masks.items()}
+    moved = {name: mask << 1 | (name in SLICE_MASKS[:2]) for name, mask in masks.items()}
     return b.op("StridedSlice", x, *(b.join([n], v) for n, v in zip((0, 0, 1), bounds)), **moved)
 
 
