@@ -82,7 +82,7 @@ class RandomProgram:
         moves = [self.arithmetic] * 5 + [self.view] * 4 + [self.reduction, self.normalise] * 2
         moves += [self.join, self.pad, self.gather, self.update, self.product, self.product]
         moves += [self.convolution, self.scan, self.effect, self.effect]
-        moves += [self.loop, self.branch] * (self.depth < 2)
+        moves += [self.loop, self.branch, self.map] * (self.depth < 2)
         for _ in range(count):
             x = self.rng.choice(moves)()
             if x is not None and sizes.hint(x.size) <= MAX_ELEMENTS and x.rank <= 5:
@@ -226,6 +226,23 @@ class RandomProgram:
         )
         self.values += ends[1:]
         return ends[0]
+
+    def map(self):
+        b, x = self.b, self.pick(1)
+        if not x.shape[0] > 0:
+            return None
+        corner, count = [0] * (x.rank - 1), b.const(x.shape[0], dtypes.INT32)
+        states, self.states = self.states, self.states if self.rng.random() < 0.2 else []
+
+        def turn(i, rows):
+            (row,) = self.block([b.dynamic_slice(x, [i, *corner], (1, *x.shape[1:]))])
+            return i + 1, b.dynamic_update_slice(rows, row, [i, *corner])
+
+        turns, rows = b.while_loop(
+            lambda i, _: i < count, turn, [b.const(0, dtypes.INT32), self.like(x.shape)]
+        )
+        self.states = states
+        return self.bounded(rows + b.convert(turns % 3, self.dtype))
 
     def branch(self):
         carried = [self.pick(), self.pick()]

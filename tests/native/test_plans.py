@@ -10,6 +10,7 @@ from headrace.backends.native.plan.loops import Copy, Nest, Rows, Slabs, While, 
 from headrace.backends.native.target import host_target
 from headrace.backends.reference import ReferenceBackend
 from headrace.dtypes import INT32
+from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 
 
@@ -122,3 +123,20 @@ def test_exact_keeps_an_infinity_where_the_direct_method_puts_it():
     (got,) = run(convolve, [x], weights, NativeBackend(exact=True))
     assert np.isinf(got[0, 3:6, 3:6]).all()
     assert np.isfinite(got).sum() == got.size - 9 * 96
+
+
+def test_the_turns_of_a_map_share_out_and_the_first_failure_is_reported():
+    def halvings(b, xs):
+        def turn(i, counts):
+            x = b.dynamic_slice(xs, [i], [1])
+            b.check(x[0] > 0, "row {} is not positive", i)
+            _, count = b.while_loop(lambda x, _: x[0] > 1, lambda x, n: (x / 2, n + 1), [x, x * 0])
+            return i + 1, b.dynamic_update_slice(counts, count, [i])
+
+        return b.while_loop(lambda i, _: i < 5000, turn, [b.const(0, INT32), xs])[1]
+
+    xs = np.exp(3 * normal(5000))
+    assert any(isinstance(step, Slabs) and step.is_map for step in planned(halvings, [xs]))
+    xs[[2400, 2501]] = 0
+    with pytest.raises(InvalidArgumentError, match="row 2400 "):
+        run(halvings, [xs], backend=NativeBackend(2))

@@ -12,6 +12,7 @@ from saved_models import assert_close, floats, ints, normal, save, serving
 import headrace
 from headrace.ir import evaluate
 from headrace.lower.builder import ProgramBuilder
+from headrace.runtime.profile import profile
 
 DIGITS = Path(__file__).parents[2] / "examples" / "digits"
 
@@ -200,3 +201,23 @@ def test_very_long_chains_compile(tmp_path):
     assert_close(
         serving(tmp_path, chains, x=floats(700))(x=normal(700))["out"], chains(normal(700))
     )
+
+
+@pytest.mark.parametrize("form", ["map_fn", "MapDefun"])
+def test_a_map_over_rows_is_a_parallel_loop(tmp_path, form):
+    @tf.function(input_signature=[floats(8)], autograph=False)
+    def shrink(row):
+        return tf.while_loop(lambda x: tf.norm(x) > 0.01, lambda x: [x / 2], [row])[0]
+
+    def mapped(rows):
+        if form == "map_fn":
+            return tf.map_fn(shrink, rows)
+        result = {"output_types": [tf.float32], "output_shapes": [[8]]}
+        body = shrink.get_concrete_function()
+        return tf.raw_ops.MapDefun(arguments=[rows], captured_inputs=[], f=body, **result)[0]
+
+    signature = serving(tmp_path, mapped, rows=floats(None, 8))
+    for count in 3, 200:
+        assert_close(signature(rows=normal(count, 8))["out"], tf.function(mapped)(normal(count, 8)))
+    ((call, _),) = signature._calls.values()
+    assert "map of 200" in [kernel.kind for kernel in profile(call, [normal(200, 8)], 0)]

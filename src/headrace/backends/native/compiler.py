@@ -15,6 +15,7 @@ from headrace.backends.native.passes.winograd import use_winograd
 from headrace.backends.native.plan.arena import Arena
 from headrace.backends.native.plan.copies import remove_copies
 from headrace.backends.native.plan.loops import Step
+from headrace.backends.native.plan.maps import lay_out_maps
 from headrace.backends.native.plan.rows import fuse_rows
 from headrace.backends.native.plan.siblings import merge_siblings
 from headrace.backends.native.plan.slabs import cut_into_slabs
@@ -70,8 +71,11 @@ def generate(
         symbols,
         [(result.dtype, result.shape) for result in program.body.results],
         arena,
-        [(check.failure, [detail.dtype for detail in check.details]) for check in entry.checks],
-        entry.is_parallel,
+        [
+            (check.failure, [detail.dtype for detail in check.details])
+            for check in entry.findings.checks
+        ],
+        entry.findings.is_parallel,
         entry.timed or [],
     )
 
@@ -90,6 +94,7 @@ def plan_of(program: Program, target: Target, *, exact: bool) -> tuple[Steps, li
     remove_copies(plan.steps)  # a merged nest reads all its old state before it writes any
     fuse_rows(plan.steps, target)
     cut_into_slabs(plan.steps)
+    lay_out_maps(plan.steps)
     return plan, [Recipe(source, positions) for source in sources]
 
 

@@ -86,6 +86,8 @@ class Timed(Compiled):
                 "x".join(str(sizes.evaluate(loop.extent, self._symbols)) for loop in loops) or "1"
             )
 
+        if isinstance(step, Slabs) and step.is_map:
+            return f"map of {extents([step.loop])}"
         if isinstance(step, Slabs):
             inner = ", ".join(map(self._kind, step.steps[:3])) + ", ..." * (len(step.steps) > 3)
             return f"{extents([step.loop])} slabs of {inner}"

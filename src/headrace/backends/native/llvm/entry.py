@@ -1,4 +1,4 @@
-"""The function that runs a whole program: its control flow, its checks and its calls of kernels."""
+"""The function that runs a whole program: where its buffers are, and how it is called."""
 
 from __future__ import annotations
 
@@ -8,22 +8,19 @@ from contextlib import contextmanager
 
 from headrace.backends.native.llvm import nests
 from headrace.backends.native.llvm.assembler import Function, Module, Reg
-from headrace.backends.native.llvm.convention import CANCELLED, Context, flushing_subnormals
-from headrace.backends.native.llvm.conversions import from_memory, memory_kind
+from headrace.backends.native.llvm.convention import Context, flushing_subnormals
 from headrace.backends.native.llvm.frame import Frame
 from headrace.backends.native.llvm.launcher import Launcher
+from headrace.backends.native.llvm.steps import Findings, StepEmitter
 from headrace.backends.native.plan.arena import Arena, is_on_stack
 from headrace.backends.native.plan.loops import (
     Buffer,
-    Case,
-    Check,
     Copy,
     Nest,
     Rows,
     Slabs,
     Sort,
     Step,
-    While,
 )
 
 TIMES = "headrace_times"
@@ -52,17 +49,19 @@ class Entry(Frame):
         }
         self._symbols, self._arena = symbols, arena
         self._offsets = arena.offsets({}) if arena.is_static else None
-        self._launcher = Launcher(self, self._context if use_threads else None)
-        self.checks: list[Check] = []
+        self._use_threads = use_threads
+        self.findings = Findings()
         self.timed: list[Step] | None = [] if timed else None
         """The steps whose nanoseconds and runs add up in the global `TIMES`, two int64 each."""
 
-    @property
-    def is_parallel(self) -> bool:
-        return self._launcher.is_parallel
-
     def emit(self, steps: list[Step], name: str) -> None:
-        self._steps(steps)
+        launcher = Launcher(self, self._context)
+        threads = launcher.field(Context.THREADS, "i64") if self._use_threads else None
+
+        def leave(status: Reg) -> None:
+            self.f.do(f"ret {status}")
+
+        StepEmitter(self, launcher, threads, leave, self.findings, self._timing).emit(steps)
         self.f.do("ret i32 0")
         body = self.f.module.add("body", self.f)
         if self.timed is not None:
@@ -94,25 +93,6 @@ class Entry(Frame):
         )
         return self.f.at(self._field(self._context, Context.ARENA, "ptr"), "i8", offset)
 
-    def _scalar(self, buffer: Buffer) -> Reg:
-        stored = self.f.load(self.pointer(buffer), memory_kind(buffer.dtype))
-        return from_memory(stored, buffer.dtype)
-
-    def _steps(self, steps: list[Step]) -> None:
-        for step in steps:
-            with self.f.scope(), self._timing(step):
-                match step:
-                    case Nest() | Rows() | Slabs() | Sort():
-                        self._launcher.run(step)
-                    case Copy():
-                        self._copy(self.pointer(step.target), step.source)
-                    case Check():
-                        self._check(step)
-                    case While():
-                        self._while(step)
-                    case Case():
-                        self._case(step)
-
     @contextmanager
     def _timing(self, step: Step) -> Iterator[None]:
         if self.timed is None or not is_worth_timing(step):
@@ -129,51 +109,6 @@ class Entry(Frame):
         clock = self.f.alloca("i64", 2)
         self.f.call("clock_gettime", "i32", [f"i32 {time.CLOCK_MONOTONIC}", clock])
         return self._field(clock, 0, "i64") * 10**9 + self._field(clock, 1, "i64")
-
-    def _copy(self, target: Reg, source: Buffer) -> None:
-        arguments = target, self.pointer(source), self.size(source.bytes), "i1 0"
-        self.f.call("llvm.memcpy.p0.p0.i64", "void", arguments)
-
-    def _return_unless(self, condition: Reg, status: int, details: Sequence[Buffer] = ()) -> None:
-        f = self.f
-        fine, stop = f.fresh("fine"), f.fresh("stop")
-        f.branch(condition, fine, stop)
-        f.start(stop)
-        with f.scope():
-            for position, detail in enumerate(details):
-                self._copy(f.at(self._context, "i64", Context.DETAILS + 2 * position), detail)
-        f.do(f"ret i32 {status}")
-        f.start(fine)
-
-    def _check(self, check: Check) -> None:
-        self.checks.append(check)
-        self._return_unless(self._scalar(check.condition), len(self.checks), check.details)
-
-    def _while(self, loop: While) -> None:
-        f = self.f
-        test, body, done = f.fresh("test"), f.fresh("body"), f.fresh("done")
-        flag = self._field(self._context, Context.CANCEL_FLAG, "ptr")
-        f.jump(test)
-        f.start(test)
-        self._steps(loop.test)
-        f.branch(self._scalar(loop.condition), body, done)
-        f.start(body)
-        is_cancelled = f.value(f"load atomic i32, {flag} monotonic, align 4", "i32")
-        self._return_unless(f.compare("eq", is_cancelled, 0), CANCELLED)
-        self._steps(loop.body)
-        f.jump(test)
-        f.start(done)
-
-    def _case(self, case: Case) -> None:
-        f = self.f
-        labels, done = [f.fresh("branch") for _ in case.branches], f.fresh("done")
-        arms = " ".join(f"i32 {i}, label %{label}" for i, label in enumerate(labels[:-1]))
-        f.do(f"switch {self._scalar(case.index)}, label %{labels[-1]} [{arms}]")
-        for label, branch in zip(labels, case.branches):
-            f.start(label)
-            self._steps(branch)
-            f.jump(done)
-        f.start(done)
 
 
 def is_worth_timing(step: Step) -> bool:

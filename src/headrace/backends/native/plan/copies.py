@@ -12,6 +12,7 @@ from headrace.backends.native.plan.loops import (
     Case,
     Check,
     Copy,
+    Map,
     Nest,
     Step,
     While,
@@ -41,7 +42,7 @@ class _Merger:
             for buffer in writes:
                 self._written[buffer].add(position)
         self._may_stop = [
-            i for i, step in enumerate(steps) if isinstance(step, Check | While | Case)
+            i for i, step in enumerate(steps) if isinstance(step, Check | While | Case | Map)
         ]
 
     def run(self) -> None:

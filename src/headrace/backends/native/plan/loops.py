@@ -210,8 +210,18 @@ class Slabs:
     scratch: Buffer
     """Each thread has `stride` bytes of it, for the temporaries that hold one slab."""
     stride: Size
-    private: dict[Buffer, Size]
-    """Where in those bytes each one lies."""
+    private: dict[Buffer, Size | None]
+    """Where in those bytes each one lies, or None for one on the stack."""
+    is_map: bool = False
+    """It stands for a loop of the program, so it can be cancelled."""
+
+
+@dataclass(eq=False)
+class Map:
+    """A loop whose turns may run in any order. It becomes `Slabs` once its steps are final."""
+
+    loop: Loop
+    steps: list[Step]
 
 
 @dataclass(eq=False)
@@ -249,12 +259,14 @@ class Case:
     branches: list[list[Step]]
 
 
-Step: TypeAlias = Nest | Rows | Slabs | Copy | Sort | Check | While | Case
+Step: TypeAlias = Nest | Rows | Slabs | Map | Copy | Sort | Check | While | Case
 
 
 def blocks_of(step: Step) -> list[list[Step]]:
     if isinstance(step, While):
         return [step.test, step.body]
+    if isinstance(step, Map):
+        return [step.steps]
     return step.branches if isinstance(step, Case) else []
 
 

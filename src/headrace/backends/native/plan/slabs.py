@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from headrace import dtypes
-from headrace.backends.native.plan.arena import Arena
 from headrace.backends.native.plan.loops import (
     Buffer,
     Expr,
@@ -24,6 +22,7 @@ from headrace.backends.native.plan.loops import (
     buffers_of,
     transform,
 )
+from headrace.backends.native.plan.maps import as_slabs
 from headrace.ir import sizes
 from headrace.ir.sizes import Size
 
@@ -180,9 +179,7 @@ class _Chain:
             for buffer in self.private
         }
         steps += (_cut(step, loop, start, extent, shrunk) for step, loop in self.members)
-        private, stride = Arena(steps, keep_on_stack=False).layout()
-        scratch = Buffer(dtypes.UINT8, slab.extent * stride, home)
-        return Slabs(slab, steps, scratch, stride, private)
+        return as_slabs(slab, steps, home)
 
 
 def _thinnest_slab(step: Nest | Rows, loop: Loop) -> int:

@@ -18,6 +18,7 @@ from headrace.backends.native.plan.loops import (
     Check,
     Copy,
     Loop,
+    Map,
     Nest,
     Product,
     Sort,
@@ -27,7 +28,7 @@ from headrace.backends.native.plan.loops import (
 from headrace.backends.native.plan.tiles import panel_width
 from headrace.backends.native.plan.tracing import Tracer, apply, as_int64, weighted_sum
 from headrace.backends.native.target import Target
-from headrace.ir import primitives, sizes
+from headrace.ir import counting, primitives, sizes
 from headrace.ir.core import Block, Instruction, Program, Role, Value
 from headrace.ir.sizes import Shape, Size
 
@@ -55,20 +56,24 @@ class _Writer:
         self._fusion, self._target = Fusion(body), target
         self._buffers: dict[Value, Buffer] = {}
         self._steps: list[Step] = []
+        self._shared_results: dict[Value, Buffer] = {}  # those that all turns of a map write to
 
     def block(self, block: Block, state: Sequence[Buffer], results: Sequence[Buffer]) -> list[Step]:
         outer, self._steps = self._steps, []
         self._buffers.update(zip(block.parameters, state))
-        for instruction in block.instructions:
-            if instruction.op not in primitives.PURE:
-                self._effect(instruction)
-            elif instruction.results[0] in self._fusion.stored:
-                self._store(instruction.results[0])
+        self._instructions(block)
         # By way of temporaries, since one result may be the old value of another's buffer.
         held = [self._copy_of(value) for value in block.results]
         self._steps += map(Copy, held, results)
         steps, self._steps = self._steps, outer
         return steps
+
+    def _instructions(self, block: Block) -> None:
+        for instruction in block.instructions:
+            if instruction.op not in primitives.PURE:
+                self._effect(instruction)
+            elif instruction.results[0] in self._fusion.stored:
+                self._store(instruction.results[0])
 
     def _temporary(self, like: Value) -> Buffer:
         return Buffer(like.dtype, like.size, self._steps)
@@ -87,6 +92,8 @@ class _Writer:
             results = [self._copy_of(instruction.operands[0])]
         elif op == "write":
             self._steps.append(Copy(operands[1], operands[0]))
+        elif op == "while" and (count := counting.independent_turns(instruction)) is not None:
+            results = self._map(instruction, count)
         elif op == "while":
             results = [self._copy_of(value) for value in instruction.operands]
             test, body = instruction.blocks
@@ -96,6 +103,30 @@ class _Writer:
         else:
             results = self._case(instruction, operands[0])
         self._buffers.update(zip(instruction.results, results))
+
+    def _map(self, instruction: Instruction, count: Size) -> list[Buffer]:
+        body, counters = instruction.blocks[1], counting.counters(instruction)
+        results = [self._copy_of(value) for value in instruction.operands]
+        loop, outer = Loop(f"turn{body.parameters[0].depth}", count), self._steps
+        self._steps = []
+        for position, (now, then) in enumerate(zip(body.parameters, body.results)):
+            if position in counters:
+                self._buffers[now] = self._temporary(now)
+                self._set(self._buffers[now], loop.index)
+            else:
+                self._shared_results[then] = results[position]
+        self._instructions(body)
+        steps, self._steps = self._steps, outer
+        self._steps.append(Map(loop, steps))
+        for position in counters:
+            self._set(results[position], count)
+        return results
+
+    def _set(self, scalar: Buffer, value: Size) -> None:
+        tracer = Tracer({})
+        self._steps.append(
+            Nest([], [tracer.load(scalar, 0)], [tracer.index(value, scalar.dtype)], ())
+        )
 
     def _case(self, instruction: Instruction, index: Buffer) -> list[Buffer]:
         """A result that every branch makes by updating one value starts out as that value."""
@@ -117,7 +148,9 @@ class _Writer:
         if op == "reshape":
             self._buffers[value] = self._buffers[operands[0]]
             return
-        buffer = self._copy_of(operands[0]) if op in primitives.UPDATES else self._temporary(value)
+        if (buffer := self._shared_results.get(value)) is None:
+            is_update = op in primitives.UPDATES
+            buffer = self._copy_of(operands[0]) if is_update else self._temporary(value)
         if op == "concat":
             self._concat(value, buffer)
         elif op == "pad":

@@ -1,0 +1,193 @@
+"""Emits steps in order: control flow, checks, copies and calls of kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+
+from headrace import dtypes
+from headrace.backends.native.llvm import nests
+from headrace.backends.native.llvm.assembler import Reg
+from headrace.backends.native.llvm.convention import CANCELLED, Context
+from headrace.backends.native.llvm.conversions import from_memory, memory_kind
+from headrace.backends.native.llvm.frame import Frame, Kernel, KernelFrame
+from headrace.backends.native.llvm.launcher import Launcher
+from headrace.backends.native.llvm.products import product_kernel
+from headrace.backends.native.llvm.sorting import sort_kernel
+from headrace.backends.native.plan.loops import (
+    Buffer,
+    Case,
+    Check,
+    Copy,
+    Nest,
+    Rows,
+    Slabs,
+    Sort,
+    Step,
+    While,
+)
+from headrace.ir import sizes
+from headrace.ir.sizes import Size
+
+_CONTEXT, _THREADS = "context", "threads"  # a slab's kernel takes them as it takes symbolic sizes
+_LIKELY_TRIPS = 16
+_CYCLES_IN_LINE = 4
+
+
+@dataclass
+class Findings:
+    """What emitting a whole program shows."""
+
+    checks: list[Check] = field(default_factory=list)
+    is_parallel: bool = False
+
+
+@dataclass
+class StepEmitter:
+    frame: Frame
+    launcher: Launcher
+    threads: Reg | None
+    """How many may share a kernel. None where the program has no use for a pool."""
+    leave: Callable[[Reg], None]
+    """Ends the function with a status that is not zero."""
+    findings: Findings
+    around: Callable[[Step], AbstractContextManager[None]] = lambda _: nullcontext()
+
+    def emit(self, steps: list[Step]) -> Size:
+        """Returns a rough cost in cycles."""
+        costs = []
+        for step in steps:
+            with self.frame.f.scope(), self.around(step):
+                costs.append(self._step(step))
+        return sizes.total(costs)
+
+    def _step(self, step: Step) -> Size:
+        module = self.frame.f.module
+        match step:
+            case Nest() if step.product:
+                return self._call(product_kernel(module, step), self.threads)
+            case Nest() if not nests.is_tiny(step):
+                return self._call(nests.nest_kernel(module, step), self.threads)
+            case Rows():
+                return self._call(nests.rows_kernel(module, step), self.threads)
+            case Sort():
+                return self._call(sort_kernel(module, step), self.threads)
+            case Slabs():
+                return self._slabs(step)
+            case While():
+                return self._while(step)
+            case Case():
+                return self._case(step)
+            case Nest():
+                nests.emit_in_line(self.frame, step)
+            case Copy():
+                self._copy(self.frame.pointer(step.target), step.source)
+            case Check():
+                self.findings.checks.append(step)
+                status = self.frame.f.const(len(self.findings.checks), "i32")
+                self._leave_unless(self._scalar(step.condition), status, step.details)
+        return _CYCLES_IN_LINE
+
+    def _call(self, kernel: Kernel, threads: Reg | None) -> Size:
+        self.findings.is_parallel |= self.launcher.call(kernel, threads)
+        return kernel.cycles
+
+    def _scalar(self, buffer: Buffer) -> Reg:
+        stored = self.frame.f.load(self.frame.pointer(buffer), memory_kind(buffer.dtype))
+        return from_memory(stored, buffer.dtype)
+
+    def _copy(self, target: Reg, source: Buffer) -> None:
+        arguments = target, self.frame.pointer(source), self.frame.size(source.bytes), "i1 0"
+        self.frame.f.call("llvm.memcpy.p0.p0.i64", "void", arguments)
+
+    def _leave_unless(self, condition: Reg, status: Reg, details: Sequence[Buffer] = ()) -> None:
+        f = self.frame.f
+        fine, stop = f.fresh("fine"), f.fresh("stop")
+        f.branch(condition, fine, stop)
+        f.start(stop)
+        with f.scope():
+            for position, detail in enumerate(details):
+                self._copy(
+                    f.at(self.launcher.context, "i64", Context.DETAILS + 2 * position), detail
+                )
+            self.leave(status)
+        f.start(fine)
+
+    def _poll(self, flag: Reg) -> None:
+        f = self.frame.f
+        is_cancelled = f.value(f"load atomic i32, {flag} monotonic, align 4", "i32")
+        self._leave_unless(f.compare("eq", is_cancelled, 0), f.const(CANCELLED, "i32"))
+
+    def _while(self, loop: While) -> Size:
+        f = self.frame.f
+        test, body, done = f.fresh("test"), f.fresh("body"), f.fresh("done")
+        flag = self.launcher.field(Context.CANCEL_FLAG, "ptr")
+        f.jump(test)
+        f.start(test)
+        cycles = self.emit(loop.test)
+        f.branch(self._scalar(loop.condition), body, done)
+        f.start(body)
+        self._poll(flag)
+        cycles += self.emit(loop.body)
+        f.jump(test)
+        f.start(done)
+        return _LIKELY_TRIPS * cycles
+
+    def _case(self, case: Case) -> Size:
+        f, costs = self.frame.f, []
+        labels, done = [f.fresh("branch") for _ in case.branches], f.fresh("done")
+        arms = " ".join(f"i32 {i}, label %{label}" for i, label in enumerate(labels[:-1]))
+        f.do(f"switch {self._scalar(case.index)}, label %{labels[-1]} [{arms}]")
+        for label, branch in zip(labels, case.branches):
+            f.start(label)
+            costs.append(self.emit(branch))
+            f.jump(done)
+        f.start(done)
+        return max(costs, key=sizes.hint)
+
+    def _slabs(self, slabs: Slabs) -> Size:
+        """Threads take whole slabs if those share out evenly. If not, they share each kernel."""
+        frame, f, status = self.frame, self.frame.f, Buffer(dtypes.INT32, 1)
+        kernel, zero = self._slab_kernel(slabs, status), f.const(0, "i32")
+        outer, inner = None, f.const(1)
+        if self.threads:
+            count, threads = frame.size(slabs.loop.extent), f.intrinsic("smax", self.threads, 1)
+            is_even = f.compare("eq", f.binary("urem", count, threads), 0) | (count >= threads * 4)
+            outer, inner = f.select(is_even, threads, 1), f.select(is_even, 1, threads)
+        f.store(zero, frame.allocate(status))
+        address = f.cast("ptrtoint", self.launcher.context, "i64")
+        with frame.binding({_CONTEXT: address, _THREADS: inner}):
+            self._call(kernel, outer)
+            # Threads race to report a failure. One alone finds the first, and nothing else is lost.
+            with f.when(f.compare("ne", self._scalar(status), zero)):
+                self._call(kernel, None)
+                self._leave_unless(f.const(0, "i1"), self._scalar(status))
+        return kernel.cycles
+
+    def _slab_kernel(self, slabs: Slabs, status: Buffer) -> Kernel:
+        frame = KernelFrame(self.frame.f.module)
+        f = frame.f
+        start = f.at(frame.pointer(slabs.scratch), "i8", frame.thread * frame.size(slabs.stride))
+        for buffer, offset in slabs.private.items():
+            if offset is None:
+                frame.allocate(buffer)
+            else:
+                frame.placed[buffer] = f.at(start, "i8", frame.size(offset))
+
+        def leave(code: Reg) -> None:
+            f.store(code, frame.pointer(status))
+            f.do("ret void")
+
+        launcher = Launcher(frame, f.cast("inttoptr", frame.symbol(_CONTEXT), "ptr"))
+        threads = self.threads and frame.symbol(_THREADS)
+        inner = StepEmitter(frame, launcher, threads, leave, self.findings)
+        flag = launcher.field(Context.CANCEL_FLAG, "ptr")
+        with (
+            f.loop(frame.first_task, frame.end_task) as slab,
+            frame.binding({slabs.loop.name: slab.index}),
+        ):
+            if slabs.is_map:
+                inner._poll(flag)
+            each = sizes.substitute(inner.emit(slabs.steps), {slabs.loop.name: 0})
+        return frame.finish("slabs", slabs.loop.extent, slabs.loop.extent * each)
