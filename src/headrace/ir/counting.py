@@ -1,4 +1,4 @@
-"""Recognises loops that count: their counters, how far they go, and whether turns are independent."""
+"""Recognises loops that count: their counters, their limits, and turns that are independent."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def counters(loop: Instruction) -> list[int]:
 
 
 def limits(loop: Instruction) -> list[Size | None]:
-    """For each part of the condition the size that a counter stays below, or None if it is other."""
+    """For each part of the condition, the size that it keeps a counter below, or else None."""
     test = loop.blocks[0]
     counting = {test.parameters[i] for i in counters(loop)}
     found: list[Size | None] = []
@@ -51,7 +51,7 @@ def limits(loop: Instruction) -> list[Size | None]:
 
 
 def independent_turns(loop: Instruction) -> Size | None:
-    """How often the loop runs, if each turn only writes its own row of each result, as a map does."""
+    """How often the loop runs, if each turn writes only its own row of each result."""
     test, body = loop.blocks
     bounds = [limit for limit in limits(loop) if limit is not None]
     if len(bounds) < len(limits(loop)) or any(x.token for x in test.instructions):

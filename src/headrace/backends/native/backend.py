@@ -185,7 +185,7 @@ class Compiled(Linked):
         from headrace.backends.native.compiler import PYTHON_ENTRY
 
         arena = copy.copy(generated.arena)
-        arena.slot_of = {}  # its buffers lead to the whole plan
+        arena.slot_of, arena.on_stack = {}, {}  # their buffers lead to the whole plan
         binary = Binary(
             backend.object_code(generated.text),
             PYTHON_ENTRY,

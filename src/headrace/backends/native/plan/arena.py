@@ -24,7 +24,7 @@ def is_on_stack(buffer: Buffer) -> bool:
 
 class Arena:
     def __init__(self, steps: list[Step]) -> None:
-        self._on_stack: dict[Buffer, None] = {}
+        self.on_stack: dict[Buffer, None] = {}
         self.slot_of: dict[Buffer, int] = {}
         self.slots: list[dict[str, Size]] = []
         """For each slot, the sizes in bytes that it must be able to hold."""
@@ -52,18 +52,17 @@ class Arena:
         room = max(map(int, self.slots[self.slot_of[buffer]].values()))
         return (room - int(buffer.bytes)) // (2 * ALIGNMENT) * ALIGNMENT
 
-    def layout(self) -> tuple[dict[Buffer, Size | None], Size]:
-        """Like `offsets`, as expressions: where each buffer starts, and the size of it all."""
+    def starts(self) -> list[Size]:
+        """Like `offsets`, as expressions of the symbolic sizes."""
         starts: list[Size] = [0]
         for slot in self.slots:
             lines = sizes.ceildiv(functools.reduce(sizes.maximum, slot.values()), ALIGNMENT)
             starts.append(starts[-1] + lines * ALIGNMENT + _STAGGER)
-        placed = {buffer: starts[slot] for buffer, slot in self.slot_of.items()}
-        return {**self._on_stack, **placed}, starts[-1]
+        return starts
 
     def _place(self, steps: list[Step]) -> None:
         own = [[b for b in buffers_of(step) if b.home is steps] for step in steps]
-        self._on_stack |= dict.fromkeys(b for buffers in own for b in buffers if is_on_stack(b))
+        self.on_stack |= dict.fromkeys(b for buffers in own for b in buffers if is_on_stack(b))
         used = [[b for b in buffers if not is_on_stack(b)] for buffers in own]
         ending: dict[int, list[Buffer]] = defaultdict(list)
         for buffer, last in {b: i for i, buffers in enumerate(used) for b in buffers}.items():

@@ -16,7 +16,7 @@ from headrace.ir.sizes import Size, Sym
 class Buffer:
     dtype: DType
     size: Size
-    home: list[Step] | None = None
+    home: list[Step] | None = field(default=None, repr=False)
     """The steps during which a temporary lives. None for a parameter or a result."""
     is_state: bool = False
     merged_into: Buffer | None = None

@@ -18,7 +18,9 @@ def lay_out_maps(steps: list[Step]) -> None:
 
 
 def as_slabs(loop: Loop, steps: list[Step], home: list[Step], *, is_map: bool = False) -> Slabs:
-    private, stride = Arena(steps).layout()
+    arena = Arena(steps)
+    *starts, stride = arena.starts()
+    private = {**arena.on_stack, **{buffer: starts[slot] for buffer, slot in arena.slot_of.items()}}
     # Memory that no thread touches is never committed.
     scratch = Buffer(dtypes.UINT8, sizes.minimum(loop.extent, MAX_THREADS) * stride, home)
     return Slabs(loop, steps, scratch, stride, private, is_map)

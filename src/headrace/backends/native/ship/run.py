@@ -162,10 +162,9 @@ class _Run(Frame):
         results = [_bytes(dtype, shape) for dtype, shape in generated.results]
         self._refuse_overflow([*results, *(size for slot in slots for size in slot)])
 
-        starts, capacity = generated.arena.layout()
-        by_slot = {generated.arena.slot_of[buffer]: start for buffer, start in starts.items()}
+        *starts, capacity = generated.arena.starts()
         numbers = [self.indices[name] for name in generated.symbols]
-        numbers += (self.size(by_slot[slot]) for slot in range(len(slots)))
+        numbers += map(self.size, starts)
         arena = self._reserve(field(handle, Handle.ARENA), self.size(capacity))
         put(self._context, Context.ARENA, arena)
 
