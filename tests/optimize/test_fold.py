@@ -19,6 +19,13 @@ def test_several_outputs_and_strings(optimised):
     assert model.run()[3] == b"A123456789"
 
 
+def test_a_quantized_constant_keeps_its_type(optimised):
+    codes = tf.reshape(tf.quantization.quantize([0.0, 0.5], 0.0, 1.0, tf.quint8)[0], [2, 1])
+    model = optimised(tf.quantization.dequantize(codes, v1.placeholder(tf.float32, [], "low"), 1.0))
+    assert model.ops == {"Dequantize": 1}
+    model.run({"low:0": 0}, tolerance=1e-6)
+
+
 def test_a_fetched_node_keeps_all_its_outputs(optimised):
     parts = tf.split(tf.range(4.0), 2)
     model = optimised(parts[0].op.name)

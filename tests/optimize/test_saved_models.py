@@ -169,6 +169,35 @@ def test_tf1_variables_are_frozen_unless_a_kept_node_writes_them(use_resource, g
     np.testing.assert_allclose(*(model(x=WEIGHTS)["y"] for model in models), 1e-5, 1e-6)
 
 
+def test_a_variable_that_only_a_dead_branch_writes_is_frozen(tmp_path):
+    m = tf.Module()
+    m.training, m.mean = tf.Variable(False), tf.Variable(2.0)
+
+    @tf.function(input_signature=[tf.TensorSpec([], name="x")], autograph=False)
+    def centre(x):
+        return {"y": x - tf.cond(m.training, lambda: m.mean.assign(x) + 0, lambda: m.mean + 0)}
+
+    tf.saved_model.save(m, str(tmp_path / "model"), centre)
+    assert optimise(tmp_path / "model", tmp_path / "out").frozen_variables == 2
+    calls = [("serving_default", {"x": np.float32(5)})]
+    assert_same_answers(tmp_path / "model", tmp_path / "out", with_objects, calls)
+
+
+def test_a_meta_graph_becomes_a_saved_model(graph, tmp_path):
+    x, scale = v1.placeholder(tf.float32, [], "x"), v1.Variable(3.0)
+    tf.multiply(x, scale, "y")
+    with plain_session(graph) as session:
+        session.run(scale.initializer)
+        v1.train.Saver().save(session, str(tmp_path / "step"))
+    with pytest.raises(headrace.InvalidArgumentError, match="--keep"):
+        optimise(tmp_path / "step", tmp_path / "out")
+    for passes in ([], ["freeze"]):
+        optimise(tmp_path / "step", tmp_path / "out", keep=["x", "y"], passes=passes)
+        with plain_session(tf.Graph()) as session:
+            v1.saved_model.load(session, ["serve"], str(tmp_path / "out"))
+            assert session.run("y:0", {"x:0": 2}) == 6
+
+
 def test_unknown_ops_pass_through(graph, tmp_path):
     x = tf.identity(v1.placeholder(tf.float32, name="x"), "copy")
     tf.identity(tf.function(lambda x: tf.sin(x) * 1.0, autograph=False)(x), "y")

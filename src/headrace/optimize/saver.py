@@ -76,7 +76,7 @@ class _Saver:
                 self._restored.update(
                     (Port(node.name, i), k) for i, k in enumerate(self._keys(node))
                 )
-            elif node.op in _RESTORES or (reads_file and node.op != "Identity"):
+            elif node.op in _RESTORES or (reads_file and node.op not in ("Identity", "IdentityN")):
                 raise _Unusual
 
     def _keys(self, node: Node) -> list[Key]:
