@@ -53,6 +53,7 @@ def environment():
             "HOME": folder,
             "RAY_TMPDIR": folder,
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",  # or other tests starve the workers
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
 
@@ -107,10 +108,13 @@ def test_every_row_comes_once_though_a_worker_is_killed(job):
     assert len(loads) == len(set(loads))  # once in each process
 
 
-def test_the_first_bad_row_is_named(job):
+def test_the_first_bad_row_is_named_and_no_other_cluster_starts(job, environment):
+    sessions = set(Path(environment["RAY_TMPDIR"], "ray").iterdir())
     Path("rows.jsonl").write_text("1\n" * 99 + "{\n" * 99)
     assert "InvalidArgumentError: rows.jsonl, line 100: " in job("rows.jsonl", status=1)
     assert not list(Path().glob("*out.npz*"))
+    assert set(Path(environment["RAY_TMPDIR"], "ray").iterdir()) == sessions
+    assert not list(Path(environment["RAY_TMPDIR"]).glob("ray/*/logs/dashboard.log"))
 
 
 def test_rows_that_kill_every_worker_end_the_job(job):

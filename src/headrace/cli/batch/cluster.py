@@ -8,7 +8,7 @@ import os
 import pickle
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 from unittest import mock
@@ -63,8 +63,9 @@ def running(
     with connected(address) as ray:
         try:
             dataset = _dataset(ray, job, source, files)
-            blocks = dataset.iter_batches(batch_size=None, batch_format="numpy")
-            yield (answer for block in blocks for answer in _unpacked(block))
+            blocks = iter(dataset.iter_batches(batch_size=None, batch_format="numpy"))
+            with closing(blocks):  # stops the rest of a failed job, while Ray is still there
+                yield (answer for block in blocks for answer in _unpacked(block))
         except ray.exceptions.RayError as error:
             raise FailedPreconditionError(f"Ray could not finish the job: {error}") from error
 
@@ -77,6 +78,8 @@ def connected(address: str) -> Iterator[Any]:
         )
         # Ray logs an error about its own actors' arguments on every run.
         os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+        # Or a thread of Ray's that outlives the shutdown starts a new cluster, with every default.
+        os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
         import ray.data
 
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
