@@ -1,5 +1,7 @@
 """What the back end makes of common patterns: the shape of the plan, and the answer."""
 
+import itertools
+
 import numpy as np
 import pytest
 from native_programs import normal, program_of, run
@@ -7,6 +9,7 @@ from native_programs import normal, program_of, run
 from headrace.backends.native.backend import NativeBackend
 from headrace.backends.native.compiler import plan_of
 from headrace.backends.native.plan.loops import Copy, Nest, Rows, Slabs, While, blocks_of
+from headrace.backends.native.plan.shapes import with_simple_loops
 from headrace.backends.native.target import host_target
 from headrace.backends.reference import ReferenceBackend
 from headrace.dtypes import INT32
@@ -140,3 +143,20 @@ def test_the_turns_of_a_map_share_out_and_the_first_failure_is_reported():
     xs[[2400, 2501]] = 0
     with pytest.raises(InvalidArgumentError, match="row 2400 "):
         run(halvings, [xs], backend=NativeBackend(2))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8])
+@pytest.mark.parametrize("shape", [(16, 24), (3, 37, 19), (300, 2, 211)])
+def test_a_transpose_in_blocks_handles_every_remainder(shape, dtype):
+    x = np.arange(np.prod(shape)).astype(dtype).reshape(shape)
+    for order in itertools.permutations(range(x.ndim)):
+        (got,) = run(lambda b, x, order=order: b.transpose(x, order) + 1, [x])
+        np.testing.assert_array_equal(got, x.transpose(order) + 1, strict=True)
+
+
+def test_a_depthwise_filter_on_few_channels_runs_along_whole_rows():
+    def blur(b, x, w):
+        return b.conv(x, w, [1, 1], [1, 2])
+
+    (nest,) = planned(blur, [normal(2, 20, 45, 3)], [normal(5, 3, 1, 3)])
+    assert with_simple_loops(nest).loops[-1].extent == 41 * 3

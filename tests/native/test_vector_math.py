@@ -1,4 +1,4 @@
-"""The error of each float32 function, in units in the last place, against float64."""
+"""The error of each function, in units in the last place, against a wider type."""
 
 import math
 
@@ -33,11 +33,11 @@ def samples(seed):
 
 
 def assert_within(got, exact, ulps):
-    want = exact.astype(np.float32)
-    is_normal = np.isfinite(want) & (np.abs(want) >= 2 * TINY)
+    want, tiny = exact.astype(got.dtype), np.finfo(got.dtype).tiny
+    is_normal = np.isfinite(want) & (np.abs(want) >= 2 * tiny)
     error = np.abs(got[is_normal] - exact[is_normal]) / np.spacing(np.abs(want[is_normal]))
     assert error.max() <= ulps
-    np.testing.assert_allclose(got[~is_normal], want[~is_normal], rtol=0, atol=2 * TINY)
+    np.testing.assert_allclose(got[~is_normal], want[~is_normal], rtol=0, atol=2 * tiny)
     is_zero = exact == 0
     np.testing.assert_array_equal(got[is_zero], 0)
     np.testing.assert_array_equal(np.signbit(got[is_zero]), np.signbit(exact[is_zero]))
@@ -82,3 +82,17 @@ def test_a_long_sum_does_not_drift():
     x = np.full(3_000_017, 0.1, np.float32)
     (total,) = run(lambda b, x: b.sum(x), [x])
     assert total == pytest.approx(x.sum(dtype=np.float64), rel=2e-5)
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="needs a type wider than float64")
+@pytest.mark.parametrize(
+    ("name", "ulps"), [("exp", 1.5), ("log", 1.5), ("tanh", 3), ("logistic", 3)]
+)
+def test_float64(name, ulps):
+    rng = np.random.default_rng(5)
+    anywhere = rng.integers(0, 1 << 64, 50_000, np.uint64).view(np.float64)
+    near = [rng.uniform(-limit, limit, 50_000) for limit in (2, 30, 750)]
+    x = np.concatenate([SPECIAL, anywhere[~(np.abs(anywhere) < 1e-307)], *near])
+    (got,) = run(lambda b, x: b.elementwise(name, x), [x])
+    with np.errstate(all="ignore"):
+        assert_within(got, FUNCTIONS[name][0](x.astype(np.longdouble)), ulps)

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from headrace import dtypes
-from headrace.backends.native.llvm import conversions, vector_math
+from headrace.backends.native.llvm import conversions, vector_math, vector_math64
 from headrace.backends.native.llvm.assembler import Reg
 from headrace.dtypes import DType
 from headrace.ir import primitives
@@ -59,11 +59,9 @@ def _on_floats(op: str, x: Reg, *others: Reg) -> Reg:
         return x / others[0]
     if op in ("max", "min", "max_number"):
         return _extreme(op, x, others[0])
-    if x.kind == "float" and op in vector_math.FUNCTIONS:
-        return vector_math.FUNCTIONS[op](x, *others)
-    if op == "logistic":
-        small = vector_math.through_libm("exp", -f.intrinsic("fabs", x))
-        return f.select(x < 0.0, small, 1.0) / (small + 1.0)
+    functions = vector_math.FUNCTIONS if x.kind == "float" else vector_math64.FUNCTIONS
+    if op in functions:
+        return functions[op](x, *others)
     return vector_math.through_libm("fmod" if op == "rem" else op, x, *others)
 
 

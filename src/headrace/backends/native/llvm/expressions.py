@@ -30,6 +30,8 @@ class Expressions(ABC):
         """Loads from the buffer `changing` are never moved out of a loop."""
         self.frame, self.f, self._changing = frame, frame.f, changing
         self.vector: Vector | None = None
+        self.copies: tuple[str, int] | None = None
+        """The loop whose iterations are interleaved now, and how many of them."""
 
     @abstractmethod
     def reduce(self, expr: Expr, shifts: Sequence[Shift]) -> list[Reg]:
@@ -162,7 +164,25 @@ class Expressions(ABC):
             start = f.at(self._address(expr, shift), kind, min(stride, 0) * (lanes - 1))
             span = self._shared_load(start, kind, max(positions) + 1)
             return span if stride in (0, 1) else f.shuffle(span, positions)
+        if not mask and stride is not None and (block := self._block(expr, shift)):
+            return block[shift[0][1]]
         return f.from_lanes([f.load(address, kind) for address in self._addresses(expr, shift)])
+
+    def _block(self, expr: Expr, shift: Shift) -> list[Reg] | None:
+        """Every copy's vector at once, where copies are neighbours in memory and lanes are not."""
+        assert self.vector
+        f, lanes, kind = self.f, self.vector.lanes, conversions.memory_kind(expr.dtype)
+        if len(shift) != 1 or (shift[0][0], lanes) != self.copies or lanes & (lanes - 1):
+            return None
+        if self._changing or not sizes.same(expr.stride(shift[0][0]) or 0, 1):
+            return None
+        rows = [self._shared_load(x, kind, lanes) for x in self._addresses(expr, ())]
+        half = lanes // 2
+        low = [lane + side for lane in range(half) for side in (0, lanes)]
+        for _ in range(half.bit_length()):
+            pairs = (f.join(a, b) for a, b in zip(rows, rows[half:]))
+            rows = [f.shuffle(x, [i + start for i in low]) for x in pairs for start in (0, half)]
+        return rows
 
     def _shared_load(self, address: Reg, kind: str, lanes: int) -> Reg:
         key = self, address.name, kind, lanes

@@ -150,6 +150,8 @@ class NestEmitter:
                     self._emit(inner, shifts, ranges)
             else:
                 copies = [((loop.name, i),) for i in range(count)] if count > 1 else shifts
+                if loop is self._jammed:
+                    elements.copies = loop.name, count
                 with self._frame.binding({loop.name: index}):
                     self._emit(inner, copies, ranges)
 

@@ -36,7 +36,7 @@ _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _SMALLEST_EXP, _LARGEST_EXP = -87.33654, 88.72283
 
 
-def _polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
+def polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
     result = x.f.fma(x, coefficients[-1], coefficients[-2])
     for coefficient in coefficients[-3::-1]:
         result = x.f.fma(result, x, coefficient)
@@ -51,12 +51,12 @@ def _float(bits: Reg) -> Reg:
     return bits.f.cast("bitcast", bits, "float")
 
 
-def _at_most(x: Reg, limit: float) -> Reg:
+def at_most(x: Reg, limit: float) -> Reg:
     """Keeps a NaN, and is one instruction."""
     return x.f.select(x > limit, limit, x)
 
 
-def _at_least(x: Reg, limit: float) -> Reg:
+def at_least(x: Reg, limit: float) -> Reg:
     return x.f.select(x < limit, limit, x)
 
 
@@ -69,7 +69,7 @@ def _reduced(x: Reg, bias: int) -> tuple[Reg, Reg]:
 
 
 def _small_expm1(r: Reg) -> Reg:
-    return r.f.fma(_polynomial(r, _EXP), r * r, r)
+    return r.f.fma(polynomial(r, _EXP), r * r, r)
 
 
 def exp(x: Reg) -> Reg:
@@ -87,21 +87,21 @@ def _bounded_expm1(x: Reg) -> Reg:
 
 def expm1(x: Reg) -> Reg:
     f = x.f
-    result = f.select(x > 80.0, exp(x), _bounded_expm1(_at_least(x, -20.0)))
+    result = f.select(x > 80.0, exp(x), _bounded_expm1(at_least(x, -20.0)))
     return f.select(f.compare("eq", x, 0.0), x, result)
 
 
 def tanh(x: Reg) -> Reg:
     f = x.f
-    magnitude = _at_most(f.intrinsic("fabs", x), 10.0)
+    magnitude = at_most(f.intrinsic("fabs", x), 10.0)
     grown = _bounded_expm1(magnitude + magnitude)
     return f.intrinsic("copysign", grown / (grown + 2.0), x)
 
 
 def logistic(x: Reg) -> Reg:
     # At the upper limit the quotient is below the normal range, so it becomes exactly zero.
-    r, exponent = _reduced(_at_least(_at_most(-x, 88.3), -80.0), 127)
-    near_one = x.f.fma(_polynomial(r, _QUICK_EXP), r, 1.0)
+    r, exponent = _reduced(at_least(at_most(-x, 88.3), -80.0), 127)
+    near_one = x.f.fma(polynomial(r, _QUICK_EXP), r, 1.0)
     return 1.0 / x.f.fma(near_one, _float(exponent), 1.0)
 
 
@@ -112,43 +112,43 @@ def _positive_log(x: Reg) -> Reg:
     ) >> 23  # so that the rest is between sqrt(1/2) and sqrt(2)
     m = _float(_bits(x) - (exponent << 23)) - 1.0
     n = f.cast("sitofp", exponent, "float")
-    small = f.fma(_polynomial(m, _LOG), m * m, n * _LN2_LOW)
+    small = f.fma(polynomial(m, _LOG), m * m, n * _LN2_LOW)
     return f.fma(n, _LN2_HIGH, small + m)
 
 
-def _with_log_limits(x: Reg, result: Reg) -> Reg:
+def with_log_limits(x: Reg, result: Reg) -> Reg:
     f = x.f
-    not_positive = f.select(f.compare("eq", x, 0.0), f.const(-math.inf, "float"), math.nan)
+    not_positive = f.select(f.compare("eq", x, 0.0), f.const(-math.inf, x.kind), math.nan)
     return f.select(x > 0.0, f.select(x < math.inf, result, x), not_positive)
 
 
 def log(x: Reg) -> Reg:
-    return _with_log_limits(x, _positive_log(x))
+    return with_log_limits(x, _positive_log(x))
 
 
 def log1p(x: Reg) -> Reg:
     rounded = x + 1.0
     lost = (x - (rounded - 1.0)) / rounded
-    result = _with_log_limits(rounded, _positive_log(rounded) + lost)
+    result = with_log_limits(rounded, _positive_log(rounded) + lost)
     return x.f.select(x.f.compare("eq", rounded, 1.0), x, result)
 
 
 def erf(x: Reg) -> Reg:
     f = x.f
     square, magnitude = x * x, f.intrinsic("fabs", x)
-    ratio = magnitude * _polynomial(square, _ERF) / _polynomial(square, _ERF_DENOMINATOR)
-    return f.intrinsic("copysign", f.select(magnitude > 3.92, 1.0, _at_most(ratio, 1.0)), x)
+    ratio = magnitude * polynomial(square, _ERF) / polynomial(square, _ERF_DENOMINATOR)
+    return f.intrinsic("copysign", f.select(magnitude > 3.92, 1.0, at_most(ratio, 1.0)), x)
 
 
 def erfc(x: Reg) -> Reg:
     f = x.f
-    magnitude = _at_most(f.intrinsic("fabs", x), 9.3)
+    magnitude = at_most(f.intrinsic("fabs", x), 9.3)
     t = 2.0 / (magnitude + 2.0)
     # exp would magnify the rounding of x * x, so the square is split into an exact part and a rest.
     head = _float(_bits(magnitude) & -(1 << 12))
     r, exponent = _reduced(-head * head, 127)
     r = f.fma(head - magnitude, head + magnitude, r)
-    tail = _polynomial(t - 0.5, _ERFC) * t * (_small_expm1(r) + 1.0) * _float(exponent)
+    tail = polynomial(t - 0.5, _ERFC) * t * (_small_expm1(r) + 1.0) * _float(exponent)
     return f.select(x < 0.0, 2.0 - tail, tail)
 
 
@@ -161,7 +161,7 @@ def _sine(x: Reg, quarter_turns: int, slow: str) -> Reg:
     pi_high = 3.1415926553308964  # 30 bits of pi
     r = f.cast("fptrunc", f.fma(n, 1.7411031391008332e-09, f.fma(n, -pi_high, wide)), "float")
     sign = f.cast("trunc", f.cast("bitcast", shifted, "i64"), "i32") << 31
-    quick = _float(_bits(f.fma(_polynomial(r * r, _SIN) * (r * r), r, r)) ^ sign)
+    quick = _float(_bits(f.fma(polynomial(r * r, _SIN) * (r * r), r, r)) ^ sign)
     if not quarter_turns:
         quick = f.select(f.compare("eq", x, 0.0), x, quick)
     return _with_exceptions(quick, f.intrinsic("fabs", x) > 1e6, slow, x)
@@ -185,7 +185,7 @@ def power(x: Reg, y: Reg) -> Reg:
     exponent = (_bits(x) - _SQRT_HALF_BITS) >> 23
     m = f.cast("fpext", _float(_bits(x) - (exponent << 23)), "double")
     s = (m - 1.0) / (m + 1.0)
-    atanh = s * _polynomial(s * s, [2 / k for k in range(1, 12, 2)])
+    atanh = s * polynomial(s * s, [2 / k for k in range(1, 12, 2)])
     wide = f.fma(f.cast("sitofp", exponent, "double"), math.log(2), atanh) * f.cast(
         "fpext", y, "double"
     )
@@ -205,7 +205,7 @@ def atan2(y: Reg, x: Reg) -> Reg:
     ratio = f.select(is_steep, b, a) / f.select(is_steep, a, b)
     ratio = f.select(f.compare("eq", a, b), f.select(a > 0.0, f.const(1, "float"), 0.0), ratio)
     square = ratio * ratio
-    angle = f.fma(_polynomial(square, _ATAN) * square, ratio, ratio)
+    angle = f.fma(polynomial(square, _ATAN) * square, ratio, ratio)
     angle = f.select(is_steep, math.pi / 2 - angle, angle)
     return f.intrinsic("copysign", f.select(_bits(x) < 0, math.pi - angle, angle), y)
 

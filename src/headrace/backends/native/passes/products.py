@@ -66,7 +66,10 @@ class _Lowering(Rewriter):
         if sizes.same(inputs, 1):
             shape = (*patches.shape, each)
             weights = self._reshape(filters, (*window, groups, each))
-            terms = self._spread(patches, shape, 0) * self._spread(weights, shape, len(pixels))
+            factors = self._spread(weights, shape, len(pixels))
+            if is_reused and _has_short_pixels(shape, len(window), strides):
+                factors = self._along_rows(weights, shape)
+            terms = self._spread(patches, shape, 0) * factors
             sums = b.sum(terms, range(len(pixels), len(pixels) + len(window)))
         else:
             patches = self._reshape(patches, (*patches.shape[:-1], groups, inputs))
@@ -75,6 +78,13 @@ class _Lowering(Rewriter):
                 self._dot(left, right, batch=1, contract=contract, is_reused=is_reused), 0, -2
             )
         return self._reshape(sums, (*pixels, outputs))
+
+    def _along_rows(self, weights: Value, shape: Shape) -> Value:
+        """Depthwise weights, stored again for each pixel of a row, which is then one long vector."""
+        taps = weights.rank - 2
+        row = self._spread(weights, (shape[taps], *weights.shape), 1)
+        stored = self.b.emit("copy", [self.b.move_axis(row, 0, taps)])
+        return self._spread(self.b.move_axis(stored, taps, 0), shape, taps)
 
     def _spread(self, x: Value, shape: Shape, start: int, batch: int = 0) -> Value:
         """Broadcast `x`, with its axes after the batch at `start` and on."""
@@ -123,6 +133,18 @@ class _Lowering(Rewriter):
         stored = b.emit("copy", [b.move_axis(split, -2, batch)])
         joined = self._reshape(b.move_axis(stored, batch, -2), padded.shape)
         return b.emit("slice", [joined], starts=none, shape=right.shape, steps=(1,) * right.rank)
+
+
+def _has_short_pixels(shape: Shape, rank: int, strides: Shape) -> bool:
+    """`shape` is [image, *pixels, *window, channels, multiplier]."""
+    *_, channels, each = shape
+    is_short = _at_most(channels, 4) and not _at_most(channels, 1) and sizes.same(each, 1)
+    return (
+        is_short
+        and rank > 0
+        and strides[-1] == 1
+        and _at_most(sizes.product(shape[rank:]), 1 << 17)
+    )
 
 
 def _strides(x: Value) -> list[Size | None]:

@@ -161,6 +161,10 @@ def vectorization(nest: Nest, target: Target, only: Loop | None = None) -> Vecto
     lanes = native_lanes(roots, target)
     outside = list(walk(roots, into_reductions=False))
     reductions = [expr for expr in outside if expr.op == "reduce"]
+    if len(nest.loops) > 1 and not (reductions or nest.is_ordered):
+        outer, inner = nest.loops[-2:]
+        if any(_lies_across(x, inner, outer, lanes) for x in outside):
+            return Vectorization(inner, lanes, lanes, _step_cost(outside, "", lanes) / lanes + 0.5)
     bodies = [(terms(r), list(walk(r.operands))) for r in reductions]
     scalar = _step_cost(outside, "", 1) + sum(reduction_loop(r, lanes)[1] for r in reductions)
     options: list[tuple[Loop | None, float]] = [] if only else [(None, scalar)]
@@ -191,6 +195,15 @@ def _is_short(loop: Loop) -> bool:
     return (
         isinstance(loop.extent, int) and loop.extent <= MAX_SHUFFLED_STRIDE and not loop.is_ordered
     )
+
+
+def _lies_across(access: Expr, inner: Loop, outer: Loop, lanes: int) -> bool:
+    """As the source of a transpose does. Square blocks of it are loaded whole, and turned."""
+    if access.op != "load" or min(inner.likely_extent, outer.likely_extent) < lanes:
+        return False
+    stride = access.stride(inner.name)
+    is_far = stride is not None and abs(sizes.hint(stride)) > MAX_SHUFFLED_STRIDE
+    return is_far and sizes.same(access.stride(outer.name) or 0, 1)
 
 
 def _is_unit(stride: Size | None) -> bool:
