@@ -80,7 +80,7 @@ class _Lowering(Rewriter):
         return self._reshape(sums, (*pixels, outputs))
 
     def _along_rows(self, weights: Value, shape: Shape) -> Value:
-        """Depthwise weights, stored again for each pixel of a row, which is then one long vector."""
+        """Depthwise weights, stored for each pixel of a row, which is then one long vector."""
         taps = weights.rank - 2
         row = self._spread(weights, (shape[taps], *weights.shape), 1)
         stored = self.b.emit("copy", [self.b.move_axis(row, 0, taps)])
