@@ -120,7 +120,12 @@ class Model:
         if isinstance(fetches, str) or isinstance(targets, str):
             raise InvalidArgumentError("fetches and targets are lists of names, not one string")
         feeds = feeds or {}
-        call, converters = self._call_for(tuple(fetches), tuple(sorted(feeds)), tuple(targets))
+        if not isinstance(feeds, Mapping):
+            raise InvalidArgumentError(f"feeds is a dict by name, not {type(feeds).__name__}")
+        fed = tuple(sorted(_names("feeds", feeds)))
+        call, converters = self._call_for(
+            _names("fetches", fetches), fed, _names("targets", targets)
+        )
         return call([feed.convert(feeds[feed.label]) for feed in converters])
 
     def _call_for(
@@ -148,6 +153,14 @@ class Model:
             finally:
                 self._session.state.saved = None
         write_saved_model(self._file, path, entries)
+
+
+def _names(what: str, given: Iterable[str]) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, Iterable) else (given,)
+    for name in names:
+        if not isinstance(name, str):
+            raise InvalidArgumentError(f"{what} go by name, as in 'a:0', not {type(name).__name__}")
+    return names
 
 
 def _unpickle(version: int, path: str, digest: str, options: Any, state: Any) -> Model:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -82,8 +83,8 @@ class Signature:
             shape = shapes.get(feed.label, feed.shape)
             if shape is None:
                 raise InvalidArgumentError(f"input {feed.label!r} has no declared rank: give one")
-            sizes = tuple(shape)
-            is_shape = all(n is None or (isinstance(n, int) and n >= 0) for n in sizes)
+            sizes = _as_sizes(feed.label, shape)
+            is_shape = all(n is None or n >= 0 for n in sizes)
             if feed.shape is not None and len(sizes) == len(feed.shape):
                 sizes = tuple(fixed if n is None else n for n, fixed in zip(sizes, feed.shape))
             if not is_shape or not fits(sizes, feed.shape):
@@ -134,7 +135,8 @@ class Signature:
         self._refuse_unknown(keys)
         labelled = [(key, port) for key in keys for port in ports_of(self.inputs[key])]
         ports = [port for _, port in labelled]
-        like = (call for other, (call, _) in self._calls.items() if set(other) == set(keys))
+        known = self._calls.copy()  # another thread may add to it
+        like = (call for other, (call, _) in known.items() if set(other) == set(keys))
         call = next(like, None) or self._build(keys, ports)
         feeds = [self._session.feed(port, key) for key, port in labelled]
         return self._calls.setdefault(keys, (call.taking(ports), feeds))
@@ -148,6 +150,14 @@ class Signature:
                 problem = f"was not given {', '.join(map(repr, missing))}"
                 raise InvalidArgumentError(self._expectation(problem)) from None
             raise
+
+
+def _as_sizes(key: str, shape: Sequence[int | None]) -> tuple[int | None, ...]:
+    try:
+        return tuple(None if n is None else operator.index(n) for n in shape)
+    except TypeError:
+        problem = f"a list of integers and None, not {shape!r}"
+        raise InvalidArgumentError(f"the shape of input {key!r} must be {problem}") from None
 
 
 def _listed(infos: Mapping[str, TensorInfo]) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace import dtypes
-from headrace.dtypes import Array
+from headrace.dtypes import Array, DType
 from headrace.ir import primitives, sizes
 from headrace.ir.core import SMALL as SMALL
 from headrace.ir.core import NeedsValue, NotCompilable, Value
@@ -31,6 +31,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "max": sizes.maximum,
 }
 _TESTS = {"eq": operator.eq, "ne": operator.ne, "lt": operator.lt, "le": operator.le}
+_MAY_WRAP = frozenset({"add", "sub", "mul", "neg", "abs", "floordiv", "convert", "reduce"})
 _MOVES = frozenset({"broadcast", "reshape", "transpose", "slice", "concat", "pad"})
 
 Specialize = Callable[[Value], Array]
@@ -55,6 +56,7 @@ class _Evaluation:
     def __init__(self, specialize: Specialize | None) -> None:
         self._specialize = specialize
         self._done: dict[Value, Array] = {}
+        self._has_inputs = False
 
     def of(self, value: Value, direct: bool, depth: int) -> Array:
         if value.constant is not None:
@@ -71,6 +73,7 @@ class _Evaluation:
         if sizes.hint(value.size) > SMALL or depth > _MAX_DEPTH:
             raise unknown
         if op == "parameter" and direct and self._specialize and dtypes.is_integer(value.dtype):
+            self._has_inputs = True
             return self._specialize(value)
         if op not in primitives.PURE:
             raise unknown
@@ -85,8 +88,16 @@ class _Evaluation:
             return evaluate(op, operands, attrs)
         if (result := _on_symbols(value, operands, attrs)) is None:
             raise unknown
+        # Symbols never wrap around. Sizes are too small for that to show, but inputs are not.
+        if self._has_inputs and op in _MAY_WRAP and not _fits(result, value.dtype):
+            raise unknown
         symbolic = any(isinstance(item, Sym) for item in result.flat)
         return result if symbolic else result.astype(value.dtype)
+
+
+def _fits(numbers: Array, dtype: DType) -> bool:
+    limits = np.iinfo(dtype)
+    return all(limits.min <= number <= limits.max for number in numbers.flat)
 
 
 def _is_symbolic(array: Array, value: Value) -> bool:

@@ -102,6 +102,8 @@ class ProgramBuilder(OpBuilder):
         return self.expects.elements[port][0]
 
     def is_initialized(self, variable: Variable) -> bool:
+        if variable in self._history.reshaped:
+            raise NotCompilable(f"variable {variable.name!r} keeps changing its shape")
         self.expects.variables[variable] = form_of(variable)
         return variable.content is not None
 

@@ -34,6 +34,8 @@ class Miss(NamedTuple):
     reason: str
     node: str = ""
     """The node that wanted a constant, if no symbol can stand for what changed."""
+    variable: Variable | None = None
+    """The variable whose shape changed."""
 
 
 def is_tensor(value: Any) -> bool:
@@ -43,7 +45,9 @@ def is_tensor(value: Any) -> bool:
 
 def identity_of(value: Any) -> Hashable:
     """All that lowering can tell of a value that is no tensor."""
-    return value if value is DEAD or isinstance(value, Variable | Reference) else None
+    variable = value.variable if isinstance(value, Reference) else value
+    is_lasting = isinstance(variable, Variable) and not variable.is_anonymous
+    return value if value is DEAD or is_lasting else None
 
 
 def form_of(variable: Variable) -> Hashable:
@@ -57,6 +61,8 @@ class History:
 
     declared_open: Iterable[Place] = ()
     open: set[Place] = field(default_factory=set)
+    reshaped: set[Variable] = field(default_factory=set)
+    """Variables whose shapes keep changing. They are read and written on the host."""
     _first: dict[Place, int] = field(default_factory=dict)
 
     def observe(self, values: Mapping[Port, Any], by_element: Iterable[Port]) -> None:

@@ -33,6 +33,8 @@ class Variable:
     def __init__(self, name: str, dtype: DType, store: Store) -> None:
         self.name, self.dtype, self._store = name, dtype, store
         self.is_written_often = False
+        self.is_anonymous = False
+        """Whether it is made anew in each call, so that no program can be tied to it."""
         self.is_seed = False
         """Whether its first value came from the operating system's randomness."""
         self.content: Any = None

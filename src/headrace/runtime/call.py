@@ -132,7 +132,8 @@ class Call:
         session, timer = self.session, None
         if session.settings.timeout and not self._on_host:
             session.state.cancellation = Cancellation()
-            timer = threading.Timer(session.settings.timeout, session.state.cancellation.cancel)
+            seconds = min(session.settings.timeout, threading.TIMEOUT_MAX)
+            timer = threading.Timer(seconds, session.state.cancellation.cancel)
             timer.start()
         try:
             if not self.plan.record.writes:

@@ -88,6 +88,7 @@ class Session:
 
     def variable(self, key: Hashable | None, name: str, dtype: DType) -> Variable:
         fresh = Variable(name, dtype, self.store)
+        fresh.is_anonymous = key is None
         return fresh if key is None else self.variables.setdefault(key, fresh)
 
     def readable(self, path: bytes) -> Path:

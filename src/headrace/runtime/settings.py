@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 
 from headrace.backends.interface import Backend
@@ -41,7 +42,7 @@ class Settings:
             raise InvalidArgumentError(f"backend is {known}, not {self.backend!r}")
         if self.threads is not None and (not isinstance(self.threads, int) or self.threads < 1):
             raise InvalidArgumentError(f"threads must be a positive integer, not {self.threads!r}")
-        if self.timeout is not None and not self.timeout > 0:
+        if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):
             raise InvalidArgumentError(f"timeout must be positive seconds, not {self.timeout!r}")
 
     def make_backend(self, packs: Packs | None = None) -> Backend:

@@ -49,7 +49,8 @@ class Variant:
 
     def match(self, values: Mapping[Port, Any]) -> dict[str, int] | Miss:
         if self._epoch != self._store.epoch and (variable := self._expects.changed_variable()):
-            return Miss(f"variable {variable.name!r} changed its shape, or was initialised")
+            reason = f"variable {variable.name!r} changed its shape, or was initialised"
+            return Miss(reason, variable=variable)
         return self._expects.match(values)
 
     def specialize(self, symbols: Mapping[str, int]) -> Launch:

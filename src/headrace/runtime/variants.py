@@ -25,7 +25,7 @@ MAX_PROGRAMS = 16
 """For one stage. The program that was least lately chosen goes first."""
 
 MAX_BLAME = 3
-"""How many compiles one node may cause, before it is moved to the host."""
+"""How many compiles one node or variable may cause, before it is moved to the host."""
 
 _MAX_REMEMBERED_CALLS = 512
 _MAX_EXACT_IN_CACHE = 3  # a tool that meets one new size in each process must not compile for ever
@@ -41,7 +41,7 @@ class Variants:
         self._chosen: dict[Hashable, tuple[Variant, Launch]] = {}
         self._by_element: list[Port] = []
         self._history = History(plan.record.open_sizes)
-        self._blame: Counter[str] = Counter()
+        self._blame: Counter[str | Variable] = Counter()
         self._barred: dict[str, str] = {}
 
     def run(self, values: dict[Port, Any]) -> Stage | None:
@@ -97,6 +97,10 @@ class Variants:
             self._blame[miss.node] += 1
             if self._blame[miss.node] >= MAX_BLAME:
                 self._barred[miss.node] = "a value that it needs as a constant keeps changing"
+        if misses and (variable := misses[0].variable):
+            self._blame[variable] += 1
+            if self._blame[variable] >= MAX_BLAME:
+                self._history.reshaped.add(variable)
         self._history.observe(values, self._by_element)
         self._history.open |= self._plan.open_now
         if self._plan.open_now and not self._is_all:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 
 from headrace import dtypes
-from headrace.errors import Error
+from headrace.backends.interface import Cancellation
+from headrace.errors import Error, ResourceExhaustedError
 from headrace.graph import op_table
 from headrace.graph.model import Port
 from headrace.graph.traversal import reachable_nodes
@@ -14,11 +16,13 @@ from headrace.lower.deadness import LIVENESS
 from headrace.lower.expectations import Place
 from headrace.ops.registry import definitions
 from headrace.runtime.call import Call
-from headrace.runtime.session import Session
+from headrace.runtime.session import CallState, Session
 
 # Stand-ins for open sizes. Equal axes get equal ones, as inputs often have to agree, and an image
 # must survive several halvings.
 _BATCH, _LENGTH = 4, 64
+
+PATIENCE_SECONDS = 2.0
 
 
 def warm_up(
@@ -29,7 +33,10 @@ def warm_up(
     for port, (dtype, shape) in zip(ports, call.in_own_order(types)):
         plan.open_now.update(Place(port, axis) for axis, n in enumerate(shape) if n is None)
         sizes = [(_LENGTH if axis else _BATCH) if n is None else n for axis, n in enumerate(shape)]
-        arguments.append(dtypes.zeros(tuple(sizes), dtype))
+        try:
+            arguments.append(dtypes.zeros(tuple(sizes), dtype))
+        except (MemoryError, ValueError) as problem:
+            raise ResourceExhaustedError(f"out of memory: {problem}") from None
     session.state.log, session.state.on_host = call.log, False
     first = plan.first
     if first and first.variants and not first.record.host_nodes:
@@ -42,11 +49,38 @@ def warm_up(
     if not _has_lasting_effects(session, call):
         with session.store.lock:
             before = {v: v.read() for v in session.variables.values() if v.content is not None}
-            with contextlib.suppress(Error):  # zeros need not be valid inputs
-                plan.run(arguments)
-            for variable in session.variables.values():
-                if variable.content is not before.get(variable):
-                    variable.restore(before.get(variable))
+            try:
+                # Zeros need not be valid inputs, and a loop need not end on them.
+                with contextlib.suppress(Error), _while_it_compiles(session, call):
+                    plan.run(arguments)
+            finally:
+                for variable in list(session.variables.values()):
+                    if variable.content is not before.get(variable):
+                        variable.restore(before.get(variable))
+                    if variable.initial:
+                        variable.start_as(variable.initial)
+
+
+@contextlib.contextmanager
+def _while_it_compiles(session: Session, call: Call) -> Iterator[None]:
+    """Cancels this thread's call once that has run for a while and built no new program."""
+    cancellation, done = Cancellation(), threading.Event()
+
+    def watch() -> None:
+        built = call.log.count
+        while not done.wait(PATIENCE_SECONDS):
+            if session.compile_lock.acquire(blocking=False):  # or else it is compiling now
+                session.compile_lock.release()
+                if built == (built := call.log.count):
+                    cancellation.cancel()
+
+    session.state.cancellation = cancellation
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+        session.state.cancellation = CallState.cancellation
 
 
 def _has_lasting_effects(session: Session, call: Call) -> bool:

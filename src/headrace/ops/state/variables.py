@@ -8,7 +8,7 @@ from headrace import dtypes
 from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError, NotFoundError, OutOfRangeError
 from headrace.graph.model import PartialShape
-from headrace.ir.core import Value
+from headrace.ir.core import NotCompilable, Value
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.registry import host_kernel, lowering
@@ -25,6 +25,8 @@ def variable_of(handle: Any) -> Variable:
 
 @lowering("VarHandleOp")
 def var_handle(b: OpBuilder, *, dtype: DType) -> Variable:
+    if b.context.is_anonymous and not b.eager:
+        raise NotCompilable("it makes a new variable each time")
     return b.context.shared_variable(dtype)
 
 
