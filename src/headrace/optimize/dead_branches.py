@@ -21,7 +21,7 @@ _DECIDING = BRANCHING | {"Switch", "Merge"}
 
 
 def remove_dead_branches(function: Function, scope: Scope) -> Function:
-    if not any(node.op in _DECIDING for node in function.nodes.values()):
+    if not scope.work.has(function, _DECIDING):
         return function
     return Sweep(function, scope).run(_Deadness().visit)
 

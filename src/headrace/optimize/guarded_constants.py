@@ -14,7 +14,7 @@ _MAX_COPIED_ELEMENTS = 64
 
 
 def move_constants_in(function: Function, scope: Scope) -> Function:
-    if not any(node.op in ("Enter", "Switch") for node in function.nodes.values()):
+    if not scope.work.has(function, ("Enter", "Switch")):
         return function
     return Sweep(function, scope).run(_Mover().visit)
 

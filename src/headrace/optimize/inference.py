@@ -31,6 +31,7 @@ _MAX_PATHS = 48
 _MAX_FORMULA = 300
 """Characters. A size with a longer formula counts as unknown, which keeps deep graphs linear."""
 _HINT = 24
+_SLIGHT = 1 << 16
 _SPREADS = frozenset({"Fill", "BroadcastTo", "Tile"})
 
 
@@ -106,6 +107,8 @@ class _Explorer(Guards):
         low, high = sizes.low(rest), sizes.high(rest)
         if not isinstance(rest, Sym) or low >= 0 or high < 0:
             return low >= 0
+        if _is_int32_limit(rest):
+            return rest.terms[()] > 0
         if low == -1:
             return bool(rest + 1 != 0)
         if high == 0:
@@ -123,6 +126,12 @@ class _Explorer(Guards):
         position = len(self.answers)
         self.answers.append(self.script[position] if position < len(self.script) else hinted)
         return self.answers[-1]
+
+
+def _is_int32_limit(gap: Sym) -> bool:
+    """Arithmetic on sizes is taken not to overflow the int32 that the model does it in."""
+    is_slight = all(abs(factor) <= _SLIGHT for term, factor in gap.terms.items() if term)
+    return is_slight and abs(abs(gap.terms.get((), 0)) - (1 << 31)) <= _SLIGHT
 
 
 def _normalised(size: Size) -> Size:

@@ -99,7 +99,7 @@ class Pipeline:
         return function
 
     def run(self, name: str, function: Function, scope: Scope) -> Function:
-        if name not in self._names or any(n.op in _IN_PLACE for n in function.nodes.values()):
+        if name not in self._names or scope.work.has(function, _IN_PLACE):
             return function
         start = time.perf_counter()
         result = PASSES[name](function, scope)

@@ -38,7 +38,7 @@ class _Step:
 
 
 def fold_scales(function: Function, scope: Scope) -> Function:
-    if not any(node.op in _RANKS for node in function.nodes.values()):
+    if not scope.work.has(function, _RANKS):
         return function
     return Sweep(function, scope).run(_fold, _STEPS)
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 from headrace.graph.model import Function, FunctionRef, Library
 from headrace.optimize.behaviour import Behaviours
@@ -27,7 +28,14 @@ class Workspace:
         self.optimize: Pass = lambda function, scope: function
         """The passes, for the bodies of calls, loops and branches."""
         self.specialised: dict[Hashable, tuple[FunctionRef, Any]] = {}
+        self._ops: WeakKeyDictionary[Function, set[str]] = WeakKeyDictionary()
         self._origins: dict[str, str] = {}
+
+    def has(self, function: Function, ops: Iterable[str]) -> bool:
+        """Whether it holds one of `ops`. A pass with nothing to do need not walk a large graph."""
+        if function not in self._ops:
+            self._ops[function] = {node.op for node in function.nodes.values()}
+        return not self._ops[function].isdisjoint(ops)
 
     def define(self, function: Function) -> FunctionRef:
         """Under a name close to that of the stored function which it comes from."""

@@ -47,6 +47,8 @@ def open_bodies(node: Node, work: Workspace) -> list[Function] | None:
 
 def sites(function: Function, work: Workspace) -> Counter[str]:
     """How many of its nodes run each function."""
+    if not work.has(function, bodies.WITH_BODIES):
+        return Counter()
     users = (node for node in function.nodes.values() if node.op in bodies.WITH_BODIES)
     valid = (node for node in users if work.behaviours.of(node).is_valid)
     return Counter(f.name for node in valid for f in bodies.references(node))

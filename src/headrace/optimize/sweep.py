@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -56,11 +56,11 @@ class Sweep:
         self._changed = False
 
     def run(
-        self, rule: Callable[[Sweep, Node], None], ops: Container[str] | None = None
+        self, rule: Callable[[Sweep, Node], None], ops: Collection[str] | None = None
     ) -> Function:
         """`rule` sees the valid nodes that are not fed, and of them only `ops` if given."""
         function, fed = self.function, self.scope.fed
-        if ops is not None and not any(node.op in ops for node in function.nodes.values()):
+        if ops is not None and not self.work.has(function, ops):
             return function
         for name, node in function.nodes.items():
             if self.aliases or self.control_aliases:
