@@ -96,3 +96,26 @@ def test_arguments_of_the_wrong_type_are_refused_plainly(tmp_path):
             misuse()
     with pytest.raises(headrace.ResourceExhaustedError):
         signature.compile(x=[2**60])
+
+
+def test_arithmetic_on_a_shape_wraps_around(tmp_path):
+    def function(x):
+        return x[: (tf.size(x) * 1103515245 + 12345) % 7]
+
+    signature = serving(tmp_path, function, x=floats(None))
+    for x in map(normal, (0, 1, 9, 10, 11)):
+        assert_close(signature(x=x)["out"], function(tf.constant(x)))
+
+
+def test_a_size_that_has_grown_huge_does_no_harm_where_it_is_not_reached(tmp_path):
+    def function(n, times):
+        def total(start):
+            return tf.reduce_sum(tf.cumsum(tf.fill([n, n], start)))
+
+        loop = tf.while_loop(lambda i, _: i < times, lambda i, s: (i + 1, total(s)), [0, 1.0])
+        return {"branch": tf.cond(times > 0, lambda: total(2.0), lambda: 0.0), "loop": loop[1]}
+
+    signature = serving(tmp_path, function, n=ints(), times=ints())
+    for n, times in (2, 1), (3, 2), (10**7, 0), (4, 1):
+        want = function(tf.constant(n), tf.constant(times))
+        assert signature(n=n, times=times) == {key: float(x) for key, x in want.items()}

@@ -108,7 +108,7 @@ class Emitter:
                 return self.constant(folded)
         elif any(operand.dtype == dtypes.STRING for operand in operands):
             raise NotCompilable("it works on strings")
-        self._admit(sizes.hint(count))
+        self._admit(shape)
         if (simpler := simplify(self._builder, op, operands, attrs, shape)) is not None:
             return simpler
         key = op, *map(id, operands), *attrs.values()
@@ -125,7 +125,7 @@ class Emitter:
         self._append(depth, key, op, tuple(operands), attrs, value)
         return value
 
-    def _admit(self, elements: int) -> None:
+    def _admit(self, shape: Shape) -> None:
         """A chance to refuse a value for its size."""
 
     def _append(

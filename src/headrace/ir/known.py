@@ -88,8 +88,9 @@ class _Evaluation:
             return evaluate(op, operands, attrs)
         if (result := _on_symbols(value, operands, attrs)) is None:
             raise unknown
-        # Symbols never wrap around. Sizes are too small for that to show, but inputs are not.
-        if self._has_inputs and op in _MAY_WRAP and not _fits(result, value.dtype):
+        # Symbols never wrap around, so a guard keeps them in range. Shapes alone seldom leave it.
+        grows = op in ("add", "mul") and value.dtype != dtypes.INT64
+        if (op in _MAY_WRAP if self._has_inputs else grows) and not _fits(result, value.dtype):
             raise unknown
         symbolic = any(isinstance(item, Sym) for item in result.flat)
         return result if symbolic else result.astype(value.dtype)

@@ -17,7 +17,7 @@ from headrace.ir import known, sizes
 from headrace.ir.core import Block, NotCompilable, Role, Value
 from headrace.ir.guards import Guards
 from headrace.ir.rewrite import Rewriter
-from headrace.ir.sizes import Size
+from headrace.ir.sizes import Shape, Size
 from headrace.lower.expectations import (
     Expectations,
     History,
@@ -60,9 +60,11 @@ class ProgramBuilder(OpBuilder):
         self._callees: dict[Hashable, tuple[Block, list[Any]] | None] = {}
         self._specialize = self._elements
 
-    def _admit(self, elements: int) -> None:
-        if elements > _LIMIT_IN_BRANCH and (elements >= SIZE_LIMIT or self.is_in_branch):
-            raise NotCompilable(f"it makes a tensor of {elements} elements")
+    def _admit(self, shape: Shape) -> None:
+        # Comparing symbols leaves a guard, which takes a later and larger call to the host.
+        elements = sizes.product(shape if self._history.has_host else map(sizes.hint, shape))
+        if elements > (_LIMIT_IN_BRANCH if self.is_in_branch else SIZE_LIMIT - 1):
+            raise NotCompilable(f"it makes a tensor of {sizes.hint(elements)} elements")
 
     def input(self, port: Port) -> Any:
         value = self._values[port]

@@ -61,6 +61,8 @@ class History:
 
     declared_open: Iterable[Place] = ()
     open: set[Place] = field(default_factory=set)
+    has_host: bool = False
+    """Whether a call that no program serves can still be run."""
     reshaped: set[Variable] = field(default_factory=set)
     """Variables whose shapes keep changing. They are read and written on the host."""
     _first: dict[Place, int] = field(default_factory=dict)

@@ -40,7 +40,7 @@ class Variants:
         self._variants: list[Variant] = []
         self._chosen: dict[Hashable, tuple[Variant, Launch]] = {}
         self._by_element: list[Port] = []
-        self._history = History(plan.record.open_sizes)
+        self._history = History(plan.record.open_sizes, has_host=True)
         self._blame: Counter[str | Variable] = Counter()
         self._barred: dict[str, str] = {}
 
