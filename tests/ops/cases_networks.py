@@ -44,6 +44,22 @@ def trained(ops, label, x, filters, xla=False, **attrs):
     )
 
 
+def transposed(label, size, stride, padding):
+    """An infinity must reach only the outputs that its window covers."""
+    count = -(-9 // stride) if padding == "SAME" else (9 - size) // stride + 1
+    gradient = normal(2, count, count, 3)
+    gradient[0, 1, 1, 0] = np.inf
+    return Case(
+        "Conv2DBackpropInput",
+        label,
+        input_sizes=[2, 9, 9, 2],
+        filter=normal(size, size, 2, 3),
+        out_backprop=gradient,
+        strides=[1, stride, stride, 1],
+        padding=padding,
+    )
+
+
 def old_3d_gradient(op):
     def build(x, filters, gradient):
         attrs = {"strides": [1, 2, 1, 2, 1], "padding": "SAME"}
@@ -130,6 +146,19 @@ CONVOLUTIONS = [
             padding="SAME",
         )
         for case, label, shape in [(Case, "two_sizes", [14, 11]), (Refused, "misfit", [2, 9, 9, 3])]
+    ),
+    transposed("uneven_phases", 3, 2, "SAME"),
+    transposed("runs_of_phases", 5, 3, "VALID"),
+    transposed("phases_without_taps", 2, 3, "SAME"),
+    trained(
+        CONV_2D,
+        "dilation_shares_a_factor",
+        normal(1, 13, 9, 2),
+        normal(3, 3, 2, 3),
+        xla=True,
+        strides=[1, 4, 2, 1],
+        dilations=[1, 2, 3, 1],
+        padding="SAME",
     ),
     old_3d_gradient("Conv3DBackpropInput"),
     old_3d_gradient("Conv3DBackpropFilter"),

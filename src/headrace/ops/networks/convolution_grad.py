@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from headrace import dtypes
 from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Shape, Size
 from headrace.ops.builder import OpBuilder
-from headrace.ops.networks.blocks import alternate, interleave
+from headrace.ops.networks.blocks import interleave
 from headrace.ops.networks.convolution import Convolution, as_grouped, check_attrs
 from headrace.ops.networks.window import (
     Ints,
@@ -31,47 +36,83 @@ def _fit(convolution: Convolution, x: Shape, filters: Shape, dy: Value) -> tuple
     return window, groups
 
 
-def _phase_filters(b: OpBuilder, filters: Value, window: Window, groups: int) -> Value:
-    """[*taps, outputs / groups, (groups, *strides, inputs)]: the flipped filter of each phase.
+@dataclass(frozen=True)
+class _Phases:
+    """Neighbouring phases of one axis that read the same cells of the gradient.
 
-    A position of the input meets only every stride-th tap, starting from its phase.
+    Position `step * stride + phase` of the padded input meets only some of the filter's taps.
     """
-    rank, strides = window.rank, window.strides
-    gaps = [dilation - 1 if s > 1 else 0 for s, dilation in zip(strides, window.dilations)]
-    spans = [(size - 1) * (gap + 1) + 1 for size, gap in zip(window.size, gaps)]
-    taps = list(map(sizes.ceildiv, spans, strides))
-    missing = [count * s - span for count, s, span in zip(taps, strides, spans)]
-    filters = b.pad(filters, [0] * filters.rank, (*missing, 0, 0), 0, (*gaps, 0, 0))
-    inputs, outputs, end = filters.shape[-2], filters.shape[-1] // groups, 2 * rank
-    filters = b.reshape(filters, (*alternate(taps, strides), inputs, groups, outputs))
-    filters = b.transpose(filters, [*range(0, end, 2), end + 2, end + 1, *range(1, end, 2), end])
-    filters = b.reshape(filters, (*taps, outputs, groups * sizes.product(strides) * inputs))
-    return b.reverse(filters, range(rank))
+
+    lags: tuple[int, ...]
+    """Each of them pairs with the gradient at `step - lag`. They fall, evenly spaced."""
+    taps: list[tuple[int, ...]]
+    """For each phase, the tap at each lag."""
+
+
+def _split_by_phase(size: int, stride: int, dilation: int) -> list[_Phases]:
+    runs: list[_Phases] = []
+    for phase in range(stride):
+        taps = tuple(tap for tap in reversed(range(size)) if tap * dilation % stride == phase)
+        lags = tuple(tap * dilation // stride for tap in taps)
+        if not runs or runs[-1].lags != lags:
+            runs.append(_Phases(lags, []))
+        runs[-1].taps.append(taps)
+    return runs
+
+
+def _phase_filters(b: OpBuilder, filters: Value, runs: Sequence[_Phases], groups: int) -> Value:
+    """[*lags, outputs / groups, (groups, *phases, inputs)]"""
+    rank, end = len(runs), 2 * len(runs)
+    for axis, run in enumerate(runs):
+        filters = b.take(filters, b.const(run.taps, dtypes.INT32), 2 * axis)
+    filters = b.reshape(filters, (*filters.shape[:-1], groups, filters.shape[-1] // groups))
+    filters = b.transpose(filters, [*range(1, end, 2), end + 2, end + 1, *range(0, end, 2), end])
+    return b.reshape(filters, (*filters.shape[: rank + 1], -1))
 
 
 def _transposed(b: OpBuilder, dy: Value, filters: Value, window: Window, groups: int) -> Value:
-    """One convolution of stride 1 gives all the phases as channels, which are then interleaved."""
-    inputs, strides = filters.shape[-2], window.strides
-    filters = _phase_filters(b, filters, window, groups)
-    dilations = [1 if s > 1 else dilation for s, dilation in zip(strides, window.dilations)]
+    """Convolutions of stride 1 give the phases as channels, which are then interleaved.
+
+    Phases with fewer taps get a convolution of their own: padding their filters with zeros would
+    waste work, and carry a NaN or an infinity to positions that it does not reach.
+    """
+    axes = list(zip(map(int, window.size), window.strides, window.dilations))
+    reaches = [(size - 1) * dilation // stride for size, stride, dilation in axes]
+    spacings = [dilation // math.gcd(stride, dilation) for _, stride, dilation in axes]
     low, high, starts = [], [], []
-    for axis, stride in enumerate(strides):
-        reach, margin = (filters.shape[axis] - 1) * dilations[axis], window.low[axis]
-        skipped = sizes.minimum(margin // stride, reach)  # steps that would give only padding
-        steps = sizes.ceildiv(margin + window.image[axis], stride)
-        low.append(reach - skipped)
-        high.append(sizes.maximum(steps - window.counts[axis], 0))
+    for axis, (stride, margin) in enumerate(zip(window.strides, window.low)):
+        skipped = sizes.minimum(margin // stride, reaches[axis])  # they would give only padding
+        needed = sizes.ceildiv(margin + window.image[axis], stride)
+        low.append(reaches[axis] - skipped)
+        high.append(sizes.maximum(needed - window.counts[axis], 0))
         starts.append(margin - skipped * stride)
-    dx = b.conv(b.pad(dy, (0, *low, 0), (0, *high, 0)), filters, [1] * window.rank, dilations)
-    if groups > 1:
-        by_group = b.reshape(dx, (*dx.shape[:-1], groups, sizes.product(strides), inputs))
-        dx = b.reshape(b.move_axis(by_group, -3, -2), dx.shape)
-    dx = interleave(b, dx, strides)
+    dy = b.pad(dy, (0, *low, 0), (0, *high, 0))
+    steps = [size - reach for size, reach in zip(dy.shape[1:], reaches)]
+    inputs = filters.shape[-2]
+
+    def phases(*runs: _Phases) -> Value:
+        """[batch, *steps, groups, *phases, inputs], whole along the axes that `runs` leave out."""
+        if len(runs) < window.rank:
+            parts = [phases(*runs, run) for run in _split_by_phase(*axes[len(runs)])]
+            return b.concat(parts, 2 + window.rank + len(runs))
+        shape = (dy.shape[0], *steps, groups, *(len(run.taps) for run in runs), inputs)
+        if not all(run.lags for run in runs):
+            return b.zeros(shape, dy.dtype)
+        first = [reach - run.lags[0] for reach, run in zip(reaches, runs)]
+        spans = [count + run.lags[0] - run.lags[-1] for count, run in zip(steps, runs)]
+        read = b.slice(dy, (0, *first, 0), (dy.shape[0], *spans, dy.shape[-1]))
+        taken = _phase_filters(b, filters, runs, groups)
+        return b.reshape(b.conv(read, taken, [1] * window.rank, spacings), shape)
+
+    dx = b.move_axis(phases(), 1 + window.rank, -2)
+    depth = sizes.product(window.strides) * groups * inputs
+    dx = interleave(b, b.reshape(dx, (dy.shape[0], *steps, depth)), window.strides)
     return b.slice(dx, (0, *starts, 0), (dx.shape[0], *window.image, dx.shape[-1]))
 
 
 @lowering(
     "Conv2DBackpropInput",
+    "Conv2DBackpropInputV2",
     "Conv3DBackpropInput",
     "Conv3DBackpropInputV2",
     "DepthwiseConv2dNativeBackpropInput",
@@ -94,7 +135,7 @@ def input_gradient(
     require_rank(filters, layout.rank, "the filter")
     # Filters seldom change size, and splitting symbolic ones by phase takes long to compile.
     filters = b.reshape(filters, [int(size) for size in filters.shape])
-    if b.node_op == "Conv3DBackpropInput":
+    if b.node_op in ("Conv2DBackpropInputV2", "Conv3DBackpropInput"):
         shape = layout.enter(b, x).shape
     elif b.node_op == "Conv2DBackpropInput" and x.shape == (2,):
         shape = (dy.shape[0], *shape_input(b, x, 2, "input_sizes"), filters.shape[2])
@@ -127,6 +168,7 @@ def _correlate(b: OpBuilder, patches: Value, dy: Value, groups: int) -> Value:
 
 @lowering(
     "Conv2DBackpropFilter",
+    "Conv2DBackpropFilterV2",
     "Conv3DBackpropFilter",
     "Conv3DBackpropFilterV2",
     "DepthwiseConv2dNativeBackpropFilter",
@@ -146,7 +188,7 @@ def filter_gradient(
 ) -> Value:
     layout = Layout.named(data_format)
     x, dy = layout.enter(b, x), layout.enter(b, gradient, "out_backprop")
-    if b.node_op == "Conv3DBackpropFilter":
+    if b.node_op in ("Conv2DBackpropFilterV2", "Conv3DBackpropFilter"):
         require_rank(filters, layout.rank, "the filter")
         shape = filters.shape
     else:
