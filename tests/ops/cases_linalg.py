@@ -54,6 +54,7 @@ def singular_triples(values, u, v):
     return values, u[..., :k] @ (values[..., None] * adjoint(v[..., :k])), u @ adjoint(u) + 1
 
 
+AS_GIVEN = {"resize": False}  # a repeated row makes a vector arbitrary
 VALUES_ONLY = same_after(lambda values, *_: [values])
 LOWER_ONLY = same_after(lambda x: [np.tril(x)])
 FIXED = {"resize": False}  # a repeated row makes a matrix singular
@@ -227,6 +228,24 @@ CASES = [
         compute_v=False,
         options=same_after(lambda values, _: [np.sort(values)]),
     ),
+    Case(
+        "Eig",
+        "order",
+        input=normal(3, 4, 4, dtype=F64),
+        Tout=tf.complex128,
+        options=same_after(eigenpairs),
+    ),
+    Case("Eig", "phases", input=normal(9, 2, 2, dtype=F64), Tout=tf.complex128),
+    Case("SelfAdjointEigV2", "signs", input=normal(3, 4, 4, dtype=F64), options=AS_GIVEN),
+    Case("SelfAdjointEigV2", "phases", input=definite(4, dtype=C128), options=AS_GIVEN),
+    Case(
+        "SelfAdjointEigV2", "large", input=definite(17, dtype=F64), options=same_after(eigenpairs)
+    ),
+    *(
+        Case("Svd", f"signs_{m}_by_{n}", input=normal(7, m, n, dtype=F64), full_matrices=m > n)
+        for m, n in [(4, 4), (6, 3), (2, 5), (1, 1)]
+    ),
+    Case("Svd", "large", input=normal(16, 17, dtype=F64), options=same_after(singular_triples)),
     Refused("Eig", "nan", input=NAN_LAST, Tout=tf.complex64),
     Case("Svd", "wide", input=normal(2, 3, 5, dtype=F64), options=same_after(singular_triples)),
     Case(

@@ -1,15 +1,19 @@
-"""Eigenvalues, singular values and least squares, by LAPACK.
+"""Eigenvalues, singular values and least squares.
 
-The sign or phase of each vector is LAPACK's choice, which need not be TensorFlow's.
+Small matrices take TensorFlow's own steps. For the others, the sign or phase of each vector is
+LAPACK's choice, which need not be TensorFlow's.
 """
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
+from headrace.ops.linalg.iterations import hermitian_eig, jacobi_svd, schur_order
 from headrace.ops.linalg.matrices import (
     host_adjoint,
     precise,
@@ -18,6 +22,17 @@ from headrace.ops.linalg.matrices import (
     require_system,
 )
 from headrace.ops.registry import host_kernel
+
+_SMALL = 16  # TensorFlow's SVD changes its method here, and steps taken in Python grow slow
+
+
+def _is_small(matrix: Array) -> bool:
+    return matrix.size > 0 and max(matrix.shape[-2:]) < _SMALL
+
+
+def _by_steps(method: Callable[[Array, float], tuple[Array, ...]], x: Array) -> list[Array]:
+    parts = method(x.reshape(-1, *x.shape[-2:]), float(np.finfo(x.dtype).eps))
+    return [part.reshape(x.shape[:-2] + part.shape[1:]) for part in parts]
 
 
 def _require_finite(matrix: Array) -> None:
@@ -35,8 +50,10 @@ def self_adjoint_eig(matrix: Array, *, compute_v: bool) -> tuple[Array, Array]:
     require_square(matrix)
     x, dtype = np.tril(precise(matrix)), matrix.dtype
     _require_finite(x)
-    values, vectors = np.linalg.eigh(x) if compute_v else (np.linalg.eigvalsh(x), None)
-    return values.astype(dtype), _unasked(dtype) if vectors is None else vectors.astype(dtype)
+    if not compute_v:
+        return np.linalg.eigvalsh(x).astype(dtype), _unasked(dtype)
+    values, vectors = _by_steps(hermitian_eig, x) if _is_small(x) else np.linalg.eigh(x)
+    return values.astype(dtype), vectors.astype(dtype)
 
 
 @host_kernel("SelfAdjointEig", "BatchSelfAdjointEig")
@@ -50,10 +67,27 @@ def packed_self_adjoint_eig(matrix: Array) -> Array:
 def eig(matrix: Array, *, compute_v: bool, Tout: DType) -> tuple[Array, Array]:
     require_square(matrix)
     _require_finite(matrix)
-    if not compute_v:
+    is_arranged = _is_small(matrix) and matrix.dtype.kind == "f"
+    if not (compute_v or is_arranged):
         return np.linalg.eigvals(matrix).astype(Tout), _unasked(Tout)
-    values, vectors = np.linalg.eig(matrix)
-    return values.astype(Tout), vectors.astype(Tout)
+    values, vectors = (part.astype(Tout) for part in np.linalg.eig(matrix))
+    for index in np.ndindex(matrix.shape[:-2]) if is_arranged else ():
+        _arrange(matrix[index], values[index], vectors[index])
+    return values, vectors if compute_v else _unasked(Tout)
+
+
+def _arrange(matrix: Array, values: Array, vectors: Array) -> None:
+    """Gives LAPACK's eigenpairs of a real matrix TensorFlow's order and phases, in place."""
+    if (schur := schur_order(matrix, float(np.finfo(matrix.dtype).eps))) is None:
+        return
+    wanted, basis = schur
+    left = list(range(len(values)))
+    order = [left.pop(int(np.abs(values[left] - value).argmin())) for value in wanted]
+    values[:], vectors[:] = values[order], vectors[:, order]
+    # In the Schur basis a real vector ends in a positive number, and a pair's in i and -i.
+    ends = (basis[:, np.arange(len(values)) + (wanted.imag > 0)] * vectors).sum(0)
+    phases = np.where(wanted.imag, 1j * np.sign(wanted.imag), 1)
+    vectors *= np.where(ends, phases * np.abs(ends) / ends, 1)
 
 
 def _finite_part(matrix: Array) -> tuple[Array, Array]:
@@ -68,8 +102,13 @@ def svd(matrix: Array, *, compute_uv: bool, full_matrices: bool) -> tuple[Array,
     require_matrix(matrix)
     (x, is_finite), dtype = _finite_part(matrix), matrix.dtype
     if compute_uv:
-        u, values, v = np.linalg.svd(x, full_matrices)
-        vectors = [np.where(is_finite, part, np.nan).astype(dtype) for part in (u, host_adjoint(v))]
+        if _is_small(x) and x.dtype.kind == "f":
+            values, *sides = _by_steps(jacobi_svd, x)
+            sides = sides if full_matrices else [side[..., : values.shape[-1]] for side in sides]
+        else:
+            u, values, v = np.linalg.svd(x, full_matrices)
+            sides = [u, host_adjoint(v)]
+        vectors = [np.where(is_finite, side, np.nan).astype(dtype) for side in sides]
     else:
         values, vectors = np.linalg.svd(x, compute_uv=False), [_unasked(dtype) for _ in "uv"]
     return np.where(is_finite[..., 0], values, np.nan).astype(dtype), *vectors
