@@ -6,6 +6,10 @@ COMPLEX = normal(3, 5, dtype=np.complex64)
 NONE = i32([])
 
 CASES = [
+    Case("Cumsum", "half_sticks_at_2048", x=np.ones(2200, np.float16), axis=0),
+    Case("Cumsum", "half_empty", x=np.ones((2, 0), np.float16), axis=1, exclusive=True),
+    Case("Cumprod", "half_drifts", x=np.full((2, 600), 1.001, np.float16), axis=1, reverse=True),
+    Case("CumulativeLogsumexp", "half_sticks", x=np.zeros(900, np.float16), axis=0),
     *(
         case
         for op in ("Sum", "Mean", "Prod", "Max", "Min", "EuclideanNorm")

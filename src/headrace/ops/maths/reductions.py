@@ -121,36 +121,54 @@ def _scan(b: OpBuilder, x: Value, combine: Callable[[Value, Value], Value]) -> V
     return b.while_loop(lambda span, _: span < length, double_span, start)[1]
 
 
+def _step_by_step(b: OpBuilder, x: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """Like `_scan`, but in order, and rounded to the type of `x` after each element."""
+    if x.shape[0] == 0:
+        return x
+    rest = [0] * (x.rank - 1)
+
+    def advance(i: Value, total: Value, totals: Value) -> list[Value]:
+        row = b.dynamic_slice(x, [i, *rest], total.shape)
+        total = b.convert(combine(b.widen(total), b.widen(row)), x.dtype)
+        return [i + 1, total, b.dynamic_update_slice(totals, total, [i, *rest])]
+
+    start = [b.const(1, dtypes.INT64), b.slice_axis(x, 0, 0, 1), x]
+    return b.while_loop(lambda i, *_: i < x.shape[0], advance, start)[2]
+
+
 def _running(
     b: OpBuilder,
     x: Value,
     axis: Value,
-    accumulate: Callable[[Value, int], Value],
+    combine: Callable[[Value, Value], Value],
+    primitive: str | None,
     neutral: float,
     exclusive: bool,
     reverse: bool,
 ) -> Value:
     along = _one_axis(b, x, axis)
     flipped = [along] if reverse else []
-    result = accumulate(b.reverse(b.widen(x), flipped), along)
+    x = b.reverse(x, flipped)
+    if primitive and not dtypes.is_half(x.dtype):
+        result = b.cumulative(primitive, x, along)
+    else:
+        # Unlike its reductions, TensorFlow's scans keep a half type's total in that type.
+        scan = _step_by_step if dtypes.is_half(x.dtype) else _scan
+        result = b.move_axis(scan(b, b.move_axis(x, along, 0), combine), 0, along)
     if exclusive:
         result = b.slice_axis(_after(b, result, neutral, along), along, 0, x.shape[along])
-    return b.convert(b.reverse(result, flipped), x.dtype)
+    return b.reverse(result, flipped)
 
 
 @lowering("Cumsum")
 def cumsum(b: OpBuilder, x: Value, axis: Value, *, exclusive: bool, reverse: bool) -> Value:
-    return _running(b, x, axis, lambda x, i: b.cumulative("add", x, i), 0, exclusive, reverse)
+    return _running(b, x, axis, Value.__add__, "add", 0, exclusive, reverse)
 
 
 @lowering("Cumprod")
 def cumprod(b: OpBuilder, x: Value, axis: Value, *, exclusive: bool, reverse: bool) -> Value:
-    def accumulate(x: Value, along: int) -> Value:
-        if not dtypes.is_complex(x.dtype):
-            return b.cumulative("mul", x, along)
-        return b.move_axis(_scan(b, b.move_axis(x, along, 0), Value.__mul__), 0, along)
-
-    return _running(b, x, axis, accumulate, 1, exclusive, reverse)
+    primitive = None if dtypes.is_complex(x.dtype) else "mul"
+    return _running(b, x, axis, Value.__mul__, primitive, 1, exclusive, reverse)
 
 
 @lowering("CumulativeLogsumexp")
@@ -161,7 +179,4 @@ def cumulative_logsumexp(
         high = b.maximum(p, q)
         return b.select(is_finite(b, high), high + b.log1p(b.exp(b.minimum(p, q) - high)), high)
 
-    def accumulate(x: Value, along: int) -> Value:
-        return b.move_axis(_scan(b, b.move_axis(x, along, 0), log_add_exp), 0, along)
-
-    return _running(b, x, axis, accumulate, -math.inf, exclusive, reverse)
+    return _running(b, x, axis, log_add_exp, None, -math.inf, exclusive, reverse)
