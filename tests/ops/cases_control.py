@@ -348,6 +348,21 @@ CASES = [
     Case("DeviceIndex", "listed", device_names=["GPU", "CPU"]),
     Case("DeviceIndex", "default", device_names=["GPU", "TPU"]),
     Program("Switch Merge", "either", dead_side, [(X, YES), (X, NO)], host=True),
+    Program(
+        "Switch",
+        "vector_predicate",
+        dead_side,
+        [(X, np.array([True]))],
+        error=True,
+        known_rank=False,
+    ),
+    Program(
+        "Switch",
+        "constant_vector_predicate",
+        lambda x: raw.Switch(data=x, pred=v1.placeholder_with_default([True], None))[1],
+        [(X,)],
+        error=True,
+    ),
     Case("Switch", "dead_fetch", data=X, pred=const(YES), options={"error": True}),
     Program("RefSwitch RefMerge", "constant", switched_reference, [()], host=True),
     Program(

@@ -301,4 +301,22 @@ FILES = [
     Case("EncodeJpegVariableQuality", "low", images=PHOTO[..., :3], quality=i32(10)),
 ]
 
-CASES = RESIZING + SAMPLING + COLOUR + SUPPRESSION + FILES
+# Whole, over the edge, inverted and outside; and more of them than there are default colours.
+OUTLINES = normal(2, 24, 4) * 0.4 + f32([0.2, 0.2, 0.8, 0.8])
+DRAWINGS = [
+    *(
+        Case("DrawBoundingBoxes", f"{n}_channels", images=normal(2, 30, 41, n), boxes=OUTLINES)
+        for n in (1, 3, 4)
+    ),
+    Refused("DrawBoundingBoxes", "2_channels", images=normal(2, 5, 5, 2), boxes=OUTLINES),
+    *(
+        case("DrawBoundingBoxesV2", label, images=normal(2, 9, 8, 3), boxes=OUTLINES, colors=colors)
+        for case, label, colors in [
+            (Case, "colours", normal(5, 4)),
+            (Case, "no_colours", normal(0, 4)),
+            (Refused, "narrow_colours", normal(5, 2)),
+        ]
+    ),
+]
+
+CASES = DRAWINGS + RESIZING + SAMPLING + COLOUR + SUPPRESSION + FILES

@@ -176,4 +176,13 @@ GENERATORS = [
     generator("StatefulRandomBinomial", **PHILOX, **TRIALS),
 ]
 
-CASES = SEEDED + STATELESS + GENERATORS
+INDEX_SHUFFLES = [
+    case("RandomIndexShuffle", label, index=index, seed=seed, max_index=last, rounds=rounds)
+    for case, label, index, seed, last, rounds in [
+        (Case, "whole", np.arange(500, dtype=np.int32), i64([1, -2, 3]), np.int32(499), 4),
+        (Case, "scalar", np.uint64(7), i64([9, 2**40, 5]), np.uint64(2**64 - 1), 40),
+        (Case, "rows", i64(5), i64([[1, 2, 3], [4, 5, 6]]), i64([2**16 + 1, 2**35]), 8),
+    ]
+]
+
+CASES = INDEX_SHUFFLES + SEEDED + STATELESS + GENERATORS

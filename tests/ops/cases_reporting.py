@@ -1,10 +1,12 @@
 """Assertions, printing and summaries."""
 
+import io
 import tempfile
 
 import numpy as np
 import tensorflow as tf
 from op_cases import Case, Program, Refused, f32, integers, normal, strings
+from PIL import Image
 
 v1, raw = tf.compat.v1, tf.raw_ops
 
@@ -22,8 +24,25 @@ def close_in_time(got, want):
     assert abs(got[0] - want[0]) < 600
 
 
+def parsed(summary):
+    """With pixels in place of each PNG file, whose bytes depend on the encoder."""
+    summary = v1.Summary.FromString(summary.item())
+    for image in (value.image for value in summary.value if value.HasField("image")):
+        image.encoded_image_string = Image.open(io.BytesIO(image.encoded_image_string)).tobytes()
+    return summary
+
+
 def same_summary(got, want):
-    assert v1.Summary.FromString(got[0].item()) == v1.Summary.FromString(want[0].item())
+    assert parsed(got[0]) == parsed(want[0])
+
+
+def every_kind(x):
+    parts = (
+        raw.ImageSummary(tag="a", tensor=x),
+        raw.AudioSummaryV2(tag="b", tensor=x[0], sample_rate=8000.0),
+        raw.TensorSummaryV2(tag="c", tensor=x, serialized_summary_metadata=METADATA),
+    )
+    return raw.MergeSummary(inputs=parts)
 
 
 def merged(first, second):
@@ -67,6 +86,8 @@ def logs(x):
     return done
 
 
+METADATA = v1.SummaryMetadata(display_name="name").SerializeToString()
+SPOILED = np.where(normal(4, 5, 6, 3, seed=1) > 1.5, np.float32(np.nan), normal(4, 5, 6, 3))
 SUMMARY = {"compare": same_summary}
 WRITER_OPS = """SummaryWriter CreateSummaryFileWriter WriteSummary WriteScalarSummary
     WriteHistogramSummary WriteImageSummary WriteAudioSummary WriteGraphSummary
@@ -103,5 +124,34 @@ CASES = [
     Refused("HistogramSummary", "nan", tag="a", values=f32([np.nan])),
     Program("MergeSummary", "two", merged("a", "b"), [(f32([1, 2]),)], compare=same_summary),
     Program("MergeSummary", "same_tag", merged("a", "a"), [(X,)], error=True),
+    *(
+        Case("ImageSummary", label, tag="a", tensor=images, max_images=most, options=SUMMARY)
+        for label, images, most in [
+            ("signed_with_nan", SPOILED, 3),
+            ("positive_half", np.abs(normal(2, 3, 4, 1, dtype=np.float16)), 1),
+            ("bytes", integers(0, 256, 1, 3, 2, 4, dtype=np.uint8), 2),
+        ]
+    ),
+    Refused("ImageSummary", "two_channels", tag="a", tensor=normal(1, 2, 2, 2)),
+    Case("AudioSummaryV2", "mono", tag="a", tensor=normal(4, 9), sample_rate=99.5, options=SUMMARY),
+    Refused("AudioSummaryV2", "no_rate", tag="a", tensor=normal(1, 9), sample_rate=f32(0)),
+    Case(
+        "AudioSummary",
+        "stereo",
+        tag="a",
+        tensor=normal(1, 9, 2),
+        sample_rate=8000.0,
+        max_outputs=1,
+        options=SUMMARY | {"producer": 14},
+    ),
+    Case("TensorSummary", "numbers", tensor=normal(2, 3), options=SUMMARY),
+    Case("TensorSummary", "text", tensor=strings(["a", "bc"]), options=SUMMARY),
+    Program(
+        "TensorSummaryV2 MergeSummary",
+        "every_kind",
+        every_kind,
+        [(normal(1, 2, 5, 3),)],
+        compare=same_summary,
+    ),
     Program(WRITER_OPS, "step_goes_on", logs, [(X,)]),
 ]

@@ -48,7 +48,13 @@ _MESSAGES = {
         int64 output_feature 8, *int64 output_spatial 9""",
     # TensorBoard
     "Summary": "*SummaryValue value 1",
-    "SummaryValue": "bytes tag 1, |float simple_value 2, |Histogram histo 5",
+    "SummaryValue": """bytes tag 1, |float simple_value 2, |SummaryImage image 4,
+        |Histogram histo 5, |SummaryAudio audio 6, string node_name 7, |bytes tensor 8,
+        bytes metadata 9""",
+    "SummaryImage": """int32 height 1, int32 width 2, int32 colorspace 3,
+        bytes encoded_image_string 4""",
+    "SummaryAudio": """float sample_rate 1, int64 num_channels 2, int64 length_frames 3,
+        bytes encoded_audio_string 4, string content_type 5""",
     "Histogram": """double min 1, double max 2, double num 3, double sum 4, double sum_squares 5,
         *double bucket_limit 6, *double bucket 7""",
     # SavedModel

@@ -148,3 +148,30 @@ def ctc_loss(
                 f"row {row} has {label_counts[row]} labels for {length} steps"
             )
     return losses, gradient
+
+
+@host_kernel("CTCLossV2")
+def ctc_loss_with_blank_first(
+    logits: Array,
+    label_indices: Array,
+    label_values: Array,
+    lengths: Array,
+    *,
+    preprocess_collapse_repeated: bool,
+    ctc_merge_repeated: bool,
+    ignore_longer_outputs_than_inputs: bool,
+) -> tuple[Array, Array]:
+    """What a model saved for a GPU holds. Its blank is class 0."""
+    require_rank(3, inputs=logits)
+    if ((label_values < 1) | (label_values >= logits.shape[2])).any():
+        raise InvalidArgumentError(f"the labels must be in [1, {logits.shape[2]})")
+    losses, gradient = ctc_loss(
+        np.roll(logits, -1, axis=2),
+        label_indices,
+        label_values - 1,
+        lengths,
+        preprocess_collapse_repeated=preprocess_collapse_repeated,
+        ctc_merge_repeated=ctc_merge_repeated,
+        ignore_longer_outputs_than_inputs=ignore_longer_outputs_than_inputs,
+    )
+    return losses, np.roll(gradient, 1, axis=2)

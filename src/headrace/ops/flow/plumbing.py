@@ -35,6 +35,7 @@ def identity_on_host(x: Any) -> Any:
 @lowering(
     "Snapshot",
     "DeepCopy",
+    "_EagerConst",
     "StopGradient",
     "PreventGradient",
     "GuaranteeConst",
@@ -59,8 +60,8 @@ def switch(b: OpBuilder, data: Any, pred: Any) -> tuple[Any, Any]:
     pred = b.dereference(pred)
     if not isinstance(pred, Value) or pred.constant is None:
         raise NotCompilable("its branches have no structured form")
-    if pred.size != 1 or pred.dtype != dtypes.BOOL:
-        raise InvalidArgumentError(f"the predicate must be one bool, but is {pred}")
+    if pred.shape or pred.dtype != dtypes.BOOL:
+        raise InvalidArgumentError(f"the predicate must be a scalar bool, but is {pred}")
     data = data if b.node_op == "RefSwitch" else b.dereference(data)
     return (DEAD, data) if pred.constant.item() else (data, DEAD)
 

@@ -15,7 +15,7 @@ from headrace.ops.builder import OpBuilder
 from headrace.ops.registry import host_kernel, lowering
 
 
-def _summary(values: list[Any]) -> bytes:
+def summary_of(values: list[Any]) -> bytes:
     serialized: bytes = schema.new("Summary", value=values).SerializeToString()
     return serialized
 
@@ -25,7 +25,7 @@ def scalar_summary(tags: Array, values: Array) -> bytes:
     if tags.shape != values.shape:
         raise InvalidArgumentError(f"tags {list(tags.shape)} do not match {list(values.shape)}")
     pairs = zip(tags.flat, values.astype(np.float32).flat)
-    return _summary([{"tag": tag, "simple_value": float(value)} for tag, value in pairs])
+    return summary_of([{"tag": tag, "simple_value": float(value)} for tag, value in pairs])
 
 
 @functools.cache
@@ -56,7 +56,7 @@ def histogram_summary(tag: Array, values: Array) -> bytes:
         "bucket_limit": limits[kept].tolist(),
         "bucket": counts[kept].tolist(),
     }
-    return _summary([{"tag": tag.item(), "histo": histogram}])
+    return summary_of([{"tag": tag.item(), "histo": histogram}])
 
 
 @host_kernel("MergeSummary")
@@ -69,7 +69,7 @@ def merge_summary(inputs: list[Array]) -> bytes:
     tags = [value.tag for value in values if value.tag]
     if len(set(tags)) < len(tags):
         raise InvalidArgumentError(f"the tag {max(tags, key=tags.count)!r} occurs twice")
-    return _summary(values)
+    return summary_of(values)
 
 
 _WRITER = object()

@@ -1,4 +1,4 @@
-"""Convolutions that TensorFlow's own optimisers have joined with the ops around them."""
+"""Layers that TensorFlow's own optimisers have joined with the ops around them."""
 
 from __future__ import annotations
 
@@ -9,39 +9,29 @@ from headrace.ir.core import Value
 from headrace.ops.arrays.pads import mirror_pad
 from headrace.ops.builder import OpBuilder
 from headrace.ops.images.resize import bilinear
-from headrace.ops.networks.convolution import Convolution, check_attrs
-from headrace.ops.networks.normalization import normalize
+from headrace.ops.maths.fused import activate
+from headrace.ops.networks.convolution import Convolution, as_grouped, check_attrs
+from headrace.ops.networks.normalization import fused_batch_norm, normalize
 from headrace.ops.networks.window import Ints, Layout, require_shape
 from headrace.ops.registry import lowering
 
 _ARGUMENT_COUNTS = {"BiasAdd": 1, "FusedBatchNorm": 4, "Add": 1}
 
 
-def _activate(b: OpBuilder, name: str, x: Value, leak: float) -> Value:
-    if name == "Relu":
-        return b.maximum(x, 0)
-    if name == "Relu6":
-        return b.clip(x, 0, 6)
-    if name == "Elu":
-        return b.select(x < 0, b.expm1(x), x)
-    if name == "LeakyRelu":
-        return b.select(x < 0, x * leak, x)
-    raise UnimplementedError(f"a convolution cannot be fused with {name}")
-
-
-@lowering("_FusedConv2D", validate=check_attrs)
+@lowering("_FusedConv2D", "_FusedConv3D", "_FusedDepthwiseConv2dNative", validate=check_attrs)
 def fused_convolution(
     b: OpBuilder,
     x: Value,
     filters: Value,
     arguments: list[Value],
-    host_arguments: list[Value],
+    host_arguments: Sequence[Value] = (),
     *,
     strides: Ints,
     padding: str,
-    explicit_paddings: Ints,
+    explicit_paddings: Ints = (),
+    padding_list: Ints = (),
     data_format: str,
-    filter_format: str,
+    filter_format: str = "HWIO",
     dilations: Ints,
     fused_ops: Sequence[str],
     epsilon: float,
@@ -49,11 +39,16 @@ def fused_convolution(
 ) -> Value:
     if host_arguments or filter_format != "HWIO":
         raise UnimplementedError("this form of the op exists only on GPUs")
+    if padding_list:
+        raise UnimplementedError("padding_list is not supported")
     if not fused_ops or len(arguments) != sum(_ARGUMENT_COUNTS.get(op, 0) for op in fused_ops):
         raise InvalidArgumentError(f"{len(arguments)} arguments do not fit {list(fused_ops)}")
     layout, remaining = Layout.named(data_format), iter(arguments)
     convolution = Convolution.of(layout, strides, dilations, padding, explicit_paddings)
-    y = convolution.apply(b, b.widen(layout.enter(b, x)), b.widen(filters))
+    x = layout.enter(b, x)
+    if "Depthwise" in b.node_op:
+        filters = b.reshape(filters, as_grouped(filters.shape, x.shape[-1]))
+    y = convolution.apply(b, b.widen(x), b.widen(filters))
     for op in fused_ops:
         taken = [b.widen(next(remaining)) for _ in range(_ARGUMENT_COUNTS.get(op, 0))]
         if op == "BiasAdd":
@@ -65,8 +60,42 @@ def fused_convolution(
             scale, offset, mean, variance = taken
             y = normalize(b, y, scale, offset, mean, variance, epsilon)
         else:
-            y = _activate(b, op, y, leakyrelu_alpha)
+            y = activate(b, op, y, leakyrelu_alpha)
     return layout.leave(b, b.convert(y, x.dtype))
+
+
+@lowering("_FusedBatchNormEx")
+def normalize_and_activate(
+    b: OpBuilder,
+    x: Value,
+    scale: Value,
+    offset: Value,
+    mean: Value,
+    variance: Value,
+    side_inputs: list[Value],
+    *,
+    epsilon: float,
+    exponential_avg_factor: float,
+    activation_mode: str,
+    data_format: str,
+    is_training: bool,
+) -> tuple[Value, ...]:
+    y, *statistics = fused_batch_norm(
+        b,
+        b.widen(x),
+        scale,
+        offset,
+        mean,
+        variance,
+        epsilon=epsilon,
+        exponential_avg_factor=exponential_avg_factor,
+        data_format=data_format,
+        is_training=is_training,
+    )
+    for side_input in side_inputs:
+        require_shape(side_input, x.shape, "side_input")
+        y = y + b.widen(side_input)
+    return b.convert(activate(b, activation_mode, y), x.dtype), *statistics
 
 
 @lowering("FusedPadConv2D")

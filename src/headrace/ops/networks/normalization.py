@@ -67,7 +67,7 @@ def fused_batch_norm(
     else:
         y = normalize(b, wide, scale, offset, mean, variance, epsilon)
         statistics = [mean, variance, mean, variance]
-    reserve = [b.zeros((), scale.dtype)] if b.node_op.endswith("V3") else []
+    reserve = [b.zeros((), scale.dtype)] if b.node_op.endswith(("V3", "Ex")) else []
     is_empty = b.equal(b.const(x.size, dtypes.INT64), 0)
     statistics = [b.select(is_empty, np.nan, b.convert(s, scale.dtype)) for s in statistics]
     return layout.leave(b, b.convert(y, x.dtype)), *statistics, *reserve

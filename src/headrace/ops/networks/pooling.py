@@ -106,6 +106,19 @@ def max_pool_with_argmax(
     return b.gather(x, *winners), flat
 
 
+def _argmax_indices(
+    b: OpBuilder, x: Value, argmax: Value, ksize: Ints, strides: Ints, padding: str, whole: bool
+) -> tuple[Value, Value]:
+    """Each maximum's image and its flat position there. A `whole` argmax counts across images."""
+    x = _NHWC.enter(b, x)
+    shape = _window(x.shape, _NHWC, ksize, strides, padding).output_shape(x.shape)
+    require_shape(argmax, shape, "argmax")
+    image_size, batch = sizes.product(x.shape[1:]), b.positions(shape, 0, argmax.dtype)
+    at = argmax - batch * image_size if whole else argmax
+    b.check(b.all((at >= 0) & (at < image_size)), "argmax points outside its image")
+    return batch, at
+
+
 @lowering("MaxPoolGradWithArgmax")
 def max_pool_grad_with_argmax(
     b: OpBuilder,
@@ -118,15 +131,27 @@ def max_pool_grad_with_argmax(
     padding: str,
     include_batch_in_index: bool,
 ) -> Value:
-    x = _NHWC.enter(b, x)
-    shape = _window(x.shape, _NHWC, ksize, strides, padding).output_shape(x.shape)
-    require_shape(gradient, shape, "grad")
-    require_shape(argmax, shape, "argmax")
-    image_size, batch = sizes.product(x.shape[1:]), b.positions(shape, 0, argmax.dtype)
-    at = argmax - batch * image_size if include_batch_in_index else argmax
-    b.check(b.all((at >= 0) & (at < image_size)), "argmax points outside its image")
-    zeros = b.zeros((x.shape[0], image_size), x.dtype)
+    batch, at = _argmax_indices(b, x, argmax, ksize, strides, padding, include_batch_in_index)
+    require_shape(gradient, argmax.shape, "grad")
+    zeros = b.zeros((x.shape[0], sizes.product(x.shape[1:])), x.dtype)
     return b.reshape(b.scatter("add", zeros, gradient, batch, at), x.shape)
+
+
+@lowering("MaxPoolGradGradWithArgmax")
+def max_pool_grad_grad_with_argmax(
+    b: OpBuilder,
+    x: Value,
+    gradient: Value,
+    argmax: Value,
+    *,
+    ksize: Ints,
+    strides: Ints,
+    padding: str,
+    include_batch_in_index: bool,
+) -> Value:
+    require_shape(gradient, x.shape, "grad")
+    batch, at = _argmax_indices(b, x, argmax, ksize, strides, padding, include_batch_in_index)
+    return b.gather(b.reshape(gradient, (x.shape[0], sizes.product(x.shape[1:]))), batch, at)
 
 
 @lowering("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")

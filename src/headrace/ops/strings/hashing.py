@@ -23,6 +23,12 @@ def hash_bucket_fast(x: Array, *, num_buckets: int) -> Array:
     return buckets_of(fingerprints(elements(x)), num_buckets).reshape(x.shape)
 
 
+@host_kernel("_TensorToHashBucketFast")
+def hash_bucket_of_integers(x: Array, *, num_buckets: int) -> Array:
+    """What TensorFlow's optimiser makes of AsString and StringToHashBucketFast."""
+    return buckets_of(fingerprints([b"%d" % n for n in elements(x)]), num_buckets).reshape(x.shape)
+
+
 @host_kernel("StringToHashBucket")
 def hash_bucket(x: Array, *, num_buckets: int) -> Array:
     return buckets_of(murmur_hashes(elements(x)), num_buckets).reshape(x.shape)
