@@ -36,6 +36,16 @@ headrace compiles {shared} of them ({share:.1%}). These are the others:
 |---|---|---|
 """
 
+DIFFERENCES = """
+## Differences from TensorFlow
+
+Results and errors follow TensorFlow's own CPU kernels, not XLA's, to within rounding. These are
+the known exceptions:
+
+| Op | In headrace |
+|---|---|
+"""
+
 
 def family(op: str) -> str:
     """The subpackage of `headrace.ops` that defines it."""
@@ -60,6 +70,8 @@ def page() -> str:
     )
     for op in sorted(reasons):
         text += f"| `{op}` | {'host' if op in known else 'unsupported'} | {reasons[op]} |\n"
+    text += DIFFERENCES
+    text += "".join(f"| {ops} | {how} |\n" for ops, how in data["differences"].items())
     families = defaultdict(list)
     for op in sorted(known):
         families[family(op)].append(op)
