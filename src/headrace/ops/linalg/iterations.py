@@ -141,7 +141,7 @@ def jacobi_svd(matrix: Array, eps: float) -> tuple[Array, Array, Array]:
     d = w.diagonal(0, 1, 2)
     for _ in range(_MAX_STEPS_PER_ROW):
         is_done = True
-        for p, q in ((p, q) for p in range(size) for q in range(p)):
+        for p, q in np.transpose(np.tril_indices(size, -1)).tolist():
             limit = 2 * eps * np.abs(d).max(1)
             is_wanted = np.maximum(np.abs(w[:, p, q]), np.abs(w[:, q, p])) > limit
             if is_wanted.any():
