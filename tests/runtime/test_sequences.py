@@ -119,3 +119,17 @@ def test_a_size_that_has_grown_huge_does_no_harm_where_it_is_not_reached(tmp_pat
     for n, times in (2, 1), (3, 2), (10**7, 0), (4, 1):
         want = function(tf.constant(n), tf.constant(times))
         assert signature(n=n, times=times) == {key: float(x) for key, x in want.items()}
+
+
+@pytest.mark.parametrize("joined", [False, True], ids=["alone", "equal to another size"])
+def test_a_scale_folds_into_a_product_whose_size_only_a_guard_keeps_positive(tmp_path, joined):
+    weights, bias, scale = normal(4, 4), normal(4), normal(4, seed=1)
+
+    def function(x, y):
+        x = tf.concat([y, x], 0) if joined else x
+        rest = tf.slice(x, [0, 2, 0], [-1, tf.shape(x)[1] - 2, 4])
+        return (rest @ weights + bias) * scale
+
+    signature = serving(tmp_path, function, x=floats(None, None, 4), y=floats(None, None, 4))
+    for x in normal(2, 5, 4), normal(1, 7, 4), normal(3, 4, 4):
+        assert_close(signature(x=x, y=x)["out"], function(x, x))

@@ -37,6 +37,7 @@ class Guards:
         self.recorded: dict[str, Guard] = {}
         self.node = ""
         self._frozen = False
+        self._nonnegative: set[str] = set()  # what lowering asked, so that a pass may ask it again
 
     def new_symbol(self, hint: int, *, signed: bool = False) -> Sym:
         symbol = sizes.symbol(f"s{len(self.symbols)}", hint, self, -math.inf if signed else 0)
@@ -50,7 +51,9 @@ class Guards:
         return size.hint == 0
 
     def is_nonnegative(self, size: Sym) -> bool:
-        self._record(size if size.hint >= 0 else -size - 1, ">=")
+        true = size if size.hint >= 0 else -size - 1
+        if str(true) not in self._nonnegative:
+            self._record(true, ">=")
         return size.hint >= 0
 
     def pin(self, size: Sym) -> int:
@@ -71,6 +74,8 @@ class Guards:
             if guard.relation == "==":
                 solution = _solve(sizes.substitute(guard.size, solved))
                 solved = {k: sizes.substitute(v, solution) for k, v in solved.items()} | solution
+        bounded = [guard.size for guard in self.recorded.values() if guard.relation == ">="]
+        self._nonnegative = {str(sizes.substitute(size, solved)) for size in bounded}
         return solved
 
 
