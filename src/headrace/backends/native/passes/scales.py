@@ -61,7 +61,9 @@ class _Folder(Rewriter):
     def _extended(self, form: _Affine, op: str, vector: Value) -> _Affine | None:
         product, bias, is_scaled = form
         if op == "mul":
+            assert product.producer
             x, weights = product.operands
+            self.b.node = product.producer.node  # its time is the product's, not the scale's
             scaled = self.b.emit(product.op, [x, weights * vector], **product.attrs)
             is_same_kind = scaled.op == product.op
             return (
