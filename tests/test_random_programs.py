@@ -56,7 +56,8 @@ def test_matches_tensorflow(seed, style, tmp_path, monkeypatch):
     expected = observe_tensorflow(program)
     path = tmp_path / "graph.pb"
     path.write_bytes(program.graph.as_graph_def().SerializeToString())
-    for backend in ("reference", "native", "xla"):
+    on_xla = seed < 2 or "HEADRACE_RANDOM_PROGRAMS" in os.environ  # XLA compiles slowly
+    for backend in ("reference", "native", "xla") if on_xla else ("reference", "native"):
         model = headrace.load(path, backend=backend)
         actual = observe(program, model.run, headrace.InvalidArgumentError)
         assert_same(actual, expected, backend)
