@@ -22,7 +22,7 @@ def example(**features):
     message = tf.train.Example()
     for name, values in features.items():
         fill(message.features.feature[name], values)
-    return message.SerializeToString()
+    return message.SerializeToString(deterministic=True)
 
 
 def sequence(context, **lists):
@@ -33,7 +33,7 @@ def sequence(context, **lists):
         features = message.feature_lists.feature_list[name].feature
         for values in steps:
             fill(features.add(), values)
-    return message.SerializeToString()
+    return message.SerializeToString(deterministic=True)
 
 
 BATCH = strings(
@@ -83,7 +83,8 @@ def examples():
     yield parse("count", {"n": io.FixedLenFeature([2], tf.int64, [0, 0])}, error=True)
     yield parse("kind", {"x": io.VarLenFeature(tf.int64)}, error=True)
     yield parse("multiple", {"n": io.FixedLenSequenceFeature([3], tf.int64, True)}, error=True)
-    yield parse("damaged", every_kind, strings([BATCH[0][:-3]]), error=True)
+    # All ASCII, since TensorFlow quotes the record in a message that Python has to decode.
+    yield parse("damaged", every_kind, strings([b"\n\x10\n\x0e\n\x01n\x12"]), error=True)
     types = {"sparse_types": [tf.int64], "dense_shapes": [[1]], "dense_defaults": [f32([7])]}
     keys = {"sparse_keys": [strings("n")], "dense_keys": [strings("x")], "names": NONE}
     yield Case("ParseExample", "batch", serialized=BATCH, **keys, **types)
