@@ -20,7 +20,7 @@ from headrace.ir import known, sizes
 from headrace.ir.core import Block, Program, Role
 from headrace.lower.deadness import LIVENESS
 from headrace.lower.expectations import Expectations, History, Miss, Place, is_tensor
-from headrace.lower.region import Region, lower_region
+from headrace.lower.region import FAILS, Region, lower_region
 from headrace.ops.resources import Reference, Variable
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import describe
@@ -34,7 +34,6 @@ MAX_PROGRAMS = 8
 _BATCHES = 4, 1, 2, 3, 5, 6, 8, 32, 1009, 0
 _LENGTHS = 64, 224, 1, 2, 3, 7, 8, 65, 256, 1009, 0
 _MAX_LISTED = 20
-_FAILS = "it fails: "  # how a region says that a node raised an error
 
 
 @dataclass
@@ -190,7 +189,7 @@ class _Signature:
                 reasons[step.node.name] = "its op is a host kernel"
             elif nodes.keys().isdisjoint(predecessors(step.node)):
                 reasons.setdefault(step.node.name, "it needs a size that depends on data")
-        failures = [x.removeprefix(_FAILS) for x in reasons.values() if x.startswith(_FAILS)]
+        failures = [x.removeprefix(FAILS) for x in reasons.values() if x.startswith(FAILS)]
         if failures and all(step.has_lowering for step in region.remaining):
             given = (
                 f"{x.name}: {describe(x.dtype, y.shape)}" for x, y in zip(self._inputs, sample)

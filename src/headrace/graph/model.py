@@ -16,6 +16,9 @@ PartialShape: TypeAlias = tuple[int | None, ...] | None
 ARGUMENT = "_Arg"
 """The op of the nodes that stand for a function's arguments. It has no inputs and no attrs."""
 
+PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
+"""The ops that have no value unless they are fed."""
+
 
 class Port(NamedTuple):
     """One output of a node, by flat position."""

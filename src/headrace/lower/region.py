@@ -23,6 +23,9 @@ from headrace.lower.weights import WeightNodes
 from headrace.ops.resources import Bundle, Reference, Variable
 from headrace.ops.schedule import Schedule, Step
 
+FAILS = "it fails: "
+"""How a reason in `Region.refused` starts, if the node raised an error."""
+
 
 @dataclass
 class Region:
@@ -129,7 +132,7 @@ class _Walk:
                 port.node not in self._weights.names and _is_computed(self.values.get(port))
                 for port in step.node.inputs
             )
-            reason = f"it fails: {refusal}" if isinstance(refusal, Error) else str(refusal)
+            reason = f"{FAILS}{refusal}" if isinstance(refusal, Error) else str(refusal)
             self._defer(step, None if can_wait else reason)
 
     def _lower(self, step: Step) -> None:

@@ -7,11 +7,9 @@ from collections.abc import Sequence
 
 from headrace.errors import InvalidArgumentError, NotFoundError
 from headrace.graph import op_table
-from headrace.graph.model import ARGUMENT, Function, FunctionRef, Graph, Node, Port
+from headrace.graph.model import ARGUMENT, PLACEHOLDERS, Function, FunctionRef, Graph, Node, Port
 from headrace.graph.traversal import parse_port
 from headrace.optimize.editing import UniqueNames, distinct, rewired
-
-_PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 
 
 def extract(
@@ -27,7 +25,7 @@ def extract(
     for name in targets:
         _find_node(graph, name)
     fed = set(feeds)
-    satisfied = {port.node for port in feeds if graph.nodes[port.node].op in _PLACEHOLDERS}
+    satisfied = {port.node for port in feeds if graph.nodes[port.node].op in PLACEHOLDERS}
     control_results = distinct(name for name in targets if name not in satisfied)
 
     roots = [*(port.node for port in fetches if port not in fed), *control_results]

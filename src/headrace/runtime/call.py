@@ -14,7 +14,7 @@ from headrace.backends.interface import Cancellation
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.graph.dead import DEAD
-from headrace.graph.model import Function, Port
+from headrace.graph.model import PLACEHOLDERS, Function, Port
 from headrace.lower.expectations import Place
 from headrace.ops.resources import Reference
 from headrace.runtime.log import Log
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from headrace.ops.schedule import Schedule
 
 T = TypeVar("T")
-
-_PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 
 
 class UnfedError(InvalidArgumentError):
@@ -74,7 +72,7 @@ class Call:
         certain = certain_steps(schedule)
         if any(isinstance(step, UnsupportedStep) for step in certain):
             raise self._unsupported()  # type: ignore[misc]
-        if unfed := [step.node.name for step in certain if step.node.op in _PLACEHOLDERS]:
+        if unfed := [step.node.name for step in certain if step.node.op in PLACEHOLDERS]:
             raise UnfedError(f"the call needs a value for {', '.join(map(repr, unfed))}")
         return schedule
 
