@@ -1,6 +1,7 @@
 """Every dataset op, by its own name. tests/data holds whole pipelines against TensorFlow."""
 
 import struct
+from dataclasses import replace
 from functools import partial
 
 import tensorflow as tf
@@ -131,14 +132,10 @@ def stages():
     yield stage("MaxIntraOpParallelismDataset", max_intra_op_parallelism=1)
     yield stage("PrivateThreadPoolDataset", num_threads=1)
     yield stage("OptionsDataset", serialized_options=b"")
-    yield stage("ModelDataset")
-
-    def finalized(x):  # TensorFlow crashes on it, so it is held against its input
-        return drained(raw.FinalizeDataset(input_dataset=source(x), **SCALARS))
-
-    yield Program(
-        "FinalizeDataset", "stage", finalized, CALLS, equivalent=lambda x: drained(source(x))
-    )
+    # These change no element. TensorFlow crashes on the first always, and on the second when its
+    # tuning thread loses a race, so they are held against their input.
+    for op in "FinalizeDataset", "ModelDataset":
+        yield replace(stage(op), equivalent=lambda x: drained(source(x)))
     nothing = partial(tf.constant, [], tf.string)
     yield stage("OptimizeDataset", optimizations=nothing)
     yield stage(
