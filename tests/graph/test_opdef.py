@@ -35,15 +35,14 @@ def test_name_ranges_mix_counted_and_typed_lists():
     assert op_def.output_dtypes(attrs) == [I64, I64, F32, I64, I64, I64, dtypes.STRING]
 
 
-def test_input_ranges_and_dtypes():
+def test_input_dtypes():
     op_def, attrs = op_table.find("ConcatV2"), {"N": 3, "T": F32, "Tidx": I32}
-    assert op_def.input_ranges(attrs) == {"values": range(3), "axis": range(3, 4)}
     assert op_def.input_dtypes(attrs) == [F32, F32, F32, I32]
 
 
 def test_an_unknown_name_is_an_error():
-    with pytest.raises(InvalidArgumentError, match=r"'c' is not among .* a, b"):
-        op_table.find("MatMul").input_ranges({})["c"]
+    with pytest.raises(InvalidArgumentError, match=r"'c' is not among .* product"):
+        op_table.find("MatMul").output_ranges({})["c"]
 
 
 def test_an_absurd_list_length_is_refused():

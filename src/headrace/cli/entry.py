@@ -13,7 +13,7 @@ from headrace.cli import random_inputs, tensor_files
 from headrace.cli.options import comma_separated, gathered
 from headrace.errors import InvalidArgumentError, NotFoundError
 from headrace.formats.header import SignatureDef, TensorInfo
-from headrace.graph.model import Function, Graph, Port
+from headrace.graph.model import PLACEHOLDERS, Function, Graph, Port
 from headrace.graph.traversal import parse_port, predecessors, reachable_nodes
 from headrace.model import DEFAULT_SIGNATURE, Model
 from headrace.optimize.editing import port_dtype
@@ -24,7 +24,6 @@ from headrace.signature import Signature, ports_of, split
 if TYPE_CHECKING:
     from headrace.formats.model_file import ModelFile
 
-PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 
 _NO_OUTPUTS = PLACEHOLDERS | {"Const", "PlaceholderWithDefault", "Variable", "VariableV2"}
 _HOUSEKEEPING = ("Assign", "Save", "Restore", "Apply", "Summary", "IsVariableInit", "VarIsInit")

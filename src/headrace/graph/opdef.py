@@ -129,9 +129,6 @@ class OpDef:
     def defaults(self) -> Mapping[str, Any]:
         return {name: attr.default for name, attr in self.attrs.items() if not attr.required}
 
-    def input_ranges(self, attrs: Mapping[str, Any]) -> dict[str, range]:
-        return _name_ranges(self.inputs, attrs)
-
     def output_ranges(self, attrs: Mapping[str, Any]) -> dict[str, range]:
         return _name_ranges(self.outputs, attrs)
 

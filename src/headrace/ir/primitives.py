@@ -40,9 +40,6 @@ VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "windows", "dyn
 UPDATES = frozenset({"dynamic_update_slice", "scatter"})
 """The result is the first operand with a part changed, so they can work in place."""
 
-EFFECTS = frozenset({"check", "read", "write"})
-CONTROL = frozenset({"while", "case"})
-
 ARG_REDUCTIONS = frozenset({"argmax", "argmin"})
 REDUCTIONS = ARG_REDUCTIONS | {"add", "mul", "max", "min", "and", "or", "max_number"}
 

@@ -11,12 +11,11 @@ from headrace.dtypes import DType
 from headrace.errors import Error
 from headrace.formats.library import hashable
 from headrace.graph.control_flow import CONTROL_TRIGGER, DATAFLOW_OPS, LOOP_COND
-from headrace.graph.model import Library, Node
+from headrace.graph.model import PLACEHOLDERS, Library, Node
 from headrace.graph.traversal import called_functions
 from headrace.ops.context import Context, Host
 from headrace.ops.kernel import Kernel
 
-PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 COPIES = frozenset(
     {"Identity", "Snapshot", "StopGradient", "PreventGradient", "PlaceholderWithDefault"}
 )

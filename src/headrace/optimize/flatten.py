@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from headrace.errors import Error
-from headrace.graph.model import ARGUMENT, Function, Node, Port
+from headrace.graph.model import ARGUMENT, PLACEHOLDERS, Function, Node, Port
 from headrace.graph.traversal import pruned
-from headrace.optimize.behaviour import PLACEHOLDERS
 from headrace.optimize.calls import callee_of, is_call
 from headrace.optimize.editing import UniqueNames, identity, rewired
 from headrace.optimize.inline import inline_calls, inlined_functions

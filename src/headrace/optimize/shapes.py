@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from headrace.errors import Error
-from headrace.graph.model import ARGUMENT, Node, Port
+from headrace.graph.model import ARGUMENT, PLACEHOLDERS, Node, Port
 from headrace.ir import sizes
-from headrace.optimize.behaviour import COPIES, PLACEHOLDERS
+from headrace.optimize.behaviour import COPIES
 from headrace.optimize.inference import UNKNOWN, Fact, Outcome
 from headrace.optimize.scope import Scope
 

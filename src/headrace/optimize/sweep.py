@@ -15,9 +15,9 @@ from typing import Any
 from headrace.dtypes import Array, DType
 from headrace.graph import op_table
 from headrace.graph.control_flow import CONTROL_TRIGGER, ENTER, FRAME_OPS, MERGE, SWITCH
-from headrace.graph.model import ARGUMENT, Function, Node, Port
+from headrace.graph.model import ARGUMENT, PLACEHOLDERS, Function, Node, Port
 from headrace.graph.traversal import descendants, pruned
-from headrace.optimize.behaviour import PLACEHOLDERS, Behaviour
+from headrace.optimize.behaviour import Behaviour
 from headrace.optimize.editing import UniqueNames, distinct, identity, no_op, rewired
 from headrace.optimize.scope import Scope
 from headrace.optimize.shapes import Shapes

@@ -9,11 +9,12 @@ from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError
 from headrace.graph.model import PartialShape
 from headrace.ir.core import NotCompilable, Value
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.flow.buffer_array import BufferArray
 from headrace.ops.flow.buffer_list import BufferList
 from headrace.ops.flow.host_array import HostArray
-from headrace.ops.flow.pieces import length_from, row_shape, scalar
+from headrace.ops.flow.pieces import length_from, row_shape
 from headrace.ops.flow.tensor_array import TensorArray
 from headrace.ops.registry import lowering
 
@@ -66,12 +67,12 @@ def size_of(b: OpBuilder, handle: Any, flow: Any) -> Value:
 
 @lowering(*_versions("Read"))
 def read(b: OpBuilder, handle: Any, index: Value, flow: Any, *, dtype: DType) -> Any:
-    return _array(handle, dtype).read(b, flow, scalar(index, "the index"))
+    return _array(handle, dtype).read(b, flow, require_rank(index, 0, "the index"))
 
 
 @lowering(*_versions("Write"))
 def write(b: OpBuilder, handle: Any, index: Value, item: Any, flow: Any, *, T: DType) -> Any:
-    return _array(handle, T).write(b, flow, scalar(index, "the index"), item)
+    return _array(handle, T).write(b, flow, require_rank(index, 0, "the index"), item)
 
 
 @lowering(*_versions("Gather"))

@@ -12,10 +12,10 @@ from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
 from headrace.graph.model import FunctionRef
 from headrace.ir.core import Block, NotCompilable, Value
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.flow import carry
-from headrace.ops.flow.pieces import scalar
 from headrace.ops.registry import host_kernel, lowering
 from headrace.ops.resources import Reference
 
@@ -126,7 +126,7 @@ def _check_range(b: OpBuilder, bounds: Sequence[Any]) -> list[Value]:
     if not all(isinstance(b.dereference(x), Value) for x in bounds):
         raise NotCompilable("its bounds are on the host")
     start, limit, delta = (
-        b.convert(scalar(b.dereference(x), "a bound"), dtypes.INT64) for x in bounds
+        b.convert(require_rank(b.dereference(x), 0, "a bound"), dtypes.INT64) for x in bounds
     )
     ends = b.equal(start, limit) | ((limit - start) * delta > 0)
     b.check(ends, "a loop from {} never gets to {} by steps of {}", start, limit, delta)

@@ -10,6 +10,7 @@ from headrace.graph.model import PartialShape
 from headrace.ir import sizes
 from headrace.ir.core import NotCompilable, Value
 from headrace.ir.sizes import Size
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.flow import variants
 from headrace.ops.flow.buffer_list import BufferList
@@ -21,7 +22,7 @@ from headrace.ops.flow.element_shapes import (
     without_first,
 )
 from headrace.ops.flow.host_list import HostList
-from headrace.ops.flow.pieces import equal_pieces, length_from, pieces, row_shape, scalar
+from headrace.ops.flow.pieces import equal_pieces, length_from, pieces, row_shape
 from headrace.ops.flow.tensor_list import TensorList
 from headrace.ops.registry import lowering
 
@@ -33,7 +34,7 @@ def _list(handle: Any, dtype: DType | None = None) -> TensorList:
 
 
 def _bound_from(b: OpBuilder, x: Value) -> Size | None:
-    return None if b.size(scalar(x, "the bound")) == -1 else length_from(b, x)
+    return None if b.size(require_rank(x, 0, "the bound")) == -1 else length_from(b, x)
 
 
 def _reserved(b: OpBuilder, dtype: DType, declared: Declared, length: Size) -> TensorList:
@@ -44,7 +45,11 @@ def _reserved(b: OpBuilder, dtype: DType, declared: Declared, length: Size) -> T
 
 @lowering("EmptyTensorList")
 def empty(b: OpBuilder, shape: Value, bound: Value, *, element_dtype: DType) -> TensorList:
-    limit = None if b.size(scalar(bound, "the bound")) == -1 else sizes.maximum(b.size(bound), 0)
+    limit = (
+        None
+        if b.size(require_rank(bound, 0, "the bound")) == -1
+        else sizes.maximum(b.size(bound), 0)
+    )
     if b.eager:
         return HostList(element_dtype, declared_by(b, shape), limit, 0)
     return BufferList.empty(b, element_dtype, declared_by(b, shape), limit)
@@ -128,7 +133,7 @@ def element_shape(b: OpBuilder, handle: Any, *, shape_type: DType) -> Value:
 
 @lowering("TensorListGetItem")
 def get_item(b: OpBuilder, handle: Any, index: Value, shape: Value, *, element_dtype: DType) -> Any:
-    return _list(handle, element_dtype).get(b, scalar(index, "the index"), shape)
+    return _list(handle, element_dtype).get(b, require_rank(index, 0, "the index"), shape)
 
 
 @lowering("TensorListSetItem")
@@ -141,7 +146,7 @@ def set_item(
     element_dtype: DType,
     resize_if_index_out_of_bounds: bool,
 ) -> TensorList:
-    tensors, index = _list(handle, element_dtype), scalar(index, "the index")
+    tensors, index = _list(handle, element_dtype), require_rank(index, 0, "the index")
     merged(tensors.declared, variants.shape_of(item))
     if resize_if_index_out_of_bounds:
         tensors = _grown(b, tensors, index)

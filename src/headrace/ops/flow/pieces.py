@@ -11,18 +11,13 @@ from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 from headrace.ir.core import NotCompilable, Value
 from headrace.ir.sizes import Shape, Size
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.flow import variants
 
 
-def scalar(x: Value, what: str) -> Value:
-    if x.shape:
-        raise InvalidArgumentError(f"{what} must be a scalar, but is {x}")
-    return x
-
-
 def length_from(b: OpBuilder, x: Value) -> Size:
-    length = b.size(scalar(x, "the length"))
+    length = b.size(require_rank(x, 0, "the length"))
     if length < 0:
         raise InvalidArgumentError(f"the length must not be negative, but is {length}")
     return length

@@ -9,8 +9,8 @@ from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
 from headrace.graph.dead import DEAD
 from headrace.ir.core import NotCompilable, Value
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
-from headrace.ops.flow.pieces import scalar
 from headrace.ops.registry import host_kernel, lowering
 
 
@@ -75,7 +75,7 @@ def merge(b: OpBuilder, inputs: list[Any]) -> tuple[Any, Value]:
 
 @lowering("RefSelect", forwards=True)
 def select_reference(b: OpBuilder, index: Any, inputs: list[Any]) -> Any:
-    position = b.integer(scalar(b.dereference(index), "the index"))
+    position = b.integer(require_rank(b.dereference(index), 0, "the index"))
     if not 0 <= position < len(inputs):
         raise InvalidArgumentError(f"index {position} is out of range for {len(inputs)} inputs")
     return inputs[position]

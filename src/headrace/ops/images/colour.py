@@ -5,8 +5,8 @@ from __future__ import annotations
 from headrace import dtypes
 from headrace.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.ir.core import Value
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
-from headrace.ops.networks.window import require_rank
 from headrace.ops.registry import lowering
 
 

@@ -10,15 +10,11 @@ from headrace.errors import InvalidArgumentError, OutOfRangeError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Shape, Size
+from headrace.ops.arrays.checks import require_rank, require_shape
 from headrace.ops.builder import OpBuilder
-from headrace.ops.images.resampling import (
-    as_float,
-    as_index,
-    require_pixels,
-    round_half_away,
-    target_size,
-)
-from headrace.ops.networks.window import require_rank, require_shape, shape_input
+from headrace.ops.images.resampling import as_float, as_index, require_pixels, target_size
+from headrace.ops.maths.common import round_half_away
+from headrace.ops.networks.window import shape_input
 from headrace.ops.random import distributions
 from headrace.ops.random.philox import reserve
 from headrace.ops.registry import lowering
@@ -56,7 +52,7 @@ def _grid(b: OpBuilder, images: Shape, boxes: Value, owners: Value, crop: Shape)
     if boxes.size == 0 and owners.size == 0:
         boxes, owners = b.zeros((0, 4), boxes.dtype), b.zeros((0,), owners.dtype)
     require_rank(owners, 1, "box_ind")
-    require_shape(boxes, (owners.shape[0], 4), "boxes")
+    require_shape(boxes.shape, (owners.shape[0], 4), "boxes")
     in_batch = b.all((owners >= 0) & (owners < images[0]))
     b.check(in_batch, "box_ind has values outside the batch", error=OutOfRangeError)
     y = _line(b, boxes[:, 0:1], boxes[:, 2:3], images[1], crop[0])[:, :, None]
@@ -94,7 +90,7 @@ def _grid_of_gradient(
 ) -> Grid:
     require_pixels(gradient)
     grid = _grid(b, images, boxes, owners, gradient.shape[1:3])
-    require_shape(gradient, (*grid.inside.shape, images[3]), "the gradient")
+    require_shape(gradient.shape, (*grid.inside.shape, images[3]), "the gradient")
     return grid
 
 
@@ -172,7 +168,7 @@ def extract_glimpse(
     if noise not in ("uniform", "gaussian", "zero") or (uniform_noise and noise != "uniform"):
         raise InvalidArgumentError(f"noise {noise!r} with uniform_noise={uniform_noise}")
     require_rank(images, 4, "the images")
-    require_shape(offsets, (images.shape[0], 2), "the offsets")
+    require_shape(offsets.shape, (images.shape[0], 2), "the offsets")
     is_v2, lines = b.node_op.endswith("V2"), []
     for axis, extent in enumerate(shape_input(b, size, 2, "the size")):
         at, length = offsets[:, axis : axis + 1], as_float(b, images.shape[1 + axis])

@@ -5,9 +5,10 @@ from __future__ import annotations
 from headrace import dtypes
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
-from headrace.ops.images.resampling import as_float, as_index, round_half_away, target_size
-from headrace.ops.networks.window import require_rank
+from headrace.ops.images.resampling import as_float, as_index, target_size
+from headrace.ops.maths.common import round_half_away
 from headrace.ops.registry import lowering
 
 

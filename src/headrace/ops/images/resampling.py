@@ -9,8 +9,9 @@ from headrace import dtypes
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
 from headrace.ir.sizes import Size
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
-from headrace.ops.networks.window import require_rank, shape_input
+from headrace.ops.networks.window import shape_input
 
 
 def as_float(b: OpBuilder, x: Value | Size) -> Value:
@@ -19,13 +20,6 @@ def as_float(b: OpBuilder, x: Value | Size) -> Value:
 
 def as_index(b: OpBuilder, x: Value) -> Value:
     return b.convert(x, dtypes.INT32)
-
-
-def round_half_away(b: OpBuilder, x: Value) -> Value:
-    """C's `round`."""
-    whole = b.floor(b.abs(x))
-    magnitude = b.select(b.abs(x) - whole >= 0.5, whole + 1, whole)
-    return b.select(x < 0, -magnitude, magnitude)
 
 
 def require_pixels(images: Value) -> None:

@@ -12,6 +12,7 @@ from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Size
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.images.resampling import (
     Taps,
@@ -21,10 +22,9 @@ from headrace.ops.images.resampling import (
     require_pixels,
     resample,
     resample_gradient,
-    round_half_away,
     target_size,
 )
-from headrace.ops.networks.window import require_rank
+from headrace.ops.maths.common import round_half_away
 from headrace.ops.registry import lowering
 
 _CUBIC_STEPS = 1024  # TensorFlow looks the cubic weights up in a table of this resolution

@@ -11,6 +11,7 @@ from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Size
+from headrace.ops.arrays.checks import require_shape
 from headrace.ops.builder import OpBuilder
 from headrace.ops.images.resampling import (
     Taps,
@@ -23,7 +24,6 @@ from headrace.ops.images.resampling import (
     target_size,
 )
 from headrace.ops.images.resize import cubic
-from headrace.ops.networks.window import require_shape
 from headrace.ops.registry import lowering
 
 _NEGLIGIBLE = 1000 * 2.0**-126
@@ -97,8 +97,8 @@ def scale_and_translate(
     antialias: bool,
 ) -> Value:
     require_pixels(images)
-    require_shape(scale, [2], "the scale")
-    require_shape(translation, [2], "the translation")
+    require_shape(scale.shape, [2], "the scale")
+    require_shape(translation.shape, [2], "the translation")
     target = target_size(b, size)
 
     def taps(axis: int) -> Taps:
@@ -120,8 +120,8 @@ def scale_and_translate_grad(
     antialias: bool,
 ) -> Value:
     require_gradient_of(gradient, original)
-    require_shape(scale, [2], "the scale")
-    require_shape(translation, [2], "the translation")
+    require_shape(scale.shape, [2], "the scale")
+    require_shape(translation.shape, [2], "the translation")
 
     def taps(axis: int) -> Taps:
         lengths = original.shape[axis], gradient.shape[axis]

@@ -11,9 +11,9 @@ from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 from headrace.ir.core import NotCompilable, Value
 from headrace.ir.sizes import Size
+from headrace.ops.arrays.checks import require_rank, require_shape
 from headrace.ops.builder import OpBuilder
 from headrace.ops.images.resampling import as_float
-from headrace.ops.networks.window import require_rank, require_shape
 from headrace.ops.registry import lowering
 
 _OUT = -math.inf  # the score of a box that is no longer a candidate
@@ -133,7 +133,7 @@ def non_max_suppression(
     if not pad_to_max_output_size:
         _require_host(b)
     require_rank(scores, 1, "scores")
-    require_shape(boxes, (scores.shape[0], 4), "boxes")
+    require_shape(boxes.shape, (scores.shape[0], 4), "boxes")
     limit = _limit(b, max_output_size, "max_output_size")
     if most_overlap is None:
         most_overlap = b.const(iou_threshold, dtypes.FLOAT32)
@@ -165,7 +165,7 @@ def suppression_with_overlaps(
 ) -> Value:
     _require_host(b)
     require_rank(scores, 1, "scores")
-    require_shape(overlaps, scores.shape * 2, "overlaps")
+    require_shape(overlaps.shape, scores.shape * 2, "overlaps")
     indices, kept = _select(
         b,
         scores[None],
@@ -193,7 +193,7 @@ def combined_suppression(
     require_rank(scores, 3, "scores")
     require_rank(boxes, 4, "boxes")
     batch, count, classes = scores.shape
-    require_shape(boxes, (batch, count, 1 if boxes.shape[2] == 1 else classes, 4), "boxes")
+    require_shape(boxes.shape, (batch, count, 1 if boxes.shape[2] == 1 else classes, 4), "boxes")
     per_class = _limit(b, max_per_class, "max_output_size_per_class", 1)
     total = _limit(b, max_total, "max_total_size", 1)
     if pad_per_class:

@@ -43,11 +43,6 @@ def require_same_shape(*values: Value) -> None:
             raise InvalidArgumentError(f"the inputs must have one shape, but have {shapes}")
 
 
-def require_rank(name: str, value: Value, rank: int) -> None:
-    if value.rank != rank:
-        raise InvalidArgumentError(f"{name} must have rank {rank}, not shape {list(value.shape)}")
-
-
 def is_finite(b: OpBuilder, x: Value) -> Value:
     return b.abs(x) < math.inf
 

@@ -6,15 +6,16 @@ from headrace import dtypes
 from headrace.dtypes import DType
 from headrace.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.ir.core import Value
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
-from headrace.ops.maths.common import along, require_rank, require_same_shape
+from headrace.ops.maths.common import along, require_same_shape
 from headrace.ops.registry import lowering
 
 
 @lowering("MatMul")
 def matmul(b: OpBuilder, x: Value, y: Value, *, transpose_a: bool, transpose_b: bool) -> Value:
-    require_rank("the left operand", x, 2)
-    require_rank("the right operand", y, 2)
+    require_rank(x, 2, "the left operand")
+    require_rank(y, 2, "the right operand")
     left = b.transpose(x, (1, 0)) if transpose_a else x
     return b.dot(left, b.transpose(y, (1, 0)) if transpose_b else y)
 

@@ -11,8 +11,9 @@ from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.shaping import normalize_axis
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
-from headrace.ops.maths.common import is_finite, require_rank, rounded_once
+from headrace.ops.maths.common import is_finite, rounded_once
 from headrace.ops.registry import lowering
 
 
@@ -24,7 +25,7 @@ def _axes(b: OpBuilder, x: Value, indices: Value) -> list[int]:
 
 
 def _one_axis(b: OpBuilder, x: Value, axis: Value) -> int:
-    require_rank("the axis", axis, 0)
+    require_rank(axis, 0, "the axis")
     return normalize_axis(b.integer(axis), x.rank)
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
 from headrace.ir.shaping import broadcast_shapes
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
-from headrace.ops.maths.common import require_rank, rounded_once
+from headrace.ops.maths.common import rounded_once
 from headrace.ops.registry import lowering
 
 
@@ -37,7 +38,7 @@ def log_softmax(b: OpBuilder, logits: Value) -> Value:
 def cross_entropy(b: OpBuilder, features: Value, labels: Value) -> tuple[Value, Value]:
     shape = broadcast_shapes(features.shape, labels.shape)
     logits, wanted = (b.broadcast_to(b.widen(x), shape) for x in (features, labels))
-    require_rank("the logits", logits, 2)
+    require_rank(logits, 2, "the logits")
     shifted, exponentials, total = _shifted_exponentials(b, logits)
     loss = b.sum(wanted * (b.log(total) - shifted), [1])
     backprop = exponentials * (1 / total) - wanted
@@ -46,8 +47,8 @@ def cross_entropy(b: OpBuilder, features: Value, labels: Value) -> tuple[Value, 
 
 @lowering("SparseSoftmaxCrossEntropyWithLogits")
 def sparse_cross_entropy(b: OpBuilder, features: Value, labels: Value) -> tuple[Value, Value]:
-    require_rank("the logits", features, 2)
-    require_rank("the labels", labels, 1)
+    require_rank(features, 2, "the logits")
+    require_rank(labels, 1, "the labels")
     batch, classes = features.shape
     if labels.shape[0] != batch or classes == 0:
         shapes = f"{list(labels.shape)} do not fit logits of shape {list(features.shape)}"

@@ -10,8 +10,9 @@ from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Size
+from headrace.ops.arrays.checks import require_rank, require_shape
 from headrace.ops.builder import OpBuilder
-from headrace.ops.networks.window import Ints, Layout, Window, require_rank, require_shape
+from headrace.ops.networks.window import Ints, Layout, Window
 from headrace.ops.registry import lowering
 
 T = TypeVar("T")
@@ -57,7 +58,7 @@ def _margins(b: OpBuilder, x: Value, block: Ints, margins: Value) -> tuple[list[
     """The paddings or crops before and after every axis of `x`."""
     if x.rank <= len(block) or min(block, default=1) < 1:
         raise InvalidArgumentError(f"blocks of {list(block)} do not fit shape {list(x.shape)}")
-    require_shape(margins, (len(block), 2), "the paddings or crops")
+    require_shape(margins.shape, (len(block), 2), "the paddings or crops")
     amounts, rest = b.sizes(margins), [0] * (x.rank - 1 - len(block))
     if any(amount < 0 for amount in amounts):
         raise InvalidArgumentError(f"the paddings or crops {amounts} must not be negative")

@@ -8,8 +8,9 @@ from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Shape
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
-from headrace.ops.networks.window import Ints, Layout, Padding, Window, require_rank
+from headrace.ops.networks.window import Ints, Layout, Padding, Window
 from headrace.ops.registry import lowering
 
 

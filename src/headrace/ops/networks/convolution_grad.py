@@ -11,17 +11,11 @@ from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Shape, Size
+from headrace.ops.arrays.checks import require_rank, require_shape
 from headrace.ops.builder import OpBuilder
 from headrace.ops.networks.blocks import interleave
 from headrace.ops.networks.convolution import Convolution, as_grouped, check_attrs
-from headrace.ops.networks.window import (
-    Ints,
-    Layout,
-    Window,
-    require_rank,
-    require_shape,
-    shape_input,
-)
+from headrace.ops.networks.window import Ints, Layout, Window, shape_input
 from headrace.ops.registry import lowering
 
 
@@ -32,7 +26,7 @@ def _fit(convolution: Convolution, x: Shape, filters: Shape, dy: Value) -> tuple
     if groups < 1 or groups * inputs != x[-1] or outputs % groups != 0:
         raise InvalidArgumentError(f"filters of shape {list(filters)} do not fit input {list(x)}")
     window = convolution.window(x, filters)
-    require_shape(dy, (x[0], *window.counts, outputs), "out_backprop")
+    require_shape(dy.shape, (x[0], *window.counts, outputs), "out_backprop")
     return window, groups
 
 

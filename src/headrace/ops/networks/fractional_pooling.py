@@ -12,8 +12,9 @@ from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Shape
+from headrace.ops.arrays.checks import require_rank, require_shape
 from headrace.ops.builder import OpBuilder
-from headrace.ops.networks.window import finite_lowest, require_rank, require_shape, shape_input
+from headrace.ops.networks.window import finite_lowest, shape_input
 from headrace.ops.random import distributions
 from headrace.ops.random.philox import Stream, reserve
 from headrace.ops.registry import lowering
@@ -81,7 +82,7 @@ class Cells(NamedTuple):
         return b.sum(b.convert(self.used, dtype), [-2])
 
     def spread(self, b: OpBuilder, shape: Shape, gradient: Value, receivers: Value) -> Value:
-        require_shape(gradient, (shape[0], *self.used.shape[:2], shape[3]), "out_backprop")
+        require_shape(gradient.shape, (shape[0], *self.used.shape[:2], shape[3]), "out_backprop")
         shares = b.select(receivers, b.expand_dims(gradient, -2), 0)
         return b.scatter("add", b.zeros(shape, gradient.dtype), shares, *self.indices)
 
@@ -117,7 +118,7 @@ def fractional_max_pool_grad(
     b: OpBuilder, x: Value, y: Value, gradient: Value, *borders: Value, overlapping: bool
 ) -> Value:
     require_rank(x, 4, "orig_input")
-    require_shape(y, gradient.shape, "orig_output")
+    require_shape(y.shape, gradient.shape, "orig_output")
     cells = Cells.between(b, x.shape, borders, overlapping)
     pixels = cells.pixels(b, x, dtypes.lowest(x.dtype))
     winners = b.reduce("argmax", pixels, [-2], keep_dims=True)

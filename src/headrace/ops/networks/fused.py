@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.ir.core import Value
+from headrace.ops.arrays.checks import require_shape
 from headrace.ops.arrays.pads import mirror_pad
 from headrace.ops.builder import OpBuilder
 from headrace.ops.images.resize import bilinear
 from headrace.ops.maths.fused import activate
 from headrace.ops.networks.convolution import Convolution, as_grouped, check_attrs
 from headrace.ops.networks.normalization import fused_batch_norm, normalize
-from headrace.ops.networks.window import Ints, Layout, require_shape
+from headrace.ops.networks.window import Ints, Layout
 from headrace.ops.registry import lowering
 
 _ARGUMENT_COUNTS = {"BiasAdd": 1, "FusedBatchNorm": 4, "Add": 1}
@@ -52,7 +53,7 @@ def fused_convolution(
     for op in fused_ops:
         taken = [b.widen(next(remaining)) for _ in range(_ARGUMENT_COUNTS.get(op, 0))]
         if op == "BiasAdd":
-            require_shape(taken[0], y.shape[-1:], "the bias")
+            require_shape(taken[0].shape, y.shape[-1:], "the bias")
             y = y + taken[0]
         elif op == "Add":
             y = y + layout.enter(b, taken[0])
@@ -93,7 +94,7 @@ def normalize_and_activate(
         is_training=is_training,
     )
     for side_input in side_inputs:
-        require_shape(side_input, x.shape, "side_input")
+        require_shape(side_input.shape, x.shape, "side_input")
         y = y + b.widen(side_input)
     return b.convert(activate(b, activation_mode, y), x.dtype), *statistics
 

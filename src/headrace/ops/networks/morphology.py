@@ -4,16 +4,9 @@ from __future__ import annotations
 
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
+from headrace.ops.arrays.checks import require_rank, require_shape
 from headrace.ops.builder import OpBuilder
-from headrace.ops.networks.window import (
-    Ints,
-    Layout,
-    Window,
-    element_indices,
-    finite_lowest,
-    require_rank,
-    require_shape,
-)
+from headrace.ops.networks.window import Ints, Layout, Window, element_indices, finite_lowest
 from headrace.ops.registry import lowering
 
 _NHWC = Layout(4)
@@ -51,7 +44,7 @@ def dilation_grad(
     padding: str,
 ) -> Value:
     window, sums = _candidates(b, x, filters, strides, rates, padding)
-    require_shape(gradient, window.output_shape(x.shape), "out_backprop")
+    require_shape(gradient.shape, window.output_shape(x.shape), "out_backprop")
     tap = b.reduce("argmax", window.flat_patches(b, sums), [-2])
     if b.node_op.endswith("Input"):
         at = element_indices(b, tap.shape, [b.maximum(n, 0) for n in window.cells(b, tap)])

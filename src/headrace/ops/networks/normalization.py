@@ -8,8 +8,9 @@ from headrace import dtypes
 from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 from headrace.ir.core import Value
+from headrace.ops.arrays.checks import require_rank, require_shape
 from headrace.ops.builder import OpBuilder
-from headrace.ops.networks.window import Layout, require_rank, require_shape
+from headrace.ops.networks.window import Layout
 from headrace.ops.registry import lowering
 
 
@@ -22,7 +23,7 @@ def _layout(x: Value, data_format: str) -> Layout:
 
 def _require_per_channel(x: Value, **vectors: Value) -> None:
     for name, vector in vectors.items():
-        require_shape(vector, x.shape[-1:], name)
+        require_shape(vector.shape, x.shape[-1:], name)
 
 
 def _channel_sum(b: OpBuilder, x: Value) -> Value:
@@ -114,7 +115,7 @@ def fused_batch_norm_grad(
     is_training: bool,
 ) -> tuple[Value, ...]:
     layout = _layout(x, data_format)
-    require_shape(gradient, x.shape, "y_backprop")
+    require_shape(gradient.shape, x.shape, "y_backprop")
     dy, wide = (b.widen(layout.enter(b, value)) for value in (gradient, x))
     _require_per_channel(wide, scale=scale, mean=mean, variance=variance)
     centered, inverse = wide - mean, 1 / b.sqrt(variance + epsilon)
@@ -157,7 +158,7 @@ def global_batch_norm_grad(
     scale_after_normalization: bool,
 ) -> tuple[Value, ...]:
     require_rank(x, 4, "the input")
-    require_shape(gradient, x.shape, "backprop")
+    require_shape(gradient.shape, x.shape, "backprop")
     _require_per_channel(x, mean=mean, variance=variance, gamma=gamma)
     dy, spread = b.widen(gradient), b.widen(variance) + variance_epsilon
     inverse = 1 / b.sqrt(spread)
@@ -210,8 +211,8 @@ def local_response_norm_grad(
     alpha: float,
     beta: float,
 ) -> Value:
-    require_shape(gradient, x.shape, "input_grads")
-    require_shape(y, x.shape, "output_image")
+    require_shape(gradient.shape, x.shape, "input_grads")
+    require_shape(y.shape, x.shape, "output_image")
     dy, wide = b.widen(gradient), b.widen(x)
     norm = _sum_of_neighbours(b, wide * wide, depth_radius) * alpha + bias
     through_norm = _sum_of_neighbours(b, dy * b.widen(y) / norm, depth_radius)

@@ -8,6 +8,7 @@ from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Shape
+from headrace.ops.arrays.checks import require_shape
 from headrace.ops.builder import OpBuilder
 from headrace.ops.networks.window import (
     Ints,
@@ -15,7 +16,6 @@ from headrace.ops.networks.window import (
     Window,
     element_indices,
     finite_lowest,
-    require_shape,
     shape_input,
 )
 from headrace.ops.registry import lowering
@@ -112,7 +112,7 @@ def _argmax_indices(
     """Each maximum's image and its flat position there. A `whole` argmax counts across images."""
     x = _NHWC.enter(b, x)
     shape = _window(x.shape, _NHWC, ksize, strides, padding).output_shape(x.shape)
-    require_shape(argmax, shape, "argmax")
+    require_shape(argmax.shape, shape, "argmax")
     image_size, batch = sizes.product(x.shape[1:]), b.positions(shape, 0, argmax.dtype)
     at = argmax - batch * image_size if whole else argmax
     b.check(b.all((at >= 0) & (at < image_size)), "argmax points outside its image")
@@ -132,7 +132,7 @@ def max_pool_grad_with_argmax(
     include_batch_in_index: bool,
 ) -> Value:
     batch, at = _argmax_indices(b, x, argmax, ksize, strides, padding, include_batch_in_index)
-    require_shape(gradient, argmax.shape, "grad")
+    require_shape(gradient.shape, argmax.shape, "grad")
     zeros = b.zeros((x.shape[0], sizes.product(x.shape[1:])), x.dtype)
     return b.reshape(b.scatter("add", zeros, gradient, batch, at), x.shape)
 
@@ -149,7 +149,7 @@ def max_pool_grad_grad_with_argmax(
     padding: str,
     include_batch_in_index: bool,
 ) -> Value:
-    require_shape(gradient, x.shape, "grad")
+    require_shape(gradient.shape, x.shape, "grad")
     batch, at = _argmax_indices(b, x, argmax, ksize, strides, padding, include_batch_in_index)
     return b.gather(b.reshape(gradient, (x.shape[0], sizes.product(x.shape[1:]))), batch, at)
 
@@ -173,8 +173,8 @@ def max_pool_grad(
     layout = Layout.named(data_format)
     x, y, gradient = (layout.enter(b, value) for value in (x, y, gradient))
     window = _window(x.shape, layout, ksize, strides, padding, explicit_paddings)
-    require_shape(y, window.output_shape(x.shape), "orig_output")
-    require_shape(gradient, y.shape, "grad")
+    require_shape(y.shape, window.output_shape(x.shape), "orig_output")
+    require_shape(gradient.shape, y.shape, "grad")
     zeros = b.zeros(x.shape, gradient.dtype)
     if layout.rank == 4:
         return layout.leave(b, b.scatter("add", zeros, gradient, *_winners(b, window, x)))
@@ -205,8 +205,8 @@ def max_pool_grad_grad(
     layout = Layout.named(data_format)
     x, y, gradient = (layout.enter(b, value) for value in (x, y, gradient))
     window = _window(x.shape, layout, ksize, strides, padding)
-    require_shape(y, window.output_shape(x.shape), "orig_output")
-    require_shape(gradient, x.shape, "grad")
+    require_shape(y.shape, window.output_shape(x.shape), "orig_output")
+    require_shape(gradient.shape, x.shape, "grad")
     patches, inside = (window.flat_patches(b, p) for p in (window.patches(b, x), window.inside(b)))
     matches = b.equal(patches, b.expand_dims(y, -2)) & inside
     cells = window.cells(b, b.reduce("argmax", matches, [-2]))
@@ -252,7 +252,7 @@ def average_pool_grad(
     shape = layout.ordered(shape_input(b, input_shape, layout.rank, "the shape"), "the shape")
     window = _window(shape, layout, ksize, strides, padding)
     dy = b.widen(layout.enter(b, gradient))
-    require_shape(dy, window.output_shape(shape), "grad")
+    require_shape(dy.shape, window.output_shape(shape), "grad")
     # Each share goes to its window's last cell; a cell then sums the window that starts at it.
     low = [size - 1 - before for size, before in zip(window.size, window.low)]
     high = [size + stride for size, stride in zip(window.size, window.strides)]

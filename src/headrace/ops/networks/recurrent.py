@@ -9,8 +9,8 @@ from typing import NamedTuple
 from headrace import dtypes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Shape
+from headrace.ops.arrays.checks import require_rank, require_shape
 from headrace.ops.builder import OpBuilder
-from headrace.ops.networks.window import require_rank, require_shape
 from headrace.ops.registry import lowering
 
 
@@ -43,12 +43,12 @@ class Cell:
         cs, h, weights, *peepholes, bias = tensors
         require_rank(cs, 2, "cs_prev")
         (batch, inputs), units = x[-2:], cs.shape[1]
-        require_shape(cs, (batch, units), "cs_prev")
-        require_shape(h, (batch, units), "h_prev")
-        require_shape(weights, (inputs + units, 4 * units), "w")
-        require_shape(bias, (4 * units,), "b")
+        require_shape(cs.shape, (batch, units), "cs_prev")
+        require_shape(h.shape, (batch, units), "h_prev")
+        require_shape(weights.shape, (inputs + units, 4 * units), "w")
+        require_shape(bias.shape, (4 * units,), "b")
         for peephole in peepholes if use_peephole else ():
-            require_shape(peephole, (units,), "a peephole's weights")
+            require_shape(peephole.shape, (units,), "a peephole's weights")
         parts = b.slice_axis(weights, 0, 0, inputs), b.slice_axis(weights, 0, inputs, units)
         order = "ifco" if b.node_op.endswith("V2") else "icfo"
         return Cell(b, *parts, bias, peepholes if use_peephole else (), order)
@@ -104,7 +104,7 @@ def _narrowed(b: OpBuilder, results: Sequence[Value], like: Value) -> tuple[Valu
 
 def _require_alike(tensors: Sequence[Value], shape: Shape) -> None:
     for tensor in tensors:
-        require_shape(tensor, shape, "each activation and gradient")
+        require_shape(tensor.shape, shape, "each activation and gradient")
 
 
 @lowering("LSTMBlockCell")
@@ -214,11 +214,11 @@ def _check_gru(x: Value, h: Value, w_ru: Value, w_c: Value, b_ru: Value, b_c: Va
     require_rank(x, 2, "x")
     require_rank(h, 2, "h_prev")
     (batch, inputs), units = x.shape, h.shape[1]
-    require_shape(h, (batch, units), "h_prev")
-    require_shape(w_ru, (inputs + units, 2 * units), "w_ru")
-    require_shape(w_c, (inputs + units, units), "w_c")
-    require_shape(b_ru, (2 * units,), "b_ru")
-    require_shape(b_c, (units,), "b_c")
+    require_shape(h.shape, (batch, units), "h_prev")
+    require_shape(w_ru.shape, (inputs + units, 2 * units), "w_ru")
+    require_shape(w_c.shape, (inputs + units, units), "w_c")
+    require_shape(b_ru.shape, (2 * units,), "b_ru")
+    require_shape(b_c.shape, (units,), "b_c")
 
 
 @lowering("GRUBlockCell")

@@ -14,25 +14,16 @@ from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.ir import sizes
 from headrace.ir.core import Operand, Value
 from headrace.ir.sizes import Shape, Size
+from headrace.ops.arrays.checks import require_rank, require_shape
 from headrace.ops.builder import OpBuilder
 
 T = TypeVar("T")
 Ints = Sequence[int]
 
 
-def require_rank(x: Value, rank: int, name: str) -> None:
-    if x.rank != rank:
-        raise InvalidArgumentError(f"{name} must have rank {rank}, but has shape {list(x.shape)}")
-
-
-def require_shape(x: Value, shape: Sequence[Size], name: str) -> None:
-    if x.rank != len(shape) or x.shape != tuple(shape):
-        raise InvalidArgumentError(f"{name} must have shape {list(shape)}, not {list(x.shape)}")
-
-
 def shape_input(b: OpBuilder, value: Value, length: int, name: str) -> list[Size]:
     """A vector of `length` sizes."""
-    require_shape(value, [length], name)
+    require_shape(value.shape, [length], name)
     shape = b.sizes(value)
     if any(size < 0 for size in shape):
         raise InvalidArgumentError(f"{name} must not be negative, but is {shape}")

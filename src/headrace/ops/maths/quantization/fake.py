@@ -12,8 +12,9 @@ import numpy as np
 
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
-from headrace.ops.maths.common import require_rank, require_same_shape, round_half_away
+from headrace.ops.maths.common import require_same_shape, round_half_away
 from headrace.ops.registry import lowering
 
 
@@ -86,7 +87,7 @@ def fake_quant_args_gradient(
 def _check_bounds(b: OpBuilder, x: Value, low: Value, high: Value) -> None:
     require_same_shape(low, high)
     if "PerChannel" not in b.node_op:
-        require_rank("min", low, 0)
+        require_rank(low, 0, "min")
     elif not x.rank or low.shape != x.shape[-1:]:
         shapes = f"{list(low.shape)} does not fit the last axis of {list(x.shape)}"
         raise InvalidArgumentError(f"a range of shape {shapes}")

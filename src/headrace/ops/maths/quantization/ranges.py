@@ -8,8 +8,9 @@ from headrace import dtypes
 from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.ir.core import Value
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
-from headrace.ops.maths.common import along, require_rank, require_same_shape, round_half_away
+from headrace.ops.maths.common import along, require_same_shape, round_half_away
 from headrace.ops.registry import lowering
 
 _LARGEST_BFLOAT16 = 2.0**128 - 2.0**120
@@ -49,7 +50,7 @@ def _round_trip(
 ) -> Value:
     if not -1 <= axis < x.rank:
         raise InvalidArgumentError(f"axis {axis} is out of range for shape {list(x.shape)}")
-    require_rank("num_bits", num_bits, 0)
+    require_rank(num_bits, 0, "num_bits")
     limit = 62 if signed else 63
     b.check((num_bits > 0) & (num_bits < limit), "num_bits is out of range: {}", num_bits)
     count = b.const(1, dtypes.INT64) << b.convert(num_bits - int(signed), dtypes.INT64)
@@ -125,7 +126,7 @@ def quantize_and_dequantize_grad(
     b: OpBuilder, gradients: Value, x: Value, low: Value, high: Value, *, axis: int
 ) -> tuple[Value, Value, Value]:
     require_same_shape(gradients, x)
-    require_rank("input_min", low, int(axis != -1))
+    require_rank(low, int(axis != -1), "input_min")
     inside = (x >= _spread(b, low, x, axis)) & (x <= _spread(b, high, x, axis))
     nothing = b.zeros(low.shape, x.dtype)
     return gradients * b.convert(inside, x.dtype), nothing, nothing

@@ -7,8 +7,9 @@ from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
 from headrace.ir.shaping import broadcast_shapes
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
-from headrace.ops.maths.common import along, require_rank, require_same_shape
+from headrace.ops.maths.common import along, require_same_shape
 from headrace.ops.maths.quantization.affine import Affine, quantize, quantize_rows, rescale
 from headrace.ops.registry import lowering
 
@@ -119,8 +120,8 @@ def uniform_clip(
 def _centered_matrix(
     b: OpBuilder, lhs: Value, rhs: Value, scales: Value, zero_points: Value, axis: int
 ) -> tuple[Value, Value]:
-    require_rank("the left operand", lhs, 2)
-    require_rank("the right operand", rhs, 2)
+    require_rank(lhs, 2, "the left operand")
+    require_rank(rhs, 2, "the right operand")
     require_axis("right operand", axis, 1)
     affine = Affine.of(b, rhs.shape, scales, zero_points, axis)
     return affine.centered(b, rhs), affine.scale
