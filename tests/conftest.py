@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -16,3 +17,12 @@ def cache_folder(request, tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("HEADRACE_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _no_seed_left_behind():
+    """Seeding Keras seeds all of TensorFlow, and would reach a later test's unseeded ops."""
+    yield
+    context = sys.modules.get("tensorflow.python.eager.context")
+    if context and context.global_seed() is not None:
+        context.set_global_seed(None)

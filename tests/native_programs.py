@@ -1,6 +1,6 @@
 """Builds a program from a function of IR values, and runs it on a back end."""
 
-import numpy as np
+from arrays import normal as normal
 
 from headrace.backends.interface import Cancellation
 from headrace.backends.native.backend import NativeBackend
@@ -23,7 +23,3 @@ def runner(build, inputs, weights=(), backend=None):
 
 def run(build, inputs, weights=(), backend=None):
     return runner(build, inputs, weights, backend)(*inputs)
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from arrays import normal as normal
 from oracle import plain_session
 
 import headrace
@@ -97,14 +98,6 @@ def Refused(op, label, /, **arguments):
 @dataclass
 class const:
     value: np.ndarray
-
-
-def normal(*shape, dtype=np.float32, seed=0):
-    rng = np.random.default_rng([seed, *shape])
-    values = rng.standard_normal(shape)
-    if np.dtype(dtype).kind == "c":
-        values = values + 1j * rng.standard_normal(shape)
-    return np.asarray(values).astype(dtype)
 
 
 def integers(low, high, *shape, dtype=np.int32, seed=0):

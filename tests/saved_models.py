@@ -2,6 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
+from arrays import normal as normal
 
 import headrace
 
@@ -38,10 +39,6 @@ def floats(*shape):
 
 def ints(*shape):
     return tf.TensorSpec(shape, tf.int32)
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
 
 
 def assert_close(got, want):

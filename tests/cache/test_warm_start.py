@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import tensorflow as tf
+from arrays import normal
 
 import headrace
 from headrace.backends.native.llvm import toolchain
@@ -23,8 +24,7 @@ from headrace.runtime import cached_model, variant
 from headrace.runtime.scheduler import Scheduler
 
 v1 = tf.compat.v1
-RANDOM = np.random.default_rng(0)
-X = RANDOM.standard_normal((3, 96)).astype(np.float32)
+X = normal(3, 96)
 WORDS = np.array([b"a", b"zz", b"b"], object)
 
 
@@ -315,7 +315,7 @@ def test_a_mutable_table_is_restored_on_every_start(tmp_path):
 
 
 def test_a_frozen_graph_with_a_tf1_loop(tmp_path):
-    weight = RANDOM.standard_normal((96, 96)).astype("f") / 10
+    weight = normal(96, 96) / 10
     v1.disable_control_flow_v2()
     try:
         with tf.Graph().as_default() as graph:

@@ -84,7 +84,7 @@ def test_a_reader_opens_scopes_and_picks_nodes(page):
     assert "layer/" in seen["collapsed"]
     assert "layer/squash" in set(seen["opened"]) - set(seen["collapsed"])
     assert seen["closed"] == seen["collapsed"]
-    assert re.search("fused.* [µm]s", seen["fused"])
+    assert re.search(r"fused.*\d [µm]?s", seen["fused"])
     assert "because its op is a host kernel" in seen["host"]
     assert seen["folded"] == 1
     assert seen["functions"] == 3

@@ -95,7 +95,7 @@ def test_gives_sparse_and_ragged_elements():
         }
 
     dataset = Dataset.range(3).map(both).batch(3)
-    (got,), (expected,) = from_tensorflow(dataset), dataset
+    (got,), (expected,) = from_tensorflow(dataset), plain(dataset)
     assert got["no"] is None
     assert isinstance(got["sparse"], headrace.SparseArray)
     np.testing.assert_array_equal(got["sparse"].indices, expected["sparse"].indices)
@@ -127,12 +127,13 @@ def test_elements_belong_to_the_caller():
 
 
 def test_an_abandoned_pass_stops_its_thread():
-    before = threading.active_count()
+    before = set(threading.enumerate())
     endless_search = Dataset.range(1 << 62).filter(lambda x: x < 1 << 16).batch(1 << 15)
     elements = iter(from_tensorflow(endless_search))
     assert next(elements)[0] == 0
+    [producer] = set(threading.enumerate()) - before
     del elements
-    assert threading.active_count() == before
+    assert not producer.is_alive()
 
 
 def test_python_code_is_refused_up_front():
@@ -205,7 +206,7 @@ def test_bad_files(tmp_path):
 def test_memory_stays_flat(tmp_path, compression):
     def peak(count):
         path = write_records(tmp_path / f"{count}", [b"x" * 4000] * count, compression)
-        records = tf.data.TFRecordDataset(path, compression).shuffle(100)
+        records = tf.data.TFRecordDataset(path, compression).shuffle(100, seed=1)
         pipeline = from_tensorflow(records.map(tf.strings.length).batch(50))
         assert sum(map(len, pipeline)) == count
         return peak_memory(pipeline)

@@ -3,20 +3,16 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from arrays import normal
 from pipelines import assert_both_ways_match, ran_batched
 
 import headrace
 
-rng = np.random.default_rng(0)
 ROWS, BATCH = 7, 3  # the batch size equals a row's first size, and the last batch has one row
 
 
-def normal(*shape):
-    return rng.normal(size=shape).astype(np.float32)
-
-
 MATRICES = normal(ROWS, 3, 4), np.array([2, 0, 1, 1, 0, 2, 1], np.int32)
-IMAGES = rng.random((ROWS, 6, 5, 3), np.float32), MATRICES[1]
+IMAGES = np.random.default_rng(0).random((ROWS, 6, 5, 3), np.float32), MATRICES[1]
 LINES = (["a b c", "", "C  d", "b", "a a a a a b", " e ", "d c"], MATRICES[1])
 V3, V4, W, KERNEL = normal(3), normal(4), normal(4, 3), normal(2, 2, 3, 2)
 VARIABLE = tf.Variable(W)
@@ -247,17 +243,19 @@ def test_parsing(tags):
     assert ran_batched(pipeline)
 
 
+def draw():
+    return tf.random.uniform([], dtype=tf.float64)  # two float32 draws are equal too often
+
+
 RANDOM = {
-    "with a rule": lambda i: tf.random.uniform([]),
+    "with a rule": lambda i: draw(),
     "seeded": lambda i: tf.random.normal([], seed=1),
     "without a rule": lambda i: (
         tf.random.gamma([], 2.0, dtype=tf.float64) + tf.cast(i * 0, tf.float64)
     ),
-    "in a branch": lambda i: tf.cond(
-        VARIABLE[0, 0] < 99, lambda: tf.random.uniform([]), lambda: 0.0
-    ),
+    "in a branch": lambda i: tf.cond(VARIABLE[0, 0] < 99, lambda: draw(), lambda: np.float64(0)),
     "in a loop": lambda i: tf.while_loop(
-        lambda n, s: n < 2, lambda n, s: (n + 1, s + tf.random.uniform([])), (0, 0.0)
+        lambda n, s: n < 2, lambda n, s: (n + 1, s + draw()), (0, np.float64(0))
     )[1],
 }
 

@@ -4,16 +4,12 @@ import threading
 import numpy as np
 import pytest
 import tensorflow as tf
+from arrays import normal
 
 import headrace
 from headrace.backends.native.prepare import Recipe
 
-RANDOM = np.random.default_rng(0)
 Pair = collections.namedtuple("Pair", "left right")
-
-
-def normal(*shape):
-    return RANDOM.standard_normal(shape).astype(np.float32)
 
 
 def assert_same(got, want):
@@ -46,7 +42,7 @@ def test_nested_arguments_and_results():
     x = tf.constant(normal(3))
     for pair, named, rest in [
         ((x, x), {"b": x, "a": x}, {}),  # one tensor throughout must not fix the order
-        ((x, normal(3)), {"b": normal(3), "a": x}, {}),
+        ((x, normal(3, seed=1)), {"b": normal(3, seed=2), "a": x}, {}),
         ((x, x + 1), {"b": x + 2, "a": x + 3}, {}),
         (Pair(x, x + 1), {"a": x + 2, "b": x + 3}, {"scale": 3.0}),
         ([x, x + 1], {"a": x + 2, "b": x + 3}, {"flag": True, "scale": x}),
@@ -77,8 +73,8 @@ def test_an_input_signature_converts_checks_and_leaves_sizes_open():
 
 
 def test_variables_are_read_as_they_are_now_and_packed_only_when_they_change(packed):
-    weight, table = tf.Variable(normal(64, 64)), tf.Variable(normal(64, 64))
-    scale, constant = tf.Variable(1.0), tf.constant(normal(64, 64))
+    weight, table = tf.Variable(normal(64, 64, seed=1)), tf.Variable(normal(64, 64, seed=2))
+    scale, constant = tf.Variable(1.0), tf.constant(normal(64, 64, seed=3))
 
     def f(x):
         return tf.gather(table, [1, 2]) + (x @ weight @ table @ constant) * scale / 512
@@ -86,11 +82,11 @@ def test_variables_are_read_as_they_are_now_and_packed_only_when_they_change(pac
     fast, x = headrace.jit(f), normal(2, 64)
     for change in [
         lambda: None,
-        lambda: weight.assign(normal(64, 64)),
-        lambda: weight.assign_add(normal(64, 64)),
+        lambda: weight.assign(normal(64, 64, seed=4)),
+        lambda: weight.assign_add(normal(64, 64, seed=5)),
         lambda: weight[3].assign(normal(64)),
-        lambda: table.scatter_nd_update([[1]], normal(1, 64)),
-        lambda: table.scatter_add(tf.IndexedSlices(normal(1, 64), [2])),
+        lambda: table.scatter_nd_update([[1]], normal(1, 64, seed=6)),
+        lambda: table.scatter_add(tf.IndexedSlices(normal(1, 64, seed=7), [2])),
         lambda: scale.assign_add(1),
         tf.function(lambda: weight.assign_sub(weight * 0.5), jit_compile=True),
     ]:
@@ -117,7 +113,7 @@ def test_writes_reach_variables_and_leave_earlier_values_alone():
     (ours, *our_state), (theirs, *their_state) = build(), build()
     fast, history = headrace.jit(ours), []
     for i in range(4):
-        x = normal(3, 4)
+        x = normal(3, 4, seed=i)
         assert_same(fast(x), theirs(x))
         history.append([[v.read_value() for v in state] for state in (our_state, their_state)])
         if i == 1:
@@ -173,6 +169,7 @@ def test_tables():
 @pytest.mark.parametrize("package", ["keras", "tf_keras"])
 def test_keras(package):
     keras = pytest.importorskip(package)
+    keras.utils.set_random_seed(0)
     layers = keras.layers
     image, ids = keras.Input((6, 6, 2)), keras.Input((3,), dtype="int32")
     x = layers.BatchNormalization()(layers.Conv2D(4, 3)(image))

@@ -3,15 +3,12 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from arrays import normal
 from optimize.optimised import FAILED
 
 v1, raw = tf.compat.v1, tf.raw_ops
 
 EXTREMES = np.float32([0.0, -0.0, 1.0, 7.0, 1e-10, 3e38, np.inf, -np.inf, np.nan])
-
-
-def normal(*shape):
-    return np.random.default_rng(sum(shape)).normal(size=shape).astype(np.float32)
 
 
 @pytest.mark.parametrize(

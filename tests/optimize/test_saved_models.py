@@ -146,7 +146,8 @@ def test_some_passes_alone(saved, tmp_path, passes):
 @pytest.mark.parametrize("use_resource", [False, True])
 def test_tf1_variables_are_frozen_unless_a_kept_node_writes_them(use_resource, graph, tmp_path):
     x = v1.placeholder(tf.float32, [None, 20])
-    with v1.variable_scope("", use_resource=use_resource):
+    seeded = v1.glorot_uniform_initializer(seed=0)
+    with v1.variable_scope("", initializer=seeded, use_resource=use_resource):
         split = v1.fixed_size_partitioner(2)
         kernel = v1.get_variable("kernel", [20, 20], partitioner=split)
         bias = v1.get_variable("bias", [20])
