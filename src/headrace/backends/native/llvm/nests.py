@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from headrace.backends.native.llvm.assembler import Module, Reg
 from headrace.backends.native.llvm.expressions import Shift, Vector
@@ -13,6 +14,7 @@ from headrace.backends.native.llvm.reductions import Elements
 from headrace.backends.native.plan import shapes
 from headrace.backends.native.plan.loops import Loop, Nest, Rows
 from headrace.backends.native.plan.shapes import Vectorization
+from headrace.backends.native.plan.stages import STRETCH_START, stages_of
 from headrace.ir import sizes
 from headrace.ir.sizes import Size
 
@@ -27,7 +29,8 @@ _SPREAD_BYTES, _REMOTE_COST = 128 * 1024, 8
 
 _TINY = 4
 _ENOUGH_TASKS = 16
-_CYCLES_PER_CHUNK = 1000
+_CYCLES_PER_CHUNK = 2000
+_STEPS_PER_STRETCH = 8
 
 
 def is_tiny(nest: Nest) -> bool:
@@ -129,6 +132,20 @@ class NestEmitter:
         loops = [loop for loop in self._loops if loop.name not in self._frame.indices]
         self._emit(loops, [()], ranges or {})
 
+    def _in_stages(self, loop: Loop, start: Reg, stop: Reg) -> bool:
+        frame, f, length = self._frame, self._f, _STEPS_PER_STRETCH * self._plan.lanes
+        if loop.likely_extent < 2 * self._plan.lanes:
+            return False
+        if not (stages := stages_of(self._nest, loop, length)):
+            return False
+        for target in (target for stage in stages[:-1] for target in stage.targets):
+            frame.allocate(target.memory)
+        with f.loop(start, stop, length) as stretch, frame.binding({STRETCH_START: stretch.index}):
+            ranges = {loop.name: (stretch.index, f.intrinsic("smin", stretch.index + length, stop))}
+            for stage in stages:
+                NestEmitter(frame, stage, replace(self._plan, jam=1)).emit(ranges)
+        return True
+
     def _emit(self, loops: list[Loop], shifts: Sequence[Shift], ranges: Ranges) -> None:
         nest, f, elements = self._nest, self._f, self._elements
         if not loops:
@@ -140,6 +157,8 @@ class NestEmitter:
         extent = self._frame.size(loop.extent)
         start, stop = ranges.get(loop.name, (f.const(0), extent))
         is_vector = loop is self._plan.loop
+        if is_vector and len(shifts) == 1 and self._in_stages(loop, start, stop):
+            return
         step = self._plan.lanes if is_vector else self._plan.jam if loop is self._jammed else 1
         rest = self._frame.size(sizes.mod(loop.extent, step))
         whole = extent - rest

@@ -195,7 +195,7 @@ class _ProductEmitter:
         epilogue = self._epilogue.rewritten([column], transform(self._epilogue.roots, in_block))
         plan = shapes.vectorization(epilogue, f.target, only=column)
         # The width divides the block's, so that only the last block can have a remainder.
-        widths = (w for w in (self._width, 2 * self._lanes) if stride % w == 0)
+        widths = (w for w in (4 * self._lanes, self._width, 2 * self._lanes) if stride % w == 0)
         plan.lanes = next((w for w in widths if w <= 3 * plan.lanes // 2), self._lanes)
         is_whole = isinstance(column.extent, int) and column.extent <= stride
         stop = f.intrinsic("smin", end_column, frame.size(column.extent))

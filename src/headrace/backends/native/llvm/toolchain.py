@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -42,13 +43,24 @@ def _optimized(text: str, target: Target) -> Any:
     return module
 
 
-def object_code(text: str, target: Target) -> bytes:
+@contextmanager
+def _generating(target: Target) -> Iterator[None]:
+    """LLVM's scheduler undoes our interleaving on x86, to save registers. The option is global."""
     with _lock:
+        llvm.set_option("headrace", f"-enable-misched={not target.is_x86}")
+        try:
+            yield
+        finally:
+            llvm.set_option("headrace", "-enable-misched=True")
+
+
+def object_code(text: str, target: Target) -> bytes:
+    with _generating(target):
         return bytes(_machine(target).emit_object(_optimized(text, target)))
 
 
 def assembly(text: str, target: Target) -> str:
-    with _lock:
+    with _generating(target):
         return str(_machine(target).emit_assembly(_optimized(text, target)))
 
 

@@ -186,7 +186,10 @@ def vectorization(nest: Nest, target: Target, only: Loop | None = None) -> Vecto
     everything = list(walk(roots))
     is_heavy = _step_cost(everything, best.name, lanes) > 40
     is_strided = any(x.op == "load" and not _is_unit(x.stride(best.name)) for x in everything)
-    most = 1 if is_strided or len(nest.targets) > 4 else 2 if is_heavy or not reductions else 4
+    has_latency = (
+        not is_heavy if reductions else any(x.op in primitives.TRANSCENDENTAL for x in everything)
+    )
+    most = 1 if is_strided or len(nest.targets) > 4 else 4 if has_latency else 2
     return Vectorization(best, widest(best.extent, lanes, most), 1, cycles)
 
 
