@@ -65,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 def _status(arguments: list[str]) -> int:
     try:
         try:
-            with interrupts.interruptible(), group.make_context("headrace", arguments) as context:
+            with group.make_context("headrace", arguments) as context:
                 group.invoke(context)
         finally:
             sys.stdout.flush()

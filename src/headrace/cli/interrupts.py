@@ -1,4 +1,4 @@
-"""Makes Ctrl-C work while the main thread is in LLVM, in TensorFlow or in a compiled loop."""
+"""Makes Ctrl-C end a command that is inside TensorFlow or XLA, which cannot be stopped."""
 
 from __future__ import annotations
 

@@ -6,13 +6,14 @@ import functools
 import runpy
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from headrace.cli.interrupts import interruptible
 from headrace.cli.output import progress
 from headrace.errors import InvalidArgumentError, NotFoundError
 from headrace.model import Model
@@ -80,7 +81,7 @@ class Source:
     @contextmanager
     def loaded(self, *, cached: bool = False, keep_programs: bool = False) -> Iterator[Model]:
         """Progress is shown until the block ends, so print after it."""
-        with progress() as show:
+        with interruptible() if self.backend == "xla" else nullcontext(), progress() as show:
             show(f"loading {self.path}")
             settings = self.settings()
             settings.keep_programs, settings.on_progress = keep_programs, show

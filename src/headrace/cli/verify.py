@@ -9,6 +9,7 @@ import click
 
 from headrace.cli.difference import compare, first_difference
 from headrace.cli.entry import Entry, Request, prepare, request_options
+from headrace.cli.interrupts import interruptible
 from headrace.cli.options import Source, json_option, model_to_run
 from headrace.cli.oracle import Oracle
 from headrace.cli.output import progress, say, say_json, say_table
@@ -37,7 +38,7 @@ def command(source: Source, request: Request, tolerance: float | None, as_json: 
             raise  # TensorFlow would do what headrace has just refused to
         except Error as error:
             ours = error
-    with progress() as show:
+    with interruptible(), progress() as show:
         show("running TensorFlow")
         theirs = _answer_of(Oracle(model._file), entry)
         report = _report(ours, theirs, tolerance)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 import numpy as np
 
 from headrace.backends.interface import Cancellation, Launch
+from headrace.backends.native import signals
 from headrace.backends.native.cores import usable_cores
 from headrace.backends.native.linker import link
 from headrace.backends.native.llvm.convention import CANCELLED, Context
@@ -50,6 +51,7 @@ class Binary:
     """Its offsets alone, where they do not vary."""
     checks: list[tuple[Failure, list[DType]]]
     is_parallel: bool
+    polls: bool
 
 
 class NativeBackend:
@@ -100,6 +102,7 @@ class _Workspace:
         self._arena = aligned_bytes(capacity)
         self.context = (ctypes.c_int64 * (Context.DETAILS + 2 * details))()
         self.context[Context.ARENA] = self._arena.ctypes.data
+        self.context[Context.WATCH] = signals.RECORD_ADDRESS
         self.pointer = _POINTER(ctypes.addressof(self.context))
         self.cancellation: Cancellation | None = None
         self.has_pool = False
@@ -111,6 +114,8 @@ class Linked:
         self._entry = _ENTRY_TYPE(self._library.address(binary.entry))
         self._backend, self.binary = backend, binary
         self._pool = shared_pool(backend.folder) if binary.is_parallel else None
+        if binary.polls:
+            signals.link_watch(backend.folder)
         self._details = max((len(details) for _, details in binary.checks), default=0)
 
     def prepare(self, weights: Sequence[Array]) -> Prepared:
@@ -168,6 +173,7 @@ class Linked:
         space.has_pool = True
 
     def _fail(self, status: int, space: _Workspace, cancellation: Cancellation) -> NoReturn:
+        signals.raise_what_a_handler_raised(space.context)
         fields = bytes(space.context)
         self._backend.idle_workspaces.append(space)
         if status == CANCELLED:
@@ -195,6 +201,7 @@ class Compiled(Linked):
             arena if generated.symbols else arena.offsets({}),
             generated.checks,
             generated.is_parallel,
+            generated.polls,
         )
         super().__init__(backend, binary, *exports)
         self._generated = generated

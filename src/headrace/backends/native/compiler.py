@@ -42,6 +42,7 @@ class Generated:
     arena: Arena
     checks: list[tuple[Failure, list[DType]]]
     is_parallel: bool
+    polls: bool
     timed: list[Step]
 
 
@@ -76,6 +77,7 @@ def generate(
             for check in entry.findings.checks
         ],
         entry.findings.is_parallel,
+        entry.findings.polls,
         entry.timed or [],
     )
 

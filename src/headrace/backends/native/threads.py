@@ -8,12 +8,10 @@ import os
 import threading
 
 from headrace.backends.native.linker import link
-from headrace.backends.native.llvm.assembler import Module
 from headrace.backends.native.llvm.pool import PARALLEL, WORKER, Pool, Share, emit_pool
 from headrace.backends.native.memory import aligned_bytes
-from headrace.backends.native.target import host_target
+from headrace.backends.native.support_code import support_code
 from headrace.cache.folder import Folder
-from headrace.cache.keys import environment
 
 MAX_THREADS = 256
 
@@ -55,21 +53,7 @@ class ThreadPool:
 @functools.cache
 def shared_pool(folder: Folder | None = None) -> ThreadPool:
     """Each folder gets the code, even if this process has its pool already."""
-    code = _object_code(folder)
+    code = support_code("pool", emit_pool, folder)
     if not _pool:
         _pool.append(ThreadPool(code))
     return _pool[0]
-
-
-def _object_code(folder: Folder | None) -> bytes:
-    name = f"code-pool-{environment()}"
-    code: bytes | None = folder.get(name) if folder else None
-    if code is None:
-        from headrace.backends.native.llvm import toolchain
-
-        module = Module(host_target())
-        emit_pool(module)
-        code = toolchain.object_code(module.text(), host_target())
-        if folder:
-            folder.put(name, code)
-    return code

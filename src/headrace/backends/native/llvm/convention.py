@@ -10,7 +10,7 @@ slots. The status is 0, `CANCELLED`, or the number of the check that failed, fro
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
 
 from headrace.backends.native.llvm.assembler import Function
@@ -24,24 +24,36 @@ class Context(IntEnum):
     ARENA = 0
     CANCEL_FLAG = 1  # points to an int32
     POOL = 2
-    PARALLEL = 3  # void(ptr pool, ptr kernel, ptr arguments, i64 tasks, i64 threads)
+    PARALLEL = 3  # void(ptr pool, ptr kernel, ptr arguments, i64 tasks, i64 threads, ptr waiter)
     THREADS = 4
-    DETAILS = 6  # the values for a failed check's message follow, two fields for each
+    WATCH = 5  # points to a `polling.Watch`, or is null
+    RAISED = 6  # by a signal's handler: the type, the value and the traceback
+    DETAILS = 9  # the values for a failed check's message follow, two fields for each
+
+
+def flushing_subnormals(f: Function) -> AbstractContextManager[None]:
+    """TensorFlow's floating-point mode: nearest, no traps, flush results and operands."""
+    return _in_mode(f, x86=0x9FC0, arm=1 << 24)
+
+
+def keeping_subnormals(f: Function) -> AbstractContextManager[None]:
+    """The mode that a process starts in."""
+    return _in_mode(f, x86=0x1F80, arm=0)
 
 
 @contextmanager
-def flushing_subnormals(f: Function) -> Iterator[None]:
-    """TensorFlow's floating-point mode. The caller's comes back afterwards."""
+def _in_mode(f: Function, *, x86: int, arm: int) -> Iterator[None]:
+    """The caller's mode comes back afterwards."""
     if f.target.is_x86:
         saved, mode = f.alloca("i32", 1), f.alloca("i32", 1)
         f.call("llvm.x86.sse.stmxcsr", "void", [saved])
-        f.store(f.const(0x9FC0, "i32"), mode)  # nearest, no traps, flush results and operands
+        f.store(f.const(x86, "i32"), mode)
         f.call("llvm.x86.sse.ldmxcsr", "void", [mode])
         yield
         f.call("llvm.x86.sse.ldmxcsr", "void", [saved])
     elif f.target.is_arm:
         saved = f.call("llvm.aarch64.get.fpcr", "i64", [])
-        f.call("llvm.aarch64.set.fpcr", "void", [f.const(1 << 24)])
+        f.call("llvm.aarch64.set.fpcr", "void", [f.const(arm)])
         yield
         f.call("llvm.aarch64.set.fpcr", "void", [saved])
     else:

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 
 from headrace.backends.native.llvm import nests
 from headrace.backends.native.llvm.assembler import Function, Module, Reg
-from headrace.backends.native.llvm.convention import Context, flushing_subnormals
+from headrace.backends.native.llvm.convention import CANCELLED, Context, flushing_subnormals
 from headrace.backends.native.llvm.frame import Frame
 from headrace.backends.native.llvm.launcher import Launcher
+from headrace.backends.native.llvm.polling import has_raised
 from headrace.backends.native.llvm.steps import Findings, StepEmitter
 from headrace.backends.native.plan.arena import Arena, is_on_stack
 from headrace.backends.native.plan.loops import (
@@ -135,5 +136,6 @@ def export_python_entry(module: Module, name: str, entry: str, count: int) -> No
             f.load(f.at(array, "i8", object.__basicsize__), "ptr"), f.at(table, "ptr", each.index)
         )
     status = f.value(f"call i32 @{entry}({context}, {weights}, {table}, {sizes})", "i32")
-    f.do(f"ret {status}")
+    # The workers that a handler's exception should have stopped may have ended without it.
+    f.do(f"ret {f.select(has_raised(context), CANCELLED, status)}")
     module.export(name, f)

@@ -135,3 +135,5 @@ class Kernel:
     """How many parts it has, which may run in any order or at once."""
     cycles: Size
     """A rough cost, to tell whether threads would pay."""
+    polls: bool = False
+    """Whether it stands for a loop of the program, which may never end."""

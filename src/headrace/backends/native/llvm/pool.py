@@ -1,4 +1,4 @@
-"""The thread pool's code. It needs only pthreads, and never enters Python.
+"""The thread pool's code. It needs only pthreads, and its workers never enter Python.
 
 Each thread starts on its own share of a job's tasks, so that it meets the same data from one job to
 the next, and then helps with the others' shares. The caller waits only for workers that have
@@ -13,6 +13,7 @@ from enum import IntEnum
 
 from headrace.backends.native.llvm.assembler import Function, Module, Number, Reg
 from headrace.backends.native.llvm.convention import flushing_subnormals
+from headrace.backends.native.llvm.polling import call_watch
 
 PARALLEL, WORKER, STOP = "headrace_parallel", "headrace_worker", "headrace_stop"
 
@@ -114,8 +115,9 @@ def _work(module: Module) -> str:
 
 
 def _parallel(module: Module, work: str) -> Function:
-    f = Function(module, ["ptr", "ptr", "ptr", "i64", "i64"])
-    pool, kernel, arguments, tasks, wanted = f.parameters
+    """`waiter` is the caller's context if a worker's task may never end, and otherwise null."""
+    f = Function(module, ["ptr", "ptr", "ptr", "i64", "i64", "ptr"])
+    pool, kernel, arguments, tasks, wanted, waiter = f.parameters
     threads = f.intrinsic("smin", wanted, tasks)
     _leave_if(threads < 2, "alone")
     _leave_if(f.compare("ne", _update("xchg", pool, Pool.IS_TAKEN, 1), 0), "alone")
@@ -137,6 +139,8 @@ def _parallel(module: Module, work: str) -> Function:
         _pause(f)
         with f.when(turns > _SPINS // 4):
             f.call("sched_yield", "i32", [])
+            with f.when(f.value(f"icmp ne {waiter}, null", "i1")):
+                call_watch(waiter)
     f.do(f"store atomic i64 0, {pool} release, align 8")
     f.do("ret void")
     f.start("alone")

@@ -13,6 +13,7 @@ from headrace.backends.native.llvm.convention import CANCELLED, Context
 from headrace.backends.native.llvm.conversions import from_memory, memory_kind
 from headrace.backends.native.llvm.frame import Frame, Kernel, KernelFrame
 from headrace.backends.native.llvm.launcher import Launcher
+from headrace.backends.native.llvm.polling import Poller
 from headrace.backends.native.llvm.products import product_kernel
 from headrace.backends.native.llvm.sorting import sort_kernel
 from headrace.backends.native.plan.loops import (
@@ -41,6 +42,7 @@ class Findings:
 
     checks: list[Check] = field(default_factory=list)
     is_parallel: bool = False
+    polls: bool = False
 
 
 @dataclass
@@ -53,6 +55,9 @@ class StepEmitter:
     """Ends the function with a status that is not zero."""
     findings: Findings
     around: Callable[[Step], AbstractContextManager[None]] = lambda _: nullcontext()
+
+    def __post_init__(self) -> None:
+        self._poller = Poller(self.launcher.context)
 
     def emit(self, steps: list[Step]) -> Size:
         """Returns a rough cost in cycles."""
@@ -118,6 +123,9 @@ class StepEmitter:
         f = self.frame.f
         is_cancelled = f.value(f"load atomic i32, {flag} monotonic, align 4", "i32")
         self._leave_unless(f.compare("eq", is_cancelled, 0), f.const(CANCELLED, "i32"))
+        with f.when(self._poller.is_due()):
+            self._leave_unless(~self._poller.look(), f.const(CANCELLED, "i32"))
+        self.findings.polls = True
 
     def _while(self, loop: While) -> Size:
         f = self.frame.f
@@ -130,6 +138,7 @@ class StepEmitter:
         f.start(body)
         self._poll(flag)
         cycles += self.emit(loop.body)
+        self._poller.spend(self.frame.size(cycles))
         f.jump(test)
         f.start(done)
         return _LIKELY_TRIPS * cycles
@@ -190,4 +199,7 @@ class StepEmitter:
             if slabs.is_map:
                 inner._poll(flag)
             each = sizes.substitute(inner.emit(slabs.steps), {slabs.loop.name: 0})
-        return frame.finish("slabs", slabs.loop.extent, slabs.loop.extent * each)
+            inner._poller.spend(frame.size(each))
+        kernel = frame.finish("slabs", slabs.loop.extent, slabs.loop.extent * each)
+        kernel.polls = slabs.is_map
+        return kernel

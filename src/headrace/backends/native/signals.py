@@ -1,0 +1,49 @@
+"""Lets Python's signal handlers run during a compiled loop, so that Ctrl-C stops it."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import threading
+
+from headrace.backends.native.linker import Library, link
+from headrace.backends.native.llvm.convention import Context
+from headrace.backends.native.llvm.polling import PYTHON_FUNCTIONS, WATCH, Watch, emit_watch
+from headrace.backends.native.support_code import support_code
+from headrace.cache.folder import Folder
+
+_record = (ctypes.c_uint64 * (Watch.PYTHON + len(PYTHON_FUNCTIONS)))()
+RECORD_ADDRESS = ctypes.addressof(_record)
+
+_restore_exception = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(
+    ("PyErr_Restore", ctypes.pythonapi)
+)
+
+
+@functools.cache
+def link_watch(folder: Folder | None) -> None:
+    """Before a program with a loop runs. Each folder gets the code, as with the pool's."""
+    code = support_code("watch", emit_watch, folder)
+    if not _record[Watch.FUNCTION]:
+        _fill_record(link(code, [WATCH]))
+
+
+def _fill_record(library: Library) -> None:
+    # A daemon thread's loop may outlive the interpreter's clean-up.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, _record)))
+    for position, name in enumerate(PYTHON_FUNCTIONS, Watch.PYTHON):
+        _record[position] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+    _note_main_thread()
+    os.register_at_fork(after_in_child=_note_main_thread)
+    _record[Watch.FUNCTION] = library.address(WATCH)
+
+
+def _note_main_thread() -> None:
+    _record[Watch.MAIN_THREAD] = threading.main_thread().ident or 0
+
+
+def raise_what_a_handler_raised(context: ctypes.Array[ctypes.c_int64]) -> None:
+    """If one did. The context then serves no other call."""
+    if context[Context.RAISED]:
+        _restore_exception(*context[Context.RAISED : Context.DETAILS])
