@@ -142,7 +142,7 @@ class Signature:
         return self._calls.setdefault(keys, (call.taking(ports), feeds))
 
     def _build(self, keys: tuple[str, ...], ports: list[Port]) -> Call:
-        fetches = [port for info in self.outputs.values() for port in ports_of(info)]
+        fetches = ports_of(*self.outputs.values())
         try:
             return Call(self._session, list(dict.fromkeys(ports)), fetches, log=self._log)
         except UnfedError:
@@ -164,8 +164,8 @@ def _listed(infos: Mapping[str, TensorInfo]) -> str:
     return ", ".join(f"{key}: {describe(info.dtype, info.shape)}" for key, info in infos.items())
 
 
-def ports_of(info: TensorInfo) -> list[Port]:
-    return [parse_port(part.name) for part in info.components or (info,)]
+def ports_of(*infos: TensorInfo) -> list[Port]:
+    return [parse_port(part.name) for info in infos for part in info.components or (info,)]
 
 
 def split(key: str, info: TensorInfo, value: Any) -> list[Any]:

@@ -397,7 +397,7 @@ def test_other_refusals(save, refusal):
     assert "--signature" in refusal(model)
     digits = DIGITS / "model"
     assert "C identifier" in refusal(digits, "--name", "../up")
-    assert "float32[?, 8, 8], not [1,9,8]" in refusal(digits, "--shape", "image=1,9,8")
+    assert "float32[?, 8, 8], not float32[1, 9, 8]" in refusal(digits, "--shape", "image=1,9,8")
     assert "no input 'x'" in refusal(digits, "--shape", "x=1")
     assert "--shape takes" in refusal(digits, "--shape", "image=a")
 

@@ -175,6 +175,16 @@ def test_verify_looks_past_tf1_control_flow(cli, write_graph, wrong_softplus):
     assert "is 'soft' (Softplus)" in cli("verify", graph, "--outputs", "out", status=1).out
 
 
+def test_verify_feeds_the_output_of_a_call(cli, write_graph):
+    def build():
+        x = v1.placeholder(tf.float32, [2], name="x")
+        tf.negative(tf.function(lambda x: x + 10, autograph=False)(x), name="out")
+
+    graph = write_graph(build)
+    Path("fed.json").write_text('{"PartitionedCall:0": [1, 2]}')
+    assert cli("verify", graph, "--outputs", "out", "--input", "fed.json", "--json").json["agrees"]
+
+
 def test_verify_blames_unseeded_draws(cli, write_graph):
     graph = write_graph(lambda: tf.random.uniform([50]))
     assert "without a seed" in cli("verify", graph, status=1).out

@@ -51,6 +51,15 @@ def test_the_manual(tmp_path, monkeypatch):
         np.testing.assert_allclose(got, expected[info["name"]], atol=1e-6, strict=True)
 
 
+def test_a_signature_that_computes_nothing(tmp_path):
+    graph = tmp_path / "graph.pbtxt"
+    graph.write_text('node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: 1 } } }')
+    options = "--inputs", "x", "--outputs", "x", "--shape", "x=2", "-o", tmp_path
+    assert command("compile", graph, "--emit", "stablehlo", *options) == 0
+    run, _ = load(tmp_path)
+    assert [x.tolist() for x in run(np.float32([1, 2]))] == [[1, 2], 0]
+
+
 def test_state_and_status(saved, tmp_path):
     options = "--emit", "stablehlo", "--signature", "checked", "-o", tmp_path
     assert command("compile", saved, *options) == 0
@@ -78,7 +87,7 @@ def test_special_functions_are_plain_stablehlo(saved, functions, tmp_path):
     ("options", "message"),
     [
         ([], "use --shape"),
-        (["--signature", "unique", "--shape", "x=3"], "distinct (Unique)"),
+        (["--signature", "unique", "--shape", "x=3"], "distinct' (Unique)"),
         (["--signature", "fill"], "needs the value of input 'n'"),
         (["--signature", "fill", "--signature", "total"], "one signature"),
     ],

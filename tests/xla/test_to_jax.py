@@ -77,7 +77,7 @@ def test_an_input_that_gives_a_shape_must_be_static(model):
     ("name", "inputs", "error", "message"),
     [
         ("checked", {"x": X[0]}, headrace.UnimplementedError, "changes 'steps', 'total'"),
-        ("unique", {"x": X[0]}, headrace.UnimplementedError, r"distinct \(Unique\)"),
+        ("unique", {"x": X[0]}, headrace.UnimplementedError, r"distinct' \(Unique\)"),
         ("lookup", {"ids": X[0]}, headrace.InvalidArgumentError, "traced float32"),
         ("recurrent", {"x": X[0]}, headrace.InvalidArgumentError, r"got shape \[2\]"),
         ("recurrent", {"z": X}, headrace.InvalidArgumentError, "no input 'z'"),

@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +19,7 @@ from headrace.backends.native.ship import cpu
 from headrace.backends.native.ship.interface import Method
 from headrace.backends.native.ship.library import library_text
 from headrace.errors import InvalidArgumentError
-from headrace.formats.files import translate_os_errors
+from headrace.formats.drafts import adding_to
 from headrace.formats.signature_def import SignatureDef
 from headrace.runtime.session import Session
 
@@ -54,18 +53,14 @@ def write_library(
     ]
     if session.settings.on_progress:
         session.settings.on_progress(f"compiling for {target}")
-    with translate_os_errors(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial", dir=folder) as temporary:
-            draft = Path(temporary)
-            with (draft / f"{name}.weights").open("wb") as file:
-                text = library_text(name, methods, machine, file, exact=session.settings.exact)
-            (draft / f"{name}.o").write_bytes(toolchain.object_code(text, machine))
-            (draft / f"{name}.h").write_text(sources.header(name, target, methods))
-            (draft / "example.c").write_text(sources.example(name, methods[0], lowered[0].example))
-            if not_linked := _link(draft, name, machine.triple.split("-")[0]):
-                (folder / f"lib{name}.so").unlink(missing_ok=True)  # it would be of another model
-            files = [path.replace(folder / path.name) for path in sorted(draft.iterdir())]
+    with adding_to(folder) as (draft, files):
+        with (draft / f"{name}.weights").open("wb") as file:
+            text = library_text(name, methods, machine, file, exact=session.settings.exact)
+        (draft / f"{name}.o").write_bytes(toolchain.object_code(text, machine))
+        (draft / f"{name}.h").write_text(sources.header(name, target, methods))
+        (draft / "example.c").write_text(sources.example(name, methods[0], lowered[0].example))
+        if not_linked := _link(draft, name, machine.triple.split("-")[0]):
+            (folder / f"lib{name}.so").unlink(missing_ok=True)  # it would be of another model
     return Written(target, methods, files, not_linked)
 
 

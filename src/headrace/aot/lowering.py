@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,16 +14,16 @@ from headrace.dtypes import Array
 from headrace.errors import Error, InvalidArgumentError, UnimplementedError
 from headrace.formats.signature_def import SignatureDef, TensorInfo
 from headrace.graph.model import Port
-from headrace.graph.traversal import parse_port, predecessors
+from headrace.graph.traversal import parse_port
 from headrace.ir import known, sizes
-from headrace.ir.core import Block, Program, Role
-from headrace.lower.deadness import LIVENESS
-from headrace.lower.expectations import Expectations, History, Miss, Place, is_tensor
-from headrace.lower.region import FAILS, Region, lower_region
+from headrace.ir.core import Role
+from headrace.lower.expectations import History, Miss, Place, is_tensor
+from headrace.lower.region import Region
 from headrace.ops.resources import Reference, Variable
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import describe
 from headrace.runtime.session import Session
+from headrace.runtime.whole_call import failure_of, host_nodes, lower_whole
 
 MAX_PROGRAMS = 8
 
@@ -33,7 +32,6 @@ MAX_PROGRAMS = 8
 # There are more of each than MAX_PROGRAMS, so that code that is good for one size alone shows.
 _BATCHES = 4, 1, 2, 3, 5, 6, 8, 32, 1009, 0
 _LENGTHS = 64, 224, 1, 2, 3, 7, 8, 65, 256, 1009, 0
-_MAX_LISTED = 20
 
 
 @dataclass
@@ -89,7 +87,6 @@ class _Signature:
         arguments = dict(zip(distinct, map(Port, plan.schedule.function.arguments)))
         self._ports = [arguments[port] for port in feeds]
         self._inputs = [self._tensor(key, info) for key, info in definition.inputs.items()]
-        self._steps = [x for x in plan.schedule.steps if x.node.name not in plan.weights.names]
         self._by_element: set[Port] = set()  # integer inputs that give sizes
         self._regions: list[Region] = []
         self._example: list[Array] = []
@@ -160,17 +157,13 @@ class _Signature:
         )
 
     def _region(self, inputs: Mapping[Port, Array]) -> Region:
-        plan = self._plan
-        values: dict[Port, Any] = {**inputs, **{Port(x.node, LIVENESS): None for x in inputs}}
-        if not self._steps:
-            return Region(Program(Block(), []), [], Expectations(), [], {}, {}, [], [], {})
         history = History()
         for port, tensor in zip(self._ports, self._inputs):
             history.open.update(Place(port, i) for i, n in enumerate(tensor.shape) if n is None)
             if dtypes.is_integer(tensor.dtype) and None not in tensor.shape:
                 count = min(inputs[port].size, known.SMALL)
                 history.open.update(Place(port, i, True) for i in range(count))
-        region = lower_region(plan.schedule, plan.weights, self._steps, values, history, {})
+        region = lower_whole(self._plan, inputs, history)
         for port, (_, node) in region.expects.elements.items():
             if Place(port, 0, True) not in history.open:
                 name = self._inputs[self._ports.index(port)].name
@@ -182,31 +175,18 @@ class _Signature:
         return region
 
     def _why_not(self, region: Region, sample: Sequence[Array]) -> Error:
-        reasons = dict(region.refused)
-        nodes = {step.node.name: step.node for step in region.remaining}
-        for step in region.remaining:
-            if not step.has_lowering:
-                reasons[step.node.name] = "its op is a host kernel"
-            elif nodes.keys().isdisjoint(predecessors(step.node)):
-                reasons.setdefault(step.node.name, "it needs a size that depends on data")
-        failures = [x.removeprefix(FAILS) for x in reasons.values() if x.startswith(FAILS)]
-        if failures and all(step.has_lowering for step in region.remaining):
+        if failure := failure_of(region):
             given = (
                 f"{x.name}: {describe(x.dtype, y.shape)}" for x, y in zip(self._inputs, sample)
             )
-            problem = f"with {', '.join(given) or 'no inputs'} it fails: {failures[0]}"
+            problem = f"with {', '.join(given) or 'no inputs'} it fails: {failure}"
             is_open = any(None in tensor.shape for tensor in self._inputs)
             advice = "\nGive the sizes that it takes with --shape." if is_open else ""
             return InvalidArgumentError(self._refusal(problem) + advice)
-        lines = [
-            f"  {name!r} ({nodes[name].op}): {reasons[name]}" for name in nodes if name in reasons
-        ]
-        if len(lines) > _MAX_LISTED:
-            lines[_MAX_LISTED:] = [f"  and {len(lines) - _MAX_LISTED} more"]
         advice = (
             "To compile the rest, start after them with --inputs or stop before with --outputs."
         )
-        problem = "\n".join(["these nodes need the Python host:", *lines, advice])
+        problem = "\n".join(["these nodes need the Python host:", host_nodes(region), advice])
         return _HostNodesError(self._refusal(problem))
 
     def variables(self) -> Iterator[tuple[Variable, Role]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from headrace import dtypes
 from headrace.backends.xla import require_jax
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, UnimplementedError
-from headrace.formats.files import translate_os_errors
+from headrace.formats.drafts import adding_to
 from headrace.formats.signature_def import SignatureDef, TensorInfo
 from headrace.graph.traversal import parse_port
 from headrace.ops.resources import Variable
@@ -41,14 +40,11 @@ def write_stablehlo(
         module, description, state = _export(session, definition)
     except UnimplementedError as error:
         raise UnimplementedError(f"signature {key!r} cannot be StableHLO, as {error}") from None
-    with translate_os_errors(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial", dir=folder) as temporary:
-            draft = Path(temporary)
-            (draft / f"{name}.mlirbc").write_bytes(module)
-            (draft / f"{name}.json").write_text(json.dumps(description, indent=2) + "\n")
-            np.savez(draft / f"{name}.npz", *state)
-            return [path.replace(folder / path.name) for path in sorted(draft.iterdir())]
+    with adding_to(folder) as (draft, files):
+        (draft / f"{name}.mlirbc").write_bytes(module)
+        (draft / f"{name}.json").write_text(json.dumps(description, indent=2) + "\n")
+        np.savez(draft / f"{name}.npz", *state)
+    return files
 
 
 def _export(session: Session, definition: SignatureDef) -> tuple[bytes, Any, list[Array]]:

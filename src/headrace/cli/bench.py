@@ -14,7 +14,7 @@ import numpy as np
 from headrace.cli.entry import Request, prepare, request_options
 from headrace.cli.options import Source, json_option, model_to_run
 from headrace.cli.output import byte_size, counted, duration, say_json, say_table
-from headrace.cli.tensor_files import leaves
+from headrace.cli.output_files import leaves
 from headrace.runtime.feeds import describe
 
 _MIN_CALLS = 3

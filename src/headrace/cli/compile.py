@@ -14,9 +14,9 @@ from headrace.aot.folder import Written, write_library
 from headrace.aot.stablehlo import write_stablehlo
 from headrace.backends.native.ship import cpu
 from headrace.backends.native.ship.interface import Tensor
-from headrace.cli.entry import chosen_signature, describe_info
 from headrace.cli.options import PATH, Source, comma_separated, json_option, model_to_read
 from headrace.cli.output import byte_size, say, say_json, say_table
+from headrace.cli.signatures import chosen_signature, describe_info, shape_option
 from headrace.errors import InvalidArgumentError
 from headrace.formats.signature_def import SignatureDef
 from headrace.runtime.feeds import describe, fits
@@ -79,22 +79,19 @@ def command(
 def _with_shape(signatures: dict[str, SignatureDef], argument: str) -> dict[str, SignatureDef]:
     """For every signature that has the input."""
     keys = list(dict.fromkeys(key for each in signatures.values() for key in each.inputs))
-    label, equals, text = argument.rpartition("=")
-    words = text.strip("[]() ").replace(",", " ").split()
-    if not all(word.isdecimal() or word == "?" for word in words) or not (equals or len(keys) == 1):
-        raise InvalidArgumentError(f"--shape takes NAME=?,2 (or NAME= ), not {argument!r}")
-    key = label if equals else keys[0]
+    key, asked = shape_option(argument, keys, "?,2")
     if key not in keys:
         raise InvalidArgumentError(f"there is no input {key!r}; the inputs are {keys}")
 
     def shaped(signature: SignatureDef) -> SignatureDef:
         if (info := signature.inputs.get(key)) is None:
             return signature
-        shape = tuple(None if word == "?" else int(word) for word in words)
+        shape = asked
         if info.shape is not None and len(info.shape) == len(shape):
             shape = tuple(fixed if n is None else n for n, fixed in zip(shape, info.shape))
         if not fits(shape, info.shape):
-            raise InvalidArgumentError(f"input {key!r} is {describe_info(info)}, not [{text}]")
+            problem = f"{describe_info(info)}, not {describe(info.dtype, asked)}"
+            raise InvalidArgumentError(f"input {key!r} is {problem}")
         return replace(signature, inputs=signature.inputs | {key: replace(info, shape=shape)})
 
     return {name: shaped(signature) for name, signature in signatures.items()}

@@ -112,7 +112,7 @@ class _Pair:
 
     def __init__(self, source: Source, entry: Entry) -> None:
         file = source.read()
-        self._model, self._oracle = Model(file, source.settings()), Oracle(file)
+        self._model, self._oracle = Model(file, source.settings()), Oracle(file, entry.feeds())
         self._feeds = {str(port): x for port, x in entry.feeds().items()}
         self.graph = file.graph
         self.function: str | None = None

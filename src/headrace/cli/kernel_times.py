@@ -20,7 +20,7 @@ _WIDTH = 60
 
 def time_kernels(entry: Entry, seconds: float) -> list[KernelTime]:
     session, feeds = entry.signature._session, entry.feeds()
-    fetches = [port for info in entry.signature.outputs.values() for port in ports_of(info)]
+    fetches = ports_of(*entry.signature.outputs.values())
     arguments = [Feed.of(session.graph, port, str(port)).convert(x) for port, x in feeds.items()]
     return profile(Call(session, list(feeds), fetches), arguments, seconds)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,17 +14,21 @@ from headrace import errors
 from headrace.dtypes import Array
 from headrace.formats.model_file import ModelFile
 from headrace.graph.model import Node, Port
+from headrace.optimize.calls import is_call
 
 
 class Oracle:
     """TensorFlow reads the file by itself, so that a fault in headrace's reader shows too."""
 
-    def __init__(self, file: ModelFile) -> None:
+    def __init__(self, file: ModelFile, fed: Iterable[Port]) -> None:
         self.tf = tf = _import_tensorflow()
         config = tf.ConfigProto(allow_soft_placement=True, device_count={"GPU": 0})
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
-        config.graph_options.optimizer_options.do_function_inlining = True  # or calls run Grappler
+        # A call that is not inlined runs Grappler. But TensorFlow inlines before it feeds, and the
+        # users of an inlined call then take its own results in place of the fed ones.
+        feeds_call = any(is_call(file.graph.nodes[port.node], file.graph.library) for port in fed)
+        config.graph_options.optimizer_options.do_function_inlining = not feeds_call
         self.graph = tf.Graph()
         self._session = tf.Session(graph=self.graph, config=config)
         try:

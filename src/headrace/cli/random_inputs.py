@@ -17,7 +17,6 @@ from headrace.signature import RaggedArray, SparseArray
 
 _BATCH, _LENGTH = 1, 64  # an image must survive several halvings
 _MAX_ELEMENTS = 1 << 31
-_EXAMPLE_PARSERS = ("ParseExample", "ParseSingleExample", "ParseSequence", "ParseSingleSequence")
 
 
 def make(
@@ -44,12 +43,16 @@ def make(
         for axis, (size, declared) in enumerate(zip(shape, infos[key].shape or ()))
         if declared is None
     }
-    maker = _Maker(seed, has_examples=any(op.startswith(_EXAMPLE_PARSERS) for op in ops))
+    maker = _Maker(seed, has_examples=parses_examples(ops))
     return {
         key: maker.value(key, info, _shape(key, info, shaped.get(key, info), open_sizes))
         for key, info in infos.items()
         if key not in given
     }
+
+
+def parses_examples(ops: Collection[str]) -> bool:
+    return any(op.startswith("Parse") and "Example" in op for op in ops)
 
 
 def _shape(

@@ -10,12 +10,13 @@ import click
 import numpy as np
 
 from headrace import dtypes
-from headrace.cli import json_tensors, tensor_files
+from headrace.cli import json_tensors, output_files
 from headrace.cli.batch.command import BatchRequest, batch_options, run_batch
 from headrace.cli.entry import Request, prepare, request_options
 from headrace.cli.options import PATH, Source, json_option, model_to_run
 from headrace.cli.output import say, say_json
 from headrace.dtypes import Array
+from headrace.formats.drafts import replacing
 from headrace.runtime.feeds import describe
 
 _SHOWN = 8
@@ -34,16 +35,16 @@ def command(
     if batch.is_wanted:
         run_batch(source, request, batch, save, as_json)
         return
-    if save and save.suffix.lower() not in tensor_files.SAVED_FORMS:
+    if save and save.suffix.lower() not in output_files.SAVED_FORMS:
         raise click.BadParameter("the name must end in .npz or .json", param_hint="--save")
     if save:
-        tensor_files.check_destination(save)  # now, so that a slip does not cost a long run
+        output_files.check_destination(save)  # now, so that a slip does not cost a long run
     with source.loaded(cached=True) as model:
         outputs = prepare(model, request, is_random_by_default=False)()
     if save:
-        with tensor_files.replacing(save) as file:
-            tensor_files.save(outputs, file, save.suffix)
-    arrays = dict(tensor_files.leaves(outputs))
+        with replacing(save) as file:
+            output_files.save(outputs, file, save.suffix)
+    arrays = dict(output_files.leaves(outputs))
     if as_json:
         say_json({"outputs": {name: _summary(array) for name, array in arrays.items()}})
         return

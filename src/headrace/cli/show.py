@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from headrace import dtypes
-from headrace.cli.entry import describe_info, implied_signature
 from headrace.cli.options import Source, json_option, model_to_read
 from headrace.cli.output import byte_size, counted, say, say_json, say_table
+from headrace.cli.signatures import describe_info, implied_signature
 from headrace.errors import Error
 from headrace.formats.model_file import ModelFile, SignatureDef, TensorInfo
 from headrace.graph.model import ARGUMENT, Function, Node
@@ -78,7 +78,7 @@ def _bytes(paths: Iterable[Path]) -> int:
 
 def _call(file: ModelFile, definition: SignatureDef) -> dict[str, Any]:
     sides = definition.inputs, definition.outputs
-    feeds, fetches = ([str(p) for info in side.values() for p in ports_of(info)] for side in sides)
+    feeds, fetches = ([str(p) for p in ports_of(*side.values())] for side in sides)
     inputs, outputs = map(_tensors, sides)
     return {"inputs": inputs, "outputs": outputs, **_contents(file, feeds, fetches, [])}
 

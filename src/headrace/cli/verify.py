@@ -13,7 +13,7 @@ from headrace.cli.interrupts import interruptible
 from headrace.cli.options import Source, json_option, model_to_run
 from headrace.cli.oracle import Oracle
 from headrace.cli.output import progress, say, say_json, say_table
-from headrace.cli.tensor_files import leaves
+from headrace.cli.output_files import leaves
 from headrace.dtypes import Array
 from headrace.errors import Error, PermissionDeniedError, UnimplementedError
 from headrace.signature import assemble, ports_of
@@ -40,7 +40,7 @@ def command(source: Source, request: Request, tolerance: float | None, as_json: 
             ours = error
     with interruptible(), progress() as show:
         show("running TensorFlow")
-        theirs = _answer_of(Oracle(model._file), entry)
+        theirs = _answer_of(Oracle(model._file, entry.feeds()), entry)
         report = _report(ours, theirs, tolerance)
         if not report["agrees"] and report["outputs"]:
             show("looking for the first node that differs")
@@ -59,7 +59,7 @@ def command(source: Source, request: Request, tolerance: float | None, as_json: 
 
 def _answer_of(oracle: Oracle, entry: Entry) -> dict[str, Any] | Error:
     outputs = entry.signature.outputs
-    fetches = [str(port) for info in outputs.values() for port in ports_of(info)]
+    fetches = [str(port) for port in ports_of(*outputs.values())]
     try:
         results = oracle.run(fetches, {str(port): x for port, x in entry.feeds().items()})
     except Error as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import uuid
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ from typing import NamedTuple
 from headrace.data.structure import Structure, assembler
 from headrace.dtypes import Array
 from headrace.errors import AlreadyExistsError, DataLossError, UnimplementedError
+from headrace.formats.drafts import replacing
 from headrace.formats.files import translate_os_errors
 from headrace.formats.tensor_proto import parse_tensor, serialize_tensor
 
@@ -50,17 +50,11 @@ def write(stored: Stored, path: Path) -> None:
     with translate_os_errors(path):
         if path.exists() and not _is_pipeline(path):
             raise AlreadyExistsError(f"{path} exists and is not a saved pipeline")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-        try:
-            with zipfile.ZipFile(draft, "x") as archive:
-                archive.writestr(_MANIFEST, json.dumps(manifest))
-                archive.writestr(_GRAPH, stored.graph)
-                for position, value in enumerate(stored.variables.values()):
-                    archive.writestr(f"variables/{position}.pb", serialize_tensor(value))
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_MANIFEST, json.dumps(manifest))
+        archive.writestr(_GRAPH, stored.graph)
+        for position, value in enumerate(stored.variables.values()):
+            archive.writestr(f"variables/{position}.pb", serialize_tensor(value))
 
 
 def _is_pipeline(path: Path) -> bool:

@@ -11,6 +11,7 @@ from google.protobuf.message import EncodeError
 from headrace.errors import InvalidArgumentError, ResourceExhaustedError
 from headrace.formats import saved_model_writer, schema
 from headrace.formats.checkpoint import Entry
+from headrace.formats.drafts import write_file
 from headrace.formats.function_def import unused_name
 from headrace.formats.graph_writer import encode_graph, used_ops
 from headrace.formats.library import StoredLibrary
@@ -111,7 +112,7 @@ def write(model: ModelFile, rewritten: Rewritten, destination: Path) -> None:
     if model.kind == "GraphDef":
         versions = model.stored.message.versions
         graph = encode_graph(rewritten.nodes.values(), library, versions, rewritten.finish)
-        saved_model_writer.write_file(_serialized(graph), destination)
+        write_file(_serialized(graph), destination)
         return
     message = schema.new("SavedModel", saved_model_schema_version=1)
     _fill(message.meta_graphs.add(), model, library, rewritten)

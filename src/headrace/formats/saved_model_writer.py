@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,6 +10,7 @@ from headrace.errors import AlreadyExistsError, PermissionDeniedError
 from headrace.formats import schema
 from headrace.formats.checkpoint import Entry, write_checkpoint
 from headrace.formats.detect import StoredModel
+from headrace.formats.drafts import hidden_sibling
 from headrace.formats.files import translate_os_errors
 
 _GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -31,7 +31,7 @@ def write(
         destination = destination.resolve()
         _check_replaceable(destination)
         destination.parent.mkdir(parents=True, exist_ok=True)
-        staging = _hidden_sibling(destination)
+        staging = hidden_sibling(destination)
         staging.mkdir()
         try:
             _write_graph(stored, staging)
@@ -46,20 +46,6 @@ def write(
             _replace(destination, staging)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
-
-
-def write_file(content: bytes, destination: Path) -> None:
-    with translate_os_errors(destination):
-        destination = destination.resolve()
-        if destination.exists() and not destination.is_file():
-            raise AlreadyExistsError(f"{destination} exists and is not a file")
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        staging = _hidden_sibling(destination)
-        try:
-            staging.write_bytes(content)
-            staging.replace(destination)
-        finally:
-            staging.unlink(missing_ok=True)
 
 
 def _copy_checkpoint(prefix: Path, target: Path, model_folder: Path) -> None:
@@ -79,10 +65,6 @@ def _check_replaceable(destination: Path) -> None:
         raise AlreadyExistsError(
             f"{destination} is not empty and holds no SavedModel. Choose another folder."
         )
-
-
-def _hidden_sibling(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{secrets.token_hex(6)}.tmp")
 
 
 def _write_graph(stored: StoredModel, folder: Path) -> None:
@@ -118,7 +100,7 @@ def _replace(destination: Path, staging: Path) -> None:
     if not destination.exists():
         staging.rename(destination)
         return
-    retired = _hidden_sibling(destination)
+    retired = hidden_sibling(destination)
     destination.rename(retired)
     try:
         staging.rename(destination)

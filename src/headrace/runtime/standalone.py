@@ -12,13 +12,11 @@ from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.graph.model import Port
 from headrace.ir.core import Role
-from headrace.lower.deadness import LIVENESS
 from headrace.lower.expectations import History, Miss, is_tensor
-from headrace.lower.region import Region, lower_region
+from headrace.lower.region import Region
 from headrace.ops.resources import Reference, Variable
 from headrace.runtime.call import Call
-
-_MAX_LISTED = 10
+from headrace.runtime.whole_call import alive, failure_of, host_nodes, lower_whole
 
 
 class Standalone:
@@ -46,8 +44,7 @@ class Standalone:
                 raise UnimplementedError("an output is a string, a resource or a dead tensor")
 
     def _values(self, inputs: Sequence[Any]) -> dict[Port, Any]:
-        values = {port: inputs[position] for port, position in self._position.items()}
-        return values | {Port(port.node, LIVENESS): None for port in self._position}
+        return alive({port: inputs[position] for port, position in self._position.items()})
 
     def serves(self, examples: Sequence[Array]) -> bool:
         expects = self._region.expects
@@ -68,22 +65,11 @@ class Standalone:
 
 
 def _lower(call: Call, values: Mapping[Port, Any]) -> Region:
-    plan = call.plan
     if any(x is not None and x.dtype == dtypes.STRING for x in values.values()):
         raise UnimplementedError("it takes strings, which only host kernels work on")
-    steps = [step for step in plan.schedule.steps if step.node.name not in plan.weights.names]
-    if not steps:
-        raise UnimplementedError("it computes nothing: its outputs are its inputs")
-    region = lower_region(plan.schedule, plan.weights, steps, values, History(), {})
+    region = lower_whole(call.plan, values, History())
     if not region.remaining:
         return region
-    unexplained = {region.remaining[0].node.name: "it needs a size that depends on the data"}
-    reasons = region.refused or unexplained
-    lines = [
-        f"  {name} ({plan.schedule.by_name[name].node.op}): {reason}"
-        for name, reason in list(reasons.items())[:_MAX_LISTED]
-    ]
-    lines += [f"  and {len(reasons) - _MAX_LISTED} more"] * (len(reasons) > _MAX_LISTED)
-    if all(reason.startswith("it fails: ") for reason in reasons.values()):
-        raise InvalidArgumentError("\n".join(["the call cannot succeed on such inputs:", *lines]))
-    raise UnimplementedError("\n".join(["it needs nodes that run on the host:", *lines]))
+    if failure := failure_of(region):
+        raise InvalidArgumentError(f"the call cannot succeed on such inputs: {failure}")
+    raise UnimplementedError(f"it needs nodes that run on the host:\n{host_nodes(region)}")

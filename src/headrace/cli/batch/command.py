@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headrace.cli import tensor_files
+from headrace.cli import output_files
 from headrace.cli.entry import Request
 from headrace.cli.options import Source, gathered
 from headrace.cli.output import counted, duration, progress, say, say_json
@@ -65,7 +65,7 @@ def run_batch(
         raise click.UsageError("--batch takes FILES, and -o with a name ending in .jsonl or .npz")
     if request.random or request.shapes:
         raise click.UsageError("--batch takes no random inputs")
-    tensor_files.check_destination(out)
+    output_files.check_destination(out)
     files = reading.find_files(batch.files)
     if out.exists() and any(out.samefile(file.path) for file in files):
         raise click.UsageError(f"{out} is also an input")

@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from headrace import dtypes
-from headrace.cli import tensor_files
+from headrace.cli import input_files
 from headrace.cli.batch import parsing, reading
 from headrace.cli.batch.reading import RECORDS, Batch, InputFile
-from headrace.cli.entry import Request, chosen_signature, describe_info
+from headrace.cli.entry import Request
+from headrace.cli.random_inputs import parses_examples
+from headrace.cli.signatures import chosen_signature, describe_info
 from headrace.dtypes import Array
 from headrace.errors import Error, InvalidArgumentError, UnimplementedError
 from headrace.formats.example import parse_examples
@@ -62,14 +64,14 @@ class Job:
 def plan_job(
     model: Model, request: Request, files: Sequence[InputFile], batch_size: int | None
 ) -> Job:
-    documents = list(map(tensor_files.read, request.inputs))
+    documents = list(map(input_files.read, request.inputs))
     name, definition = chosen_signature(model, request.signature, (), request.outputs)
     infos, declared = definition.inputs, model._file.signatures.get(name)
     shared = {k: x for k, x in declared.defaults.items() if k in infos} if declared else {}
     for key, value in (item for each in documents for item in each.named(infos).items()):
         if key not in infos:
             raise InvalidArgumentError(f"there is no input {key!r}; the inputs are {list(infos)}")
-        shared[key] = tensor_files.as_input(key, infos[key], value)
+        shared[key] = input_files.as_input(key, infos[key], value)
     per_row = {key: info for key, info in infos.items() if key not in shared}
     _refuse_what_has_no_rows(per_row, definition.outputs)
 
@@ -82,8 +84,7 @@ def plan_job(
 
     graph = model._file.graph
     fed, fetched = (
-        list(dict.fromkeys(port for info in side.values() for port in ports_of(info)))
-        for side in (infos, definition.outputs)
+        list(dict.fromkeys(ports_of(*side.values()))) for side in (infos, definition.outputs)
     )
     ops = {node.op for _, node in reachable_nodes(extract(graph, fed, fetched, ()), graph.library)}
     writes = any(each.writes for op in ops for each in definitions().get(op, ()))
@@ -123,7 +124,7 @@ def _takes_records(
     (key, info), *others = inputs.items()
     if others or info.dtype != dtypes.STRING or info.components:
         return False
-    if any(op.startswith("Parse") and "Example" in op for op in ops):
+    if parses_examples(ops):
         return True
     starts = (reading.batches(file, 1, ()) for file in files if file.form == RECORDS)
     first = next(itertools.chain.from_iterable(starts), None)

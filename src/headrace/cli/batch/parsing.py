@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from headrace import dtypes
-from headrace.cli import json_tensors, tensor_files
+from headrace.cli import input_files, json_tensors
 from headrace.cli.batch.reading import JSON_LINES, Batch
 from headrace.cli.json_tensors import UNNAMED
 from headrace.dtypes import Array
@@ -36,7 +36,7 @@ def inputs_of(batch: Batch, infos: Mapping[str, TensorInfo], *, whole: bool) -> 
     if UNNAMED in values:
         values = dict.fromkeys(infos, values[UNNAMED])
     _require_all(values, infos)
-    return {key: tensor_files.as_input(key, info, values[key]) for key, info in infos.items()}
+    return {key: input_files.as_input(key, info, values[key]) for key, info in infos.items()}
 
 
 def _require_all(row: Mapping[str, Any], infos: Mapping[str, TensorInfo]) -> None:

@@ -12,17 +12,18 @@ from typing import IO, Any, BinaryIO
 
 import numpy as np
 
-from headrace.cli import json_tensors, tensor_files
+from headrace.cli import json_tensors, output_files
 from headrace.cli.batch.job import Answer
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
+from headrace.formats.drafts import replacing
 
 FORMS = (".jsonl", ".npz")
 
 
 def write(answers: Iterable[Answer], path: Path) -> None:
     """`path` changes only once all are there."""
-    with tensor_files.replacing(path) as file:
+    with replacing(path) as file:
         if path.suffix.lower() == ".npz":
             _write_arrays(answers, file, path.resolve().parent)
         else:
@@ -51,7 +52,7 @@ def _write_arrays(answers: Iterable[Answer], file: BinaryIO, folder: Path) -> No
                     # Beside the output, because the usual temporary folder may be in memory.
                     spools[key] = _Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder)))
                 try:
-                    spools[key].append(key, tensor_files.storable(key, array))
+                    spools[key].append(key, output_files.storable(key, array))
                 except InvalidArgumentError as error:
                     place = answer.file.place(answer.numbers[0], answer.numbers[-1])
                     advice = str(error).partition(";")[0] + "; write .jsonl instead"

@@ -9,7 +9,7 @@ from headrace.cli.entry import Entry
 from headrace.cli.page.content import content
 from headrace.cli.page.render import render
 from headrace.errors import Error
-from headrace.formats.saved_model_writer import write_file
+from headrace.formats.drafts import write_file
 
 _SECONDS = 0.3
 

@@ -1,4 +1,4 @@
-"""Reads a command's inputs from files, and writes its outputs to one."""
+"""Reads a command's inputs from files."""
 
 from __future__ import annotations
 
@@ -9,11 +9,10 @@ import os
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -21,14 +20,12 @@ from headrace import dtypes
 from headrace.cli import json_tensors
 from headrace.cli.json_tensors import UNNAMED
 from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
+from headrace.errors import InvalidArgumentError
 from headrace.formats.files import translate_os_errors
 from headrace.formats.header import TensorInfo
 from headrace.graph.model import Port
 from headrace.runtime.feeds import Feed, describe
 from headrace.signature import RaggedArray, SparseArray
-
-SAVED_FORMS = (".npz", ".json")
 
 _NUMPY_MAGIC = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
 
@@ -200,59 +197,3 @@ def _exact_integers(value: list[Any]) -> Any:
         return np.array(exact, dtype).reshape(items.shape)
     except OverflowError:
         return value
-
-
-def leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
-    """Each array, with the parts of a sparse or ragged one as `name/part`."""
-    for name, value in values.items():
-        if isinstance(value, tuple):
-            labels = getattr(value, "_fields", range(len(value)))
-            yield from leaves({f"{name}/{label}": part for label, part in zip(labels, value)})
-        else:
-            yield name, value
-
-
-def save(outputs: Mapping[str, Any], file: BinaryIO, suffix: str) -> None:
-    if suffix.lower() == ".json":
-        encoded = {name: json_tensors.encode(value) for name, value in outputs.items()}
-        file.write(json.dumps(encoded).encode() + b"\n")
-        return
-    # np.savez takes names as keywords, so it cannot write one called "file".
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, array in leaves(outputs):
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, storable(name, array), allow_pickle=False)
-
-
-def storable(name: str, array: Array) -> Array:
-    if array.dtype == dtypes.STRING:
-        if any(item.endswith(b"\0") for item in array.flat):
-            problem = "has a string that ends in a zero byte, which .npz would drop"
-            raise InvalidArgumentError(f"output {name!r} {problem}; save it as .json")
-        return array.astype(bytes)
-    # NumPy's format knows neither bfloat16 nor the marks on quantised types.
-    return array.astype(np.float32) if array.dtype.kind == "V" else array.view(array.dtype.str)
-
-
-def check_destination(path: Path) -> None:
-    folder = path.resolve().parent
-    if not folder.is_dir():
-        raise NotFoundError(f"cannot write {path}: its folder does not exist")
-    if not os.access(folder, os.W_OK):
-        raise PermissionDeniedError(f"cannot write {path}: its folder is read-only")
-    if path.exists() and not path.is_file():
-        raise InvalidArgumentError(f"cannot write {path}: it is not a regular file")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` only if the block succeeds."""
-    target = path.resolve()
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
-    with translate_os_errors(path):
-        try:
-            with partial.open("wb") as file:
-                yield file
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
