@@ -163,6 +163,12 @@ class Builder(ShapingBuilder):
         keys = self.convert(x, dtypes.UINT8) if x.dtype == dtypes.BOOL else self.widen(x)
         return self.emit("argsort", [keys], count=count)
 
+    def fourier(self, kind: str, x: Value, axes: Sequence[int], length: int = 0) -> Value:
+        """The transform "forward", "backward" (scaled), "from_real" or "to_real", along axes of
+        fixed sizes above 0. Real ones halve the last of `axes`; "to_real" makes it `length` long.
+        """
+        return self.emit("fourier", [x], kind=kind, axes=tuple(axes), length=length)
+
     def scatter(self, kind: str, x: Value, updates: Value, *indices: Value) -> Value:
         """`x` after `x[i, j, ...] = updates`, in order, where `kind` is "set"; or combined by
         `add`, `mul`, `max` or `min`. The updates broadcast. Indices out of range are dropped.

@@ -183,6 +183,14 @@ def _mix(x: Array, *, axes: Ints, matrices: Sequence[Sequence[Sequence[float]]])
     return x
 
 
+def _fourier(x: Array, *, kind: str, axes: Ints, length: int) -> Array:
+    if kind == "from_real":
+        return np.fft.rfftn(x, axes=axes)
+    if kind == "to_real":
+        return np.fft.irfftn(x, [*(x.shape[axis] for axis in axes[:-1]), length], axes)
+    return np.fft.fftn(x, axes=axes) if kind == "forward" else np.fft.ifftn(x, axes=axes)
+
+
 def _dot(a: Array, b: Array, *, batch: int, contract: int) -> Array:
     leading, rows = a.shape[:batch], a.shape[batch : a.ndim - contract]
     depth, columns = math.prod(b.shape[batch : batch + contract]), b.shape[batch + contract :]
@@ -272,6 +280,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "argsort": _argsort,
     "dot": _dot,
     "conv": _conv,
+    "fourier": _fourier,
     "mix": _mix,
     "copy": lambda x: np.array(x, order="C"),
 }

@@ -60,7 +60,7 @@ def _elementwise_dtype(op: str, operands: Sequence[Value], attrs: dict[str, Any]
     if op in ("real", "imag"):
         return dtypes.real_part(dtype)
     if op == "complex":
-        return dtypes.COMPLEX64 if dtype == dtypes.FLOAT32 else dtypes.COMPLEX128
+        return _complex_of(dtype)
     result: DType = attrs.get("dtype", dtype)
     return result
 
@@ -106,6 +106,19 @@ def _mix(x: Value, *, axes: tuple[int, ...], matrices: tuple[Any, ...]) -> Type:
     return x.dtype, tuple(lengths.get(axis, size) for axis, size in enumerate(x.shape))
 
 
+def _fourier(x: Value, *, kind: str, axes: tuple[int, ...], length: int) -> Type:
+    before, (size, *after) = x.shape[: axes[-1]], x.shape[axes[-1] :]
+    if kind == "from_real":
+        return _complex_of(x.dtype), (*before, size // 2 + 1, *after)
+    if kind == "to_real":
+        return dtypes.real_part(x.dtype), (*before, length, *after)
+    return x.dtype, x.shape
+
+
+def _complex_of(part: DType) -> DType:
+    return dtypes.COMPLEX64 if part == dtypes.FLOAT32 else dtypes.COMPLEX128
+
+
 def _dot(a: Value, b: Value, *, batch: int, contract: int) -> Type:
     return a.dtype, (*a.shape[: a.rank - contract], *b.shape[batch + contract :])
 
@@ -130,6 +143,7 @@ _RULES: dict[str, Callable[..., Type]] = {
     "argsort": lambda x, *, count: (dtypes.INT32, (*x.shape[:-1], count)),
     "dot": _dot,
     "conv": _conv,
+    "fourier": _fourier,
     "mix": _mix,
     "copy": lambda x: (x.dtype, x.shape),
 }

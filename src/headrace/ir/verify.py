@@ -111,6 +111,11 @@ def _operands_fit(result: Value) -> bool:
     if op == "dot":
         (a, b), batch, contract = shapes, attrs["batch"], attrs["contract"]
         return a[:batch] + a[len(a) - contract :] == b[: batch + contract]
+    if op == "fourier":
+        length = shapes[0][attrs["axes"][-1]]
+        return all(isinstance(operands[0].shape[axis], int) for axis in attrs["axes"]) and (
+            attrs["kind"] != "to_real" or length == attrs["length"] // 2 + 1
+        )
     if op == "conv":
         return bool(shapes[0][-1] == shapes[1][-2] * attrs["groups"])
     return True

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from headrace.backends.native.llvm.assembler import Module
 from headrace.backends.native.llvm.entry import Entry, export_python_entry
+from headrace.backends.native.passes.fourier.lowering import lower_fourier
 from headrace.backends.native.passes.products import lower_products
 from headrace.backends.native.passes.projections import hoist_projections
 from headrace.backends.native.passes.reductions import split_reductions
@@ -78,7 +79,7 @@ def generate(
         ],
         entry.findings.is_parallel,
         entry.findings.polls,
-        entry.timed or [],
+        entry.timers.steps if entry.timers else [],
     )
 
 
@@ -102,6 +103,8 @@ def plan_of(program: Program, target: Target, *, exact: bool) -> tuple[Steps, li
 
 def _optimized(program: Program, target: Target, *, exact: bool) -> Program:
     ops = {instruction.op for instruction in program.body.walk()}
+    if "fourier" in ops:
+        program, ops = lower_fourier(program), ops | {"dot"}
     if ops >= {"while", "dot"}:
         program = hoist_projections(program)
     if ops & {"conv", "dot"} and not exact:

@@ -10,7 +10,7 @@ from headrace import dtypes
 from headrace.backends.interface import Launch
 from headrace.backends.native.backend import Compiled, NativeBackend
 from headrace.backends.native.compiler import generate
-from headrace.backends.native.llvm.entry import TIMES
+from headrace.backends.native.llvm.timing import TIMES
 from headrace.backends.native.plan.loops import (
     Copy,
     Expr,
@@ -69,15 +69,20 @@ class Timed(Compiled):
         """Since the last time that this was asked. Sizes that vary count as they were last."""
         totals, found = list(self._totals), []
         self._totals[:] = [0] * len(totals)
-        for step, nanoseconds, runs in zip(self._generated.timed, totals[::2], totals[1::2]):
-            if runs:
+        steps = self._generated.timed
+        seconds = {step: nanoseconds / 1e9 for step, nanoseconds in zip(steps, totals[::2])}
+        for slabs in (step for step in steps if isinstance(step, Slabs) and not step.is_map):
+            # Its kernels were timed on every thread, so they divide its time between them.
+            parts, whole = [x for x in slabs.steps if x in seconds], seconds.pop(slabs)
+            scale = whole / (sum(seconds[x] for x in parts) or 1)
+            seconds |= {x: seconds[x] * scale for x in parts}
+        for step, runs in zip(steps, totals[1::2]):
+            if runs and step in seconds:
                 work = (
                     runs * sizes.evaluate(x, self._symbols) for x in (_flops(step), _bytes(step))
                 )
                 nodes = tuple(dict.fromkeys(n for nest in _nests(step) for n in nest.nodes if n))
-                found.append(
-                    KernelTime(self._name, nodes, self._kind(step), nanoseconds / 1e9, *work)
-                )
+                found.append(KernelTime(self._name, nodes, self._kind(step), seconds[step], *work))
         return found
 
     def _kind(self, step: Step) -> str:
@@ -86,11 +91,8 @@ class Timed(Compiled):
                 "x".join(str(sizes.evaluate(loop.extent, self._symbols)) for loop in loops) or "1"
             )
 
-        if isinstance(step, Slabs) and step.is_map:
-            return f"map of {extents([step.loop])}"
         if isinstance(step, Slabs):
-            inner = ", ".join(map(self._kind, step.steps[:3])) + ", ..." * (len(step.steps) > 3)
-            return f"{extents([step.loop])} slabs of {inner}"
+            return f"map of {extents([step.loop])}"
         if isinstance(step, Rows):
             return f"rows {extents(step.loops)}"
         if not isinstance(step, Nest):

@@ -131,6 +131,14 @@ def _argsort(x: Array, *, count: int) -> Array:
     return lax.sort((lax.stop_gradient(x), positions), is_stable=True, num_keys=1)[1][..., :count]
 
 
+def _fourier(x: Array, *, kind: str, axes: Ints, length: int) -> Array:
+    if kind == "from_real":
+        x, axes = jnp.fft.rfft(x, axis=axes[-1]), axes[:-1]
+    for axis in axes[:-1] if kind == "to_real" else axes:
+        x = (jnp.fft.fft if kind in ("forward", "from_real") else jnp.fft.ifft)(x, axis=axis)
+    return jnp.fft.irfft(x, length, axes[-1]) if kind == "to_real" else x
+
+
 def _precision() -> lax.Precision | None:
     """Left alone, a GPU multiplies float32 with ten bits of mantissa."""
     options: Any = jax.config
@@ -176,6 +184,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "reduce": _reduce,
     "cumulative": lambda x, *, kind, axis: _RUNNING[kind](x, axis),
     "argsort": _argsort,
+    "fourier": _fourier,
     "dot": _dot,
     "conv": _conv,
 }

@@ -8,7 +8,6 @@ from headrace.dtypes import FLOAT32, FLOAT64, Array
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
 from headrace.ops.builder import OpBuilder
-from headrace.ops.fourier import dft
 from headrace.ops.host_arrays import require_rank
 from headrace.ops.registry import lowering
 
@@ -28,7 +27,8 @@ def spectrogram(
     frames = b.windows(b.transpose(audio, (1, 0)), [window_size], [stride])
     tapered = b.convert(frames, FLOAT64) * b.const(np.hanning(window_size + 1)[:-1])
     to_power_of_two = (1 << (window_size - 1).bit_length()) - window_size
-    real, imag = dft.from_real(b, b.pad(tapered, [0, 0, 0], [0, 0, to_power_of_two]))
+    terms = b.fourier("from_real", b.pad(tapered, [0, 0, 0], [0, 0, to_power_of_two]), [2])
+    real, imag = b.real(terms), b.imag(terms)
     power = b.convert(real * real + imag * imag, FLOAT32)
     return power if magnitude_squared else b.sqrt(power)
 

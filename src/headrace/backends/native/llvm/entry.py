@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
-from headrace.backends.native.llvm import nests
 from headrace.backends.native.llvm.assembler import Function, Module, Reg
 from headrace.backends.native.llvm.convention import CANCELLED, Context, flushing_subnormals
 from headrace.backends.native.llvm.frame import Frame
 from headrace.backends.native.llvm.launcher import Launcher
 from headrace.backends.native.llvm.polling import has_raised
 from headrace.backends.native.llvm.steps import Findings, StepEmitter
+from headrace.backends.native.llvm.timing import Timers
 from headrace.backends.native.plan.arena import Arena, is_on_stack
 from headrace.backends.native.plan.loops import (
     Buffer,
-    Copy,
-    Nest,
-    Rows,
-    Slabs,
-    Sort,
     Step,
 )
-
-TIMES = "headrace_times"
 
 _PARAMETERS = ["ptr"] * 4
 
@@ -52,8 +43,7 @@ class Entry(Frame):
         self._offsets = arena.offsets({}) if arena.is_static else None
         self._use_threads = use_threads
         self.findings = Findings()
-        self.timed: list[Step] | None = [] if timed else None
-        """The steps whose nanoseconds and runs add up in the global `TIMES`, two int64 each."""
+        self.timers = Timers() if timed else None
 
     def emit(self, steps: list[Step], name: str) -> None:
         launcher = Launcher(self, self._context)
@@ -62,12 +52,11 @@ class Entry(Frame):
         def leave(status: Reg) -> None:
             self.f.do(f"ret {status}")
 
-        StepEmitter(self, launcher, threads, leave, self.findings, self._timing).emit(steps)
+        StepEmitter(self, launcher, threads, leave, self.findings, self.timers).emit(steps)
         self.f.do("ret i32 0")
         body = self.f.module.add("body", self.f)
-        if self.timed is not None:
-            count = 2 * len(self.timed) + 1
-            self.f.module.declarations.add(f"@{TIMES} = global [{count} x i64] zeroinitializer")
+        if self.timers:
+            self.timers.declare(self.f.module)
         f = Function(self.f.module, _PARAMETERS, "i32")
         with flushing_subnormals(f):
             status = f.value(f"call i32 {body}({', '.join(map(str, f.parameters))})", "i32")
@@ -93,32 +82,6 @@ class Entry(Frame):
             else self._field(self._sizes, in_table, "i64")
         )
         return self.f.at(self._field(self._context, Context.ARENA, "ptr"), "i8", offset)
-
-    @contextmanager
-    def _timing(self, step: Step) -> Iterator[None]:
-        if self.timed is None or not is_worth_timing(step):
-            yield
-            return
-        f, start = self.f, self._now()
-        yield
-        for position, amount in enumerate(f.alike(self._now() - start, 1), 2 * len(self.timed)):
-            total = f.at(Reg(f, f"@{TIMES}", "ptr"), "i64", position)
-            f.store(f.load(total, "i64") + amount, total)
-        self.timed.append(step)
-
-    def _now(self) -> Reg:
-        clock = self.f.alloca("i64", 2)
-        self.f.call("clock_gettime", "i32", [f"i32 {time.CLOCK_MONOTONIC}", clock])
-        return self._field(clock, 0, "i64") * 10**9 + self._field(clock, 1, "i64")
-
-
-def is_worth_timing(step: Step) -> bool:
-    """Reading the clock takes longer than the rest do."""
-    if isinstance(step, Copy):
-        return not is_on_stack(step.source)
-    return isinstance(step, Rows | Slabs | Sort) or (
-        isinstance(step, Nest) and not nests.is_tiny(step)
-    )
 
 
 def export_python_entry(module: Module, name: str, entry: str, count: int) -> None:

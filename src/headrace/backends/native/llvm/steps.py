@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from headrace import dtypes
@@ -16,6 +16,7 @@ from headrace.backends.native.llvm.launcher import Launcher
 from headrace.backends.native.llvm.polling import Poller
 from headrace.backends.native.llvm.products import product_kernel
 from headrace.backends.native.llvm.sorting import sort_kernel
+from headrace.backends.native.llvm.timing import Timers
 from headrace.backends.native.plan.loops import (
     Buffer,
     Case,
@@ -54,7 +55,7 @@ class StepEmitter:
     leave: Callable[[Reg], None]
     """Ends the function with a status that is not zero."""
     findings: Findings
-    around: Callable[[Step], AbstractContextManager[None]] = lambda _: nullcontext()
+    timers: Timers | None = None
 
     def __post_init__(self) -> None:
         self._poller = Poller(self.launcher.context)
@@ -63,7 +64,8 @@ class StepEmitter:
         """Returns a rough cost in cycles."""
         costs = []
         for step in steps:
-            with self.frame.f.scope(), self.around(step):
+            f = self.frame.f
+            with f.scope(), self.timers.around(f, step) if self.timers else nullcontext():
                 costs.append(self._step(step))
         return sizes.total(costs)
 
@@ -190,7 +192,8 @@ class StepEmitter:
 
         launcher = Launcher(frame, f.cast("inttoptr", frame.symbol(_CONTEXT), "ptr"))
         threads = self.threads and frame.symbol(_THREADS)
-        inner = StepEmitter(frame, launcher, threads, leave, self.findings)
+        timers = None if slabs.is_map else self.timers
+        inner = StepEmitter(frame, launcher, threads, leave, self.findings, timers)
         flag = launcher.field(Context.CANCEL_FLAG, "ptr")
         with (
             f.loop(frame.first_task, frame.end_task) as slab,

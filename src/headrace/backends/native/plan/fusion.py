@@ -82,6 +82,9 @@ class Fusion:
             self.stored.update(map(base_of, operands))
         elif op == "argsort" or (op == "reshape" and value in self.stored):
             self.stored.add(operands[0])
+        elif op == "concat" and value not in self.stored:
+            for operand in operands:
+                self._add(operand, use)
         elif op == "concat":
             for position, operand in enumerate(operands):
                 self._add(operand, Use((value, position), block))
@@ -113,6 +116,10 @@ class Fusion:
             return False
         if op in primitives.VIEWS or op in _SOURCES or op == "constant" or value in self._cheap:
             return True
+        if op == "concat" and use and use.block is block:
+            mix = use.part[0]
+            is_mixed = mix.op == "mix" and mix.operands[0] is value
+            return is_mixed and value.attrs["axis"] in mix.attrs["axes"]
         if op not in _FUSABLE or use is None or use.block is not block:
             return False
         if self._fused[use.part] >= _MAX_FUSED or any(map(_repeats, use.path)):

@@ -186,9 +186,7 @@ def vectorization(nest: Nest, target: Target, only: Loop | None = None) -> Vecto
     everything = list(walk(roots))
     is_heavy = _step_cost(everything, best.name, lanes) > 40
     is_strided = any(x.op == "load" and not _is_unit(x.stride(best.name)) for x in everything)
-    has_latency = (
-        not is_heavy if reductions else any(x.op in primitives.TRANSCENDENTAL for x in everything)
-    )
+    has_latency = not is_heavy if reductions else any(_COSTS.get(x.op) for x in everything)
     most = 1 if is_strided or len(nest.targets) > 4 else 4 if has_latency else 2
     return Vectorization(best, widest(best.extent, lanes, most), 1, cycles)
 
@@ -210,7 +208,7 @@ def _lies_across(access: Expr, inner: Loop, outer: Loop, lanes: int) -> bool:
 
 
 def _is_unit(stride: Size | None) -> bool:
-    return isinstance(stride, int) and stride in (0, 1)
+    return isinstance(stride, int) and stride in (-1, 0, 1)
 
 
 def widest(extent: Size, lanes: int, most: int) -> int:

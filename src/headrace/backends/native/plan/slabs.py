@@ -57,6 +57,8 @@ def _longest_chain(steps: list[Step], users: Counter[Buffer], home: list[Step]) 
     """One that starts by making a large temporary, and ends with the last use of one."""
     if not isinstance(first := steps[0], Nest | Rows) or not (loops := _loops_of(first)):
         return None
+    if isinstance(first, Nest) and len(first.loops) == 1:
+        return None
     if not any(_is_large(buffer) for buffer in buffers_of(first)):
         return None
     chain, best = _Chain(loops[0].extent), None
@@ -87,7 +89,8 @@ def _is_large(buffer: Buffer) -> bool:
 
 
 def _loops_of(step: Nest | Rows) -> list[Loop]:
-    if isinstance(step, Rows):
+    """The last loop is left whole for the vectors, unless it is the only one."""
+    if isinstance(step, Rows) or (len(step.loops) == 1 and not (step.product or step.is_ordered)):
         return step.loops
     return [] if step.is_ordered else step.loops[:-1]
 

@@ -256,7 +256,10 @@ class _Writer:
 
     def _mix(self, value: Value, buffer: Buffer) -> None:
         """All results of one small block at once, an axis at a time, with the zeros left out."""
-        tracer, source, axes = Tracer(self._buffers), value.operands[0], value.attrs["axes"]
+        if sizes.same(value.size, 0):
+            return
+        tracer, source = Tracer(self._buffers), value.operands[0]
+        axes = list(dict.fromkeys(value.attrs["axes"]))
         loops, index = loops_over(
             tuple(1 if a in axes else n for a, n in enumerate(value.shape)), "i"
         )
@@ -266,7 +269,7 @@ class _Writer:
 
         positions = np.ndindex(*(int(source.shape[axis]) for axis in axes))
         block = {position: tracer.element(source, at(position)) for position in positions}
-        for k, matrix in enumerate(value.attrs["matrices"]):
+        for k, matrix in zip(map(axes.index, value.attrs["axes"]), value.attrs["matrices"]):
             block = {
                 (*p[:k], i, *p[k + 1 :]): weighted_sum(
                     row, [block[(*p[:k], j, *p[k + 1 :])] for j in range(len(row))]

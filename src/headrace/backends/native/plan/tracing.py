@@ -104,6 +104,13 @@ class Tracer:
             source, count = operands[0], operands[1].rank
             found = (self.element(x, index[:count]) for x in operands[1:])
             return self.element(source, (*map(self.clamped, found, source.shape), *index[count:]))
+        if op == "concat":  # under a `mix`, which asks for fixed positions along its axis
+            axis = value.attrs["axis"]
+            position = int(index[axis])
+            for part in operands:
+                if position < (length := int(part.shape[axis])):
+                    return self.element(part, (*index[:axis], position, *index[axis + 1 :]))
+                position -= length
         if op == "reduce":
             return self._reduction(value, index)
         assert op == "copy", op

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-
 from headrace import dtypes
 from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError
@@ -12,8 +9,6 @@ from headrace.ir.core import Value
 from headrace.ir.shaping import normalize_axis
 from headrace.ir.sizes import Size
 from headrace.ops.builder import OpBuilder
-from headrace.ops.fourier import dft
-from headrace.ops.fourier.dft import BACKWARD, FORWARD, Parts
 from headrace.ops.registry import lowering
 
 
@@ -59,30 +54,13 @@ def _fitted(b: OpBuilder, x: Value, lengths: dict[int, int]) -> Value:
     return b.pad(x, [0] * x.rank, high)
 
 
-def _parts(b: OpBuilder, x: Value) -> Parts:
-    return Parts(b.real(x), b.imag(x))
-
-
-def _moved(b: OpBuilder, x: Parts, source: int, destination: int) -> Parts:
-    return x.each(lambda part: b.move_axis(part, source, destination))
-
-
-def _along(b: OpBuilder, x: Parts, axes: Sequence[int], sign: int) -> Parts:
-    for axis in reversed(axes):
-        x = _moved(b, dft.transform(b, _moved(b, x, axis, -1), sign), -1, axis)
-    return x
-
-
 @lowering(*_forms("FFT"), *_forms("IFFT"))
 def fft(b: OpBuilder, x: Value, lengths: Value | None = None, axes: Value | None = None) -> Value:
     plan = _plan(b, x, lengths, axes)
-    x, count = _fitted(b, x, plan), math.prod(plan.values())
-    if not count:
+    x = _fitted(b, x, plan)
+    if not all(plan.values()):
         return x
-    if b.node_op.startswith("FFT"):
-        return b.complex(*_along(b, _parts(b, x), list(plan), FORWARD))
-    result = _along(b, _parts(b, x), list(plan), BACKWARD)
-    return b.complex(*result.each(lambda part: part * (1 / count)))
+    return b.fourier("forward" if b.node_op.startswith("FFT") else "backward", x, list(plan))
 
 
 @lowering(*_forms("RFFT"), validate=_check_types)
@@ -90,12 +68,11 @@ def rfft(
     b: OpBuilder, x: Value, lengths: Value, axes: Value | None = None, *, Tcomplex: DType
 ) -> Value:
     plan = _plan(b, x, lengths, axes)
-    x, (*others, last) = _fitted(b, x, plan), plan
+    x, (*_, last) = _fitted(b, x, plan), plan
     if not all(plan.values()):
         half = plan[last] and plan[last] // 2 + 1
         return b.zeros((*x.shape[:last], half, *x.shape[last + 1 :]), Tcomplex)
-    terms = _moved(b, dft.from_real(b, b.move_axis(x, last, -1)), -1, last)
-    return b.complex(*_along(b, terms, others, FORWARD))
+    return b.fourier("from_real", x, list(plan))
 
 
 @lowering(*_forms("IRFFT"), validate=_check_types)
@@ -103,9 +80,8 @@ def irfft(
     b: OpBuilder, x: Value, lengths: Value, axes: Value | None = None, *, Treal: DType
 ) -> Value:
     plan = _plan(b, x, lengths, axes)
-    (*others, last), count = plan, math.prod(plan.values())
+    *_, last = plan
     x = _fitted(b, x, plan | {last: plan[last] // 2 + 1})
-    if not count:
+    if not all(plan.values()):
         return b.zeros([plan.get(axis, size) for axis, size in enumerate(x.shape)], Treal)
-    terms = _moved(b, _along(b, _parts(b, x), others, BACKWARD), last, -1)
-    return b.move_axis(dft.to_real(b, terms, plan[last]), -1, last) * (1 / count)
+    return b.fourier("to_real", x, list(plan), plan[last])

@@ -1,0 +1,1 @@
+"""Turns the `fourier` primitive into butterflies and small products."""
