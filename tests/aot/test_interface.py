@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import manual
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -45,14 +46,14 @@ def counter(save, compiled):
     return compiled(model, "--name", "counter", "--signature", "read", "--signature", "add")
 
 
-def test_the_manual_s_commands_run(tmp_path, tool):
+def test_the_manual(tmp_path, tool):
     for name in "cc", "aarch64-linux-gnu-gcc", "qemu-aarch64":
         tool(name)
-    manual = (ROOT / "docs" / "c.md").read_text("utf-8")
+    page = manual.DOCS / "c.md"
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "build").mkdir()
-    (tmp_path / "build" / "classify.c").write_text(re.findall("```c\n(.*?)```", manual, re.S)[0])
-    commands = "".join(re.findall("```sh\n(.*?)```", manual, re.S))
+    (tmp_path / "build" / "classify.c").write_text(manual.code(page, "c")[0])
+    commands = "".join(manual.code(page, "sh"))
     script = f'headrace() {{ "$PYTHON" -m headrace "$@"; }}\n{commands}'
     environment = os.environ | {"PYTHON": sys.executable}
     printed = subprocess.check_output(

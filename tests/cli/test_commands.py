@@ -1,7 +1,5 @@
 import dataclasses
 import os
-import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -26,15 +24,6 @@ node { name: "y\007\r\n\302\233" op: "StringLength" input: "x\033[2J" }
 node { name: "z\033]0;" op: "Neg" input: "y\007\r\n\302\233"
        attr { key: "T" value { type: DT_INT32 } } }
 """
-
-
-def test_the_manual_s_examples_run(cli, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    manual = (ROOT / "docs" / "commands.md").read_text("utf-8")
-    lines = re.findall(r"^headrace ((?:show|run|bench|explain|verify) +examples/.*)", manual, re.M)
-    assert len(lines) >= 5
-    for line in lines:
-        assert cli(*shlex.split(line)).out
 
 
 @pytest.mark.parametrize("command", ["show", "run", "bench", "explain", "verify"])

@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import manual
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,8 +10,8 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 import headrace
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "custom-ops.md").read_text()
-EXAMPLES = "\n".join(re.findall(r"```python\n(.*?)```", MANUAL, re.S))
+MANUAL = manual.DOCS / "custom-ops.md"
+EXAMPLES = "\n".join(manual.code(MANUAL, "python"))
 
 FLOAT = 'attr { key: "T" value { type: DT_FLOAT } }'
 PLACEHOLDER = (
@@ -86,6 +87,12 @@ def test_a_plugin_s_lowering_joins_its_neighbours_program(cli):
     report = cli("explain", "g.pbtxt", "--shape", "2,3", "--plugin", "ops.py", "--json").json
     assert ([p["nodes"] for p in report["programs"]], report["host"]) == ([3], [])
     assert "unsupported" not in cli("show", "g.pbtxt", "--plugin", "ops.py").out
+
+
+def test_the_manual(cli, tmp_path):
+    [command], _ = manual.examples("custom-ops.md", tmp_path)
+    Path("my_ops.py").write_text(EXAMPLES)
+    assert "digit" in cli(*command).out
 
 
 def test_a_broken_plugin(cli, digits):
@@ -224,4 +231,6 @@ def test_the_public_builder(load, expression, want):
 
 def test_the_manual_promises_what_is_pinned():
     methods = re.compile(r"\bb\.(\w+)\(").findall
-    assert set(methods(MANUAL)) == {name for text, _ in PUBLIC for name in methods(text)}
+    assert set(methods(MANUAL.read_text())) == {
+        name for text, _ in PUBLIC for name in methods(text)
+    }
