@@ -4,6 +4,9 @@ from arrays import normal as normal
 
 from headrace.backends.interface import Cancellation
 from headrace.backends.native.backend import NativeBackend
+from headrace.backends.native.llvm import launcher, nests
+from headrace.backends.native.passes import reductions
+from headrace.backends.native.plan import slabs
 from headrace.ir.builder import Builder
 from headrace.ir.core import Role
 
@@ -23,3 +26,14 @@ def runner(build, inputs, weights=(), backend=None):
 
 def run(build, inputs, weights=(), backend=None):
     return runner(build, inputs, weights, backend)(*inputs)
+
+
+def treat_small_as_large(monkeypatch):
+    """Make small tensors take the paths of large ones: threads, slabs and split reductions."""
+    monkeypatch.setattr(nests, "PARALLEL_CYCLES", 20)
+    monkeypatch.setattr(launcher, "PARALLEL_CYCLES", 20)
+    monkeypatch.setattr(nests, "_CYCLES_PER_CHUNK", 5)
+    monkeypatch.setattr(slabs, "_CACHE_BYTES", 64)
+    monkeypatch.setattr(slabs, "_ENOUGH_SLABS", 2)
+    monkeypatch.setattr(reductions, "_LARGE", 64)
+    monkeypatch.setattr(reductions, "_ROWS_OF_A_COLUMN", 4)

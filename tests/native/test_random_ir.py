@@ -7,14 +7,13 @@ import os
 
 import numpy as np
 import pytest
+from native_programs import treat_small_as_large
 from random_ir import RandomProgram
 
 import headrace
 from headrace.backends.interface import Cancellation
 from headrace.backends.native.backend import NativeBackend
-from headrace.backends.native.llvm import nests
-from headrace.backends.native.passes import reductions
-from headrace.backends.native.plan import slabs
+from headrace.backends.native.guard_pages import GuardedBackend
 from headrace.backends.reference import ReferenceBackend
 from headrace.ir.core import Role
 from headrace.ir.text import to_text
@@ -39,17 +38,13 @@ def outcome(executable, roles, symbols, arguments):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_native_equals_reference(seed, monkeypatch):
-    if seed % 2:  # so that small tensors take the paths of large ones
-        monkeypatch.setattr(nests, "PARALLEL_CYCLES", 20)
-        monkeypatch.setattr(nests, "_CYCLES_PER_CHUNK", 5)
-        monkeypatch.setattr(slabs, "_CACHE_BYTES", 64)
-        monkeypatch.setattr(slabs, "_ENOUGH_SLABS", 2)
-        monkeypatch.setattr(reductions, "_LARGE", 64)
-        monkeypatch.setattr(reductions, "_ROWS_OF_A_COLUMN", 4)
+    if seed % 2:
+        treat_small_as_large(monkeypatch)
     generated = RandomProgram(seed)
     program = generated.program
     verify(program)
-    backends = ReferenceBackend(), NativeBackend(threads=2)
+    side = (None, "after", None, "before", None)[seed % 5]
+    backends = ReferenceBackend(), GuardedBackend(side, 2) if side else NativeBackend(threads=2)
     executables = [backend.compile(program) for backend in backends]
     for symbols in generated.symbol_values():
         arguments = generated.arguments(symbols)

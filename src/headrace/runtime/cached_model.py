@@ -36,7 +36,7 @@ def open_model(
 ) -> CachedModel | ModelFile:
     """Whatever is wrong with a model, it is the ordinary reader that says so."""
     tags = None if tags is None else [tags] if isinstance(tags, str) else sorted(set(tags))
-    cache = configured_folder() if settings.backend == "native" else None
+    cache = configured_folder() if settings.backend == "native" and not settings.guard else None
     try:
         files = ModelFiles(find_model_file(Path(path)), cache) if cache else None
     except (Error, OSError):

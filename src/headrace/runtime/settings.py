@@ -29,6 +29,8 @@ class Settings:
     always_compile: bool = field(
         default_factory=lambda: os.environ.get("HEADRACE_COMPILE") == "always"
     )
+    guard: str = field(default_factory=lambda: os.environ.get("HEADRACE_GUARD", ""))
+    """The side of native code's buffers that has guard pages, if any."""
     keep_programs: bool = False
     """Whether the log holds on to each program's IR, to show it."""
     on_progress: Callable[[str], None] | None = None
@@ -40,6 +42,8 @@ class Settings:
         elif self.backend not in ("native", "reference"):
             known = "'native', 'reference' or 'xla'"
             raise InvalidArgumentError(f"backend is {known}, not {self.backend!r}")
+        if self.guard not in ("", "after", "before"):
+            raise InvalidArgumentError(f"HEADRACE_GUARD is 'after' or 'before', not {self.guard!r}")
         if self.threads is not None and (not isinstance(self.threads, int) or self.threads < 1):
             raise InvalidArgumentError(f"threads must be a positive integer, not {self.threads!r}")
         if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):
@@ -54,6 +58,10 @@ class Settings:
             from headrace.backends.xla.backend import XlaBackend
 
             return XlaBackend()
+        if self.guard:
+            from headrace.backends.native.guard_pages import GuardedBackend
+
+            return GuardedBackend(self.guard, self.threads, exact=self.exact)
         from headrace.backends.native.backend import NativeBackend
 
         return NativeBackend(threads=self.threads, exact=self.exact, packs=packs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from headrace.backends.native.llvm.assembler import Module
@@ -15,7 +16,7 @@ from headrace.backends.native.passes.weights import split_weights
 from headrace.backends.native.passes.winograd import use_winograd
 from headrace.backends.native.plan.arena import Arena
 from headrace.backends.native.plan.copies import remove_copies
-from headrace.backends.native.plan.loops import Step
+from headrace.backends.native.plan.loops import Buffer, Step
 from headrace.backends.native.plan.maps import lay_out_maps
 from headrace.backends.native.plan.rows import fuse_rows
 from headrace.backends.native.plan.siblings import merge_siblings
@@ -48,13 +49,21 @@ class Generated:
 
 
 def generate(
-    program: Program, target: Target, *, exact: bool, use_threads: bool, timed: bool = False
+    program: Program,
+    target: Target,
+    *,
+    exact: bool,
+    use_threads: bool,
+    timed: bool = False,
+    set_apart: Callable[[list[Step]], list[Buffer]] | None = None,
 ) -> Generated:
+    """`set_apart` picks temporaries that the caller will supply, after the results."""
     plan, recipes = plan_of(program, target, exact=exact)
+    apart = set_apart(plan.steps) if set_apart else []
     arena = Arena(plan.steps)
 
     module, count = Module(target), len(plan.parameters) - len(recipes)
-    arguments = [*plan.parameters[:count], *plan.results]
+    arguments = [*plan.parameters[:count], *plan.results, *apart]
     symbols = list(program.symbols)
     entry = Entry(
         module,

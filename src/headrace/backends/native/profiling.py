@@ -55,8 +55,9 @@ class ProfilingBackend(NativeBackend):
 
 class Timed(Compiled):
     def __init__(self, backend: NativeBackend, program: Program) -> None:
-        options = {"exact": backend.exact, "use_threads": backend.threads > 1, "timed": True}
-        super().__init__(backend, generate(program, backend.target, **options), TIMES)
+        exact, use_threads = backend.exact, backend.threads > 1
+        code = generate(program, backend.target, exact=exact, use_threads=use_threads, timed=True)
+        super().__init__(backend, code, TIMES)
         self._name, self._symbols = program.name, dict[str, int]()
         array = ctypes.c_int64 * (2 * len(self._generated.timed))
         self._totals = array.from_address(self._library.address(TIMES))
