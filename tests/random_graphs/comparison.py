@@ -1,0 +1,92 @@
+"""Holds both back ends against TensorFlow on one random graph."""
+
+import contextlib
+
+import numpy as np
+import pytest
+from native_programs import treat_small_as_large
+
+import headrace
+from headrace.backends.native.passes import winograd
+from headrace.formats.graph_def import parse_graph
+from headrace.graph.model import Port
+from headrace.graph.traversal import parse_port
+from headrace.lower.expectations import Place
+from headrace.runtime.call import Call
+from headrace.runtime.session import Session
+from headrace.runtime.settings import Settings
+from random_graphs import arrays, control, maths, networks  # noqa: F401 (they list their families)
+from random_graphs.bounds import widened
+from random_graphs.drawing import Drawing
+
+# Guard pages give each temporary memory of its own, so some graphs go without to test the arena.
+_GUARDS = ("after", "after", "after", "before", "before", "")
+
+
+def check(seed, announce=lambda phase: None):
+    """Raises if a result or an error differs. `announce` is told whose code is about to run."""
+    announce("tensorflow")
+    drawing, (graph, *names) = _draw(seed)
+    guard, threads = drawing.choice(_GUARDS), drawing.choice((1, 2, 2, 3))
+    opens_at_once, seems_large = drawing.chance(0.9), not drawing.is_large and drawing.chance(0.35)
+    for backend in "reference", "native":
+        announce(backend)
+        settings = Settings(backend, threads, None, drawing.is_exact, (), True, guard)
+        with pytest.MonkeyPatch.context() as patch:
+            if seems_large:
+                treat_small_as_large(patch)
+                patch.setattr(winograd, "_WORTH_IT", 1000)
+            run = _load(graph, *names, settings)
+            if opens_at_once:
+                _open_varying_sizes(run, drawing.calls)
+            for index, call in enumerate(drawing.calls):
+                try:
+                    _check_call(run, call, names[1])
+                except Exception as failure:
+                    shapes = [x.shape for x in call.arguments]
+                    failure.add_note(f"in call {index} on {backend}, with inputs of {shapes}")
+                    failure.add_note(f"{drawing.families}, {settings}, {seems_large=}")
+                    raise
+    return drawing
+
+
+def _draw(seed):
+    """TensorFlow's shape inference refuses a few graphs that its kernels run."""
+    for attempt in range(5):
+        with contextlib.suppress(ValueError):
+            drawing = Drawing(seed + (attempt << 32))
+            return drawing, drawing.graph()
+    raise AssertionError("TensorFlow builds none of these graphs")
+
+
+def _load(graph, feeds, fetches, initializers, settings):
+    session = Session(parse_graph(graph.SerializeToString()), settings)
+    if initializers:
+        Call(session, [], [], initializers, on_host=True)([])
+    return Call(session, list(map(parse_port, feeds)), list(map(parse_port, fetches)))
+
+
+def _open_varying_sizes(run, calls):
+    """This spares compiling for the first call's own sizes."""
+    for position, name in enumerate(run.plan.schedule.function.arguments):
+        for axis, sizes in enumerate(zip(*(call.arguments[position].shape for call in calls))):
+            if len(set(sizes)) > 1:
+                run.plan.open_now.add(Place(Port(name), axis))
+
+
+def _check_call(run, call, names):
+    arguments = [x.copy() for x in call.arguments]
+    if isinstance(call.results, Exception):
+        try:
+            run(arguments)
+        except getattr(headrace, type(call.results).__name__):
+            return
+        raise AssertionError(f"only TensorFlow refuses this: {call.results.message}")
+    for name, got, (want, bound) in zip(names, run(arguments), call.results, strict=True):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape), (name, got.shape, want.shape)
+        if got.dtype.kind in "iub":
+            np.testing.assert_array_equal(got, want, name)
+        else:
+            np.testing.assert_allclose(widened(got), widened(want), 0, bound, err_msg=name)
+    for argument, original in zip(arguments, call.arguments):
+        assert argument.tobytes() == original.tobytes(), "an input has changed"
