@@ -12,13 +12,15 @@ import numpy as np
 
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, NotFoundError
+from headrace.forking import new_lock
+from headrace.formats.origin import Origin
 from headrace.graph.model import parse_port
 from headrace.ops.resources import Variable
 from headrace.runtime.cached_model import CachedModel, open_model
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import Feed, as_tensor
 from headrace.runtime.session import Session
-from headrace.runtime.settings import Settings, absolute_paths
+from headrace.runtime.settings import Settings, absolute_paths, as_path
 from headrace.signature import Signature
 
 if TYPE_CHECKING:  # a warm start does without protobuf
@@ -43,14 +45,25 @@ def load(
 ) -> Model:
     """Load a SavedModel, a binary or text GraphDef, or a .meta file with its checkpoint.
 
+    `path` may also be a folder of numbered versions, or a zip or tar archive of a model.
     `tags` picks one of a SavedModel's graphs. `threads` defaults to the cores that the process may
     use. `timeout` limits each call, in seconds. `exact` does without Winograd's convolution and
     without scales folded into weights, so that NaN and infinities land where TensorFlow puts them.
     `allow_files` lists files and folders outside the model's own that it may read.
     """
-    allowed = [allow_files] if isinstance(allow_files, str | os.PathLike) else allow_files
-    settings = Settings(backend, threads, timeout, exact, absolute_paths(allowed))
-    return Model(open_model(path, tags, settings), settings)
+    settings = Settings(backend, threads, timeout, exact, absolute_paths(allow_files))
+    tags = None if tags is None else _tags(tags)
+    with new_lock():  # a child that was forked now would find modules half imported
+        settings.origin = Origin(as_path(path))
+        with settings.origin.reading() as found:
+            return Model(open_model(found, tags, settings), settings)
+
+
+def _tags(given: Any) -> list[str]:
+    tags = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(tag, str) for tag in tags):
+        raise InvalidArgumentError(f"tags must be a list of str, not {given!r}")
+    return tags
 
 
 class Model:
@@ -96,15 +109,20 @@ class Model:
         from headrace.runtime import pickling
 
         file, settings = self._file, self._session.settings
-        path = file.folder / file.stored.path.name
+        origin = settings.origin
+        unpacked = origin.unpacked if origin else None
+        path = origin.path if origin and unpacked else file.folder / file.stored.path.name
         options = {x: getattr(settings, x) for x in ("backend", "threads", "timeout", "exact")}
         options["tags"] = None if file.kind == "GraphDef" else sorted(file.tags)
-        options["allow_files"] = list(map(str, dict.fromkeys(settings.readable)))
-        state = pickling.state_of(self._session)
+        lasting = (x for x in settings.readable if not (unpacked and x.is_relative_to(unpacked)))
+        options["allow_files"] = list(map(str, dict.fromkeys(lasting)))
+        state = pickling.state_of(self._session, unpacked)
         return _unpickle, (pickling.VERSION, str(path), pickling.digest_of(path), options, state)
 
     def __repr__(self) -> str:
-        return f"<Model {str(self._source.folder)!r} with signatures {list(self.signatures)}>"
+        origin, folder = self._session.settings.origin, str(self._source.folder)
+        shown = origin.shown(folder) if origin else folder
+        return f"<Model {shown!r} with signatures {list(self.signatures)}>"
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         """Call `serving_default`, or the only signature."""
@@ -152,7 +170,7 @@ class Model:
                     self._run_once(target, {restore.filename_tensor: Path("variables")})
             finally:
                 self._session.state.saved = None
-        write_saved_model(self._file, path, entries)
+        write_saved_model(self._file, as_path(path), entries)
 
 
 def _names(what: str, given: Iterable[str]) -> tuple[str, ...]:

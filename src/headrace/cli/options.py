@@ -16,6 +16,7 @@ import click
 from headrace.cli.interrupts import interruptible
 from headrace.cli.output import progress
 from headrace.errors import InvalidArgumentError, NotFoundError
+from headrace.formats.origin import Origin
 from headrace.model import Model
 from headrace.runtime.cached_model import open_model
 from headrace.runtime.settings import Settings, absolute_paths
@@ -63,12 +64,17 @@ class Source:
     exact: bool = False
     allow_files: Sequence[Path] = ()
 
+    @functools.cached_property
+    def origin(self) -> Origin:
+        return Origin(self.path)
+
     def read(self) -> ModelFile:
         """The graph alone: nothing of the model runs."""
         from headrace.formats.model_file import read_model
 
         self._run_plugins()
-        return read_model(self.path, self.tags)
+        with self.origin.reading() as path:
+            return read_model(path, self.tags)
 
     def _run_plugins(self) -> None:
         for plugin in self.plugins:
@@ -76,7 +82,9 @@ class Source:
 
     def settings(self) -> Settings:
         readable = absolute_paths(self.allow_files)
-        return Settings(self.backend, self.threads, self.timeout, self.exact, readable)
+        return Settings(
+            self.backend, self.threads, self.timeout, self.exact, readable, origin=self.origin
+        )
 
     @contextmanager
     def loaded(self, *, cached: bool = False, keep_programs: bool = False) -> Iterator[Model]:
@@ -87,8 +95,10 @@ class Source:
             settings.keep_programs, settings.on_progress = keep_programs, show
             if cached:
                 self._run_plugins()
-            file = open_model(self.path, self.tags, settings) if cached else self.read()
-            yield Model(file, settings)
+            with self.origin.reading() as path:
+                file = open_model(path, self.tags, settings) if cached else self.read()
+                model = Model(file, settings)
+            yield model
 
 
 def _run_plugin(path: Path) -> None:

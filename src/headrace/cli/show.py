@@ -28,6 +28,7 @@ from headrace.signature import ports_of
 def command(source: Source, as_json: bool) -> None:
     file = source.read()
     report = _report(file)
+    report["path"] = source.origin.shown(report["path"])
     if as_json:
         say_json(report)
         return

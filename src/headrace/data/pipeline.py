@@ -21,7 +21,7 @@ from headrace.ops.datasets.reader import dataset_of
 from headrace.optimize.prune import extract
 from headrace.runtime.log import Log
 from headrace.runtime.session import Session
-from headrace.runtime.settings import Settings, absolute_paths
+from headrace.runtime.settings import Settings, absolute_paths, as_path
 from headrace.runtime.support import unsupported_in
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -31,8 +31,7 @@ Watched: TypeAlias = Mapping[str, Callable[[], Array]]
 
 def load(path: PathLike, *, allow_files: Iterable[PathLike] = ()) -> Pipeline:
     """Load what `Pipeline.save` wrote. It may read only the files and folders in `allow_files`."""
-    allowed = [allow_files] if isinstance(allow_files, str | os.PathLike) else allow_files
-    return Pipeline(files.read(Path(path)), absolute_paths(allowed), {})
+    return Pipeline(files.read(as_path(path)), absolute_paths(allow_files), {})
 
 
 class Pipeline:
@@ -84,7 +83,7 @@ class Pipeline:
         """Write one file, with the pipeline's tensors and variables but not the files it reads."""
         self._follow_tensorflow()
         values = {name: variable.read() for name, variable in self._variables.items()}
-        files.write(self._stored._replace(variables=values), Path(path))
+        files.write(self._stored._replace(variables=values), as_path(path))
 
 
 def _are_same(x: Array, y: Array) -> bool:

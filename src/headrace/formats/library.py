@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import threading
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.errors import InvalidArgumentError, NotFoundError
+from headrace.forking import new_lock
 from headrace.formats.function_def import decode_function, unused_name
 from headrace.formats.op_list import decode_op_def
 from headrace.formats.schema import Message
@@ -34,7 +34,7 @@ class StoredLibrary:
         self._op_defs: dict[str, OpDef | None] = {}
         self._instances: dict[Hashable, Function] = {}
         self._defined: dict[str, Function] = {}
-        self._naming = threading.Lock()
+        self._naming = new_lock()
 
     def __contains__(self, name: object, /) -> bool:
         return name in self._stored or name in self._defined

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import FailedPreconditionError, InvalidArgumentError
+from headrace.forking import new_lock
 from headrace.graph.model import PartialShape
 from headrace.ir.core import Value
 from headrace.mapping import mapped_file
@@ -22,7 +22,7 @@ class Store:
     """What all of a model's variables share."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self.epoch = 0
         """Counts writes, so that one comparison shows that no variable has changed."""
 

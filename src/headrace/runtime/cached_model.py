@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import threading
 import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -15,6 +14,7 @@ from headrace.cache.folder import Folder, configured_folder
 from headrace.cache.keys import digest, environment, file_digest
 from headrace.cache.packs import Packs
 from headrace.errors import Error, FailedPreconditionError
+from headrace.forking import new_lock
 from headrace.formats.locate import companion_files, find_model_file
 from headrace.graph import custom
 from headrace.graph.model import Graph
@@ -126,7 +126,7 @@ class CachedModel:
         file: ModelFile | None,
     ) -> None:
         self._files, self._name, self._manifest, self._tags = files, name, manifest, tags
-        self._file, self._lock = file, threading.Lock()
+        self._file, self._lock = file, new_lock()
         self.folder = folder = files.folder
         self.signatures, self.init_ops = manifest.signatures, manifest.init_ops
         self.asset_feeds = {key: folder / path for key, path in manifest.asset_feeds.items()}

@@ -13,6 +13,7 @@ import numpy as np
 from headrace.backends.interface import Cancellation
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, UnimplementedError
+from headrace.forking import new_lock
 from headrace.graph.dead import DEAD
 from headrace.graph.model import PLACEHOLDERS, Function, Port
 from headrace.lower.expectations import Place
@@ -46,14 +47,15 @@ class Call:
         self.session, self._fetches, self._on_host = session, fetches, on_host
         self._feeds, self._targets = feeds, targets
         self._order: list[int] | None = None
-        self.plan = Plan(
-            session,
-            (tuple(feeds), tuple(fetches), tuple(targets)),
-            self._schedule,
-            on_host=on_host,
-            is_whole_call=True,
-            open_sizes=self._open_sizes,
-        )
+        with new_lock():  # a child that was forked now would find modules half imported
+            self.plan = Plan(
+                session,
+                (tuple(feeds), tuple(fetches), tuple(targets)),
+                self._schedule,
+                on_host=on_host,
+                is_whole_call=True,
+                open_sizes=self._open_sizes,
+            )
         if not self.plan.is_from_cache:
             self.plan.keep()
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from headrace.backends.interface import Backend, Cancellation
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
+from headrace.forking import new_lock
 from headrace.graph.model import Function, FunctionRef, Graph, Node, Port
 from headrace.ops.resources import Store, Variable
 from headrace.runtime.feeds import Feed
@@ -59,7 +60,7 @@ class Session:
         self.store = Store()
         self.variables: dict[Hashable, Variable] = {}
         self.state = CallState()
-        self.compile_lock = threading.RLock()
+        self.compile_lock = new_lock()
         self.resources: dict[Hashable, Any] = {}
         self._schedules: dict[Function, Schedule] = {}
         self._plans: dict[tuple[Function | str, bool], Plan] = {}

@@ -5,17 +5,37 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
+from typing import Any
 
 from headrace.backends.interface import Backend
 from headrace.backends.xla import require_jax
 from headrace.cache.packs import Packs
 from headrace.errors import InvalidArgumentError
+from headrace.formats.origin import Origin
 
 
-def absolute_paths(paths: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:
-    return tuple(Path(os.path.normpath(Path(path).absolute())) for path in paths)
+def as_path(given: object, what: str = "path") -> Path:
+    text = os.fspath(given) if isinstance(given, os.PathLike) else given
+    if not isinstance(text, str):
+        kind = type(text).__name__
+        raise InvalidArgumentError(f"{what} must be a str or a pathlib.Path, not {kind}")
+    if not text or "\0" in text:
+        raise InvalidArgumentError(f"{what} must name a file or a folder, not {text!r}")
+    return Path(text)
+
+
+def absolute_paths(paths: object) -> tuple[Path, ...]:
+    """Of one path or several."""
+    several = (
+        paths if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
+    )
+    return tuple(Path(os.path.normpath(as_path(x, "an allowed file").absolute())) for x in several)
+
+
+def _is_positive(number: Any, kind: type) -> bool:
+    return issubclass(type(number), kind) and number is not True and bool(number > 0)
 
 
 @dataclass
@@ -26,6 +46,8 @@ class Settings:
     exact: bool = False
     readable: tuple[Path, ...] = ()
     """Files and folders that the model may read."""
+    origin: Origin | None = None
+    """Keeps the files of an archive for as long as the model may read them."""
     always_compile: bool = field(
         default_factory=lambda: os.environ.get("HEADRACE_COMPILE") == "always"
     )
@@ -44,10 +66,14 @@ class Settings:
             raise InvalidArgumentError(f"backend is {known}, not {self.backend!r}")
         if self.guard not in ("", "after", "before"):
             raise InvalidArgumentError(f"HEADRACE_GUARD is 'after' or 'before', not {self.guard!r}")
-        if self.threads is not None and (not isinstance(self.threads, int) or self.threads < 1):
+        if self.threads is not None and not _is_positive(self.threads, Integral):
             raise InvalidArgumentError(f"threads must be a positive integer, not {self.threads!r}")
-        if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):
+        if self.timeout is not None and not _is_positive(self.timeout, Real):
             raise InvalidArgumentError(f"timeout must be positive seconds, not {self.timeout!r}")
+        if self.exact not in (False, True):
+            raise InvalidArgumentError(f"exact must be True or False, not {self.exact!r}")
+        self.threads = self.threads and int(self.threads)
+        self.timeout, self.exact = self.timeout and float(self.timeout), bool(self.exact)
 
     def make_backend(self, packs: Packs | None = None) -> Backend:
         if self.backend == "reference":

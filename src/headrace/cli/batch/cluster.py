@@ -55,7 +55,7 @@ def running(
         raise InvalidArgumentError(f"signature {job.name!r} {problem}; leave out --ray")
     source = replace(
         source,
-        path=source.path.absolute(),
+        path=source.origin.path,
         plugins=absolute_paths(source.plugins),
         allow_files=absolute_paths(source.allow_files),
         threads=source.threads or 1,

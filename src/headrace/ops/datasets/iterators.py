@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
+from headrace.forking import new_lock
 from headrace.graph.model import FunctionRef, PartialShape
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
@@ -29,7 +29,7 @@ from headrace.ops.registry import host_kernel
 
 class _Iterator:
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self.reader: Reader | None = None
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.errors import Error
+from headrace.forking import new_lock
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.datasets import chunks
@@ -159,7 +159,7 @@ def shuffle(
     *_: Any,
     reshuffle_each_iteration: bool,
 ) -> Dataset:
-    inner, lock = dataset_of(source), threading.Lock()
+    inner, lock = dataset_of(source), new_lock()
     takes_all = scalar(buffer_size, "buffer_size") == UNKNOWN
     size = sys.maxsize if takes_all else positive(buffer_size, "buffer_size")
     state = initial_state(scalar(seed, "seed"), scalar(seed2, "seed2")).view(np.int64).tolist()

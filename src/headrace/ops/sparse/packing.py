@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import INT64, Array, DType
 from headrace.errors import InvalidArgumentError
+from headrace.forking import new_lock
 from headrace.formats.tensor_proto import serialize_as_content
 from headrace.ops.context import Context
 from headrace.ops.flow import variants
@@ -92,7 +92,7 @@ class _Shelf:
     """Sparse tensors that wait under a handle until they are taken."""
 
     def __init__(self) -> None:
-        self._lock, self._handles = threading.Lock(), itertools.count()
+        self._lock, self._handles = new_lock(), itertools.count()
         self._held: dict[int, Sparse] = {}
 
     def add(self, tensors: Sequence[Sparse]) -> Array:

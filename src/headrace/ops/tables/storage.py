@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import itertools
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from headrace.forking import new_lock
 from headrace.ops.host_arrays import elements, vector
 
 _WORTH_A_SEARCH = 64
@@ -26,7 +26,7 @@ class Table(ABC):
 
     def __init__(self, key_dtype: DType, value_dtype: DType, value_shape: tuple[int, ...]) -> None:
         self.key_dtype, self.value_dtype, self.value_shape = key_dtype, value_dtype, value_shape
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._clear()
 
     def _clear(self) -> None:
@@ -38,7 +38,7 @@ class Table(ABC):
             return {name: copy.copy(x) for name, x in vars(self).items() if name != "_lock"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
+        vars(self).update(state, _lock=new_lock())
 
     def size(self) -> int:
         with self._lock:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,9 +11,10 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from headrace.backends.native.target import Target
+from headrace.forking import new_lock
 
 _library_numbers = itertools.count()
-_lock = threading.Lock()  # a target machine serves one module at a time
+_lock = new_lock()  # a target machine serves one module at a time
 
 
 @functools.cache
