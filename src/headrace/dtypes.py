@@ -141,3 +141,10 @@ def highest(dtype: DType) -> Any:
 def zeros(shape: tuple[int, ...], dtype: DType) -> Array:
     """Like `np.zeros`, with empty strings for the string type."""
     return np.full(shape, b"", STRING) if dtype == STRING else np.zeros(shape, dtype)
+
+
+def finite_lowest(dtype: DType) -> Any:
+    """Where TensorFlow starts the search for a maximum."""
+    if not is_float(dtype):
+        return lowest(dtype)
+    return -(2 - 2.0**-7) * 2.0**127 if dtype.name == "bfloat16" else float(np.finfo(dtype).min)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.dtypes import INT64, STRING, Array, DType
+from headrace.dtypes import INT64, STRING, Array, DType, is_half
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
 
@@ -36,6 +36,11 @@ def elements(x: Array) -> list[Any]:
 def vector(items: Iterable[Any], dtype: DType = STRING) -> Array:
     """Unlike `np.array`, it looks into no item, and keeps the zeros at the end of a string."""
     return np.fromiter(items, dtype)
+
+
+def widened(x: Array) -> Array:
+    """Half types as float32, which NumPy computes in."""
+    return x.astype(np.float32) if is_half(x.dtype) else x
 
 
 def map_elements(function: Callable[[Any], Any], x: Array, dtype: DType = STRING) -> Array:

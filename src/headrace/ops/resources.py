@@ -111,6 +111,10 @@ class Reference:
     """As declared, which the first assignment has to match."""
 
 
+def dereferenced(value: Any) -> Any:
+    return value.variable.read() if isinstance(value, Reference) else value
+
+
 class Bundle(ABC):
     """A value made of IR values, such as a list in a buffer. It exists only while lowering.
 

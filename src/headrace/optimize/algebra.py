@@ -14,10 +14,10 @@ from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.graph.model import Function, Node, Port
 from headrace.ir import sizes
-from headrace.optimize.editing import distinct
+from headrace.optimize.editing import distinct, new_node
 from headrace.optimize.inference import is_splat
 from headrace.optimize.scope import Scope
-from headrace.optimize.sweep import Sweep, new_node
+from headrace.optimize.sweep import Sweep
 
 # For each op, the operand that changes nothing, and the positions where it may stand.
 _NEUTRAL: dict[str, tuple[float, tuple[int, ...]]] = {

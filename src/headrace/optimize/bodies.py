@@ -8,7 +8,7 @@ from typing import Any
 
 from headrace.dtypes import Array
 from headrace.graph.model import ARGUMENT, Function, FunctionRef, Node, Port
-from headrace.optimize.editing import UniqueNames
+from headrace.optimize.editing import UniqueNames, const
 
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 LOOPS = frozenset({"While", "StatelessWhile"})
@@ -83,7 +83,7 @@ def with_constants(function: Function, values: Mapping[int, Array], is_body: boo
     control_results = list(function.control_results)
     for position, value in values.items():
         name = arguments[position]
-        nodes[name] = Node(name, "Const", attrs={"dtype": value.dtype, "value": value})
+        nodes[name] = const(name, value)
         arguments[position] = unused = names.claim(f"{name}_unused")
         nodes[unused] = Node(unused, ARGUMENT)
         if is_body:

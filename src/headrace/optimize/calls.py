@@ -9,17 +9,17 @@ from weakref import WeakKeyDictionary
 from headrace.graph.components import strongly_connected_components
 from headrace.graph.model import Function, FunctionRef, Library, Node
 from headrace.graph.traversal import as_called_by_name, called_functions, topological_order
+from headrace.optimize.bodies import CALLS
 from headrace.optimize.editing import port_dtype, required_attr
 
 CALL = "StatefulPartitionedCall"
-_CALL_OPS = frozenset({CALL, "PartitionedCall"})
 
 # Remembered, or each level of a recursion would define, and so compile, a function of its own.
 _by_name_variants: WeakKeyDictionary[Function, FunctionRef] = WeakKeyDictionary()
 
 
 def is_call(node: Node, library: Library) -> bool:
-    return node.op in _CALL_OPS or node.op in library
+    return node.op in CALLS or node.op in library
 
 
 def normalised(node: Node, nodes: Mapping[str, Node], library: Library) -> Node:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from headrace.graph.control_flow import ENTER, SWITCH
 from headrace.graph.model import ARGUMENT, Function, Node
 from headrace.graph.traversal import descendants
-from headrace.optimize.editing import distinct, rewired
+from headrace.optimize.editing import const, distinct, rewired
 from headrace.optimize.scope import Scope
 from headrace.optimize.shapes import Shapes
-from headrace.optimize.sweep import MAX_CONTROLS, Sweep, const
+from headrace.optimize.sweep import MAX_CONTROLS, Sweep
 
 _MAX_COPIED_ELEMENTS = 64
 

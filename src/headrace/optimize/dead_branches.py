@@ -12,10 +12,10 @@ from headrace.graph.model import ARGUMENT, Function, FunctionRef, Node, Port
 from headrace.graph.traversal import predecessors
 from headrace.optimize.bodies import BRANCHING, origin, references, runs_whole
 from headrace.optimize.calls import CALL
-from headrace.optimize.editing import distinct, identity
+from headrace.optimize.editing import distinct, identity, new_node
 from headrace.optimize.scope import Scope
 from headrace.optimize.specialize import open_bodies
-from headrace.optimize.sweep import MAX_CONTROLS, Sweep, new_node
+from headrace.optimize.sweep import MAX_CONTROLS, Sweep
 
 _DECIDING = BRANCHING | {"Switch", "Merge"}
 

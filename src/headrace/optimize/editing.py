@@ -6,10 +6,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from headrace import dtypes
-from headrace.dtypes import DType
+from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
 from headrace.graph import op_table
+from headrace.graph.control_flow import ENTER, SWITCH
 from headrace.graph.model import ARGUMENT, Node, Port
+from headrace.graph.traversal import descendants
 
 UNKNOWN_DTYPE = dtypes.VARIANT
 """Fills a type attr where the graph does not say, as for an argument. No value depends on it."""
@@ -54,6 +56,11 @@ def rewired(node: Node, inputs: Iterable[Port], controls: Iterable[str]) -> Node
     return Node(node.name, node.op, *edges, node.attrs)
 
 
+def guarded_nodes(nodes: Iterable[Node]) -> set[str]:
+    """Those downstream of a Switch or an Enter, which may be dead or in a frame."""
+    return descendants(nodes, lambda node: node.op in SWITCH or node.op in ENTER)
+
+
 def follow(aliases: dict[Port, Port], port: Port) -> Port:
     """The end of a chain of aliases. The chain is shortened, so that it is walked only once."""
     chain = []
@@ -63,6 +70,18 @@ def follow(aliases: dict[Port, Port], port: Port) -> Port:
     for link in chain:
         aliases[link] = port
     return port
+
+
+def const(name: str, value: Array, controls: Iterable[str] = ()) -> Node:
+    return Node(name, "Const", (), distinct(controls), {"dtype": value.dtype, "value": value})
+
+
+def new_node(
+    name: str, op: str, inputs: Iterable[Port], controls: Iterable[str] = (), **attrs: Any
+) -> Node:
+    definition = op_table.find(op)
+    assert definition is not None
+    return Node(name, op, tuple(inputs), distinct(controls), {**definition.defaults, **attrs})
 
 
 def identity(name: str, port: Port, dtype: DType, controls: Iterable[str] = ()) -> Node:

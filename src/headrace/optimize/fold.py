@@ -13,10 +13,10 @@ from headrace.errors import Error
 from headrace.graph.model import Function, Node
 from headrace.ops.kernel import Kernel
 from headrace.optimize.behaviour import COPIES
-from headrace.optimize.editing import no_op
+from headrace.optimize.editing import const, no_op
 from headrace.optimize.inference import Outcome, is_splat
 from headrace.optimize.scope import Scope
-from headrace.optimize.sweep import Sweep, const
+from headrace.optimize.sweep import Sweep
 
 SIZE_LIMIT = 100 << 10
 """Bytes. A result may be larger only if the inputs are."""

@@ -13,10 +13,9 @@ from headrace.dtypes import Array, DType
 from headrace.graph.model import Function, FunctionRef, Node, Port
 from headrace.graph.traversal import pruned
 from headrace.optimize import bodies
-from headrace.optimize.editing import UniqueNames, identity, no_op
+from headrace.optimize.editing import UniqueNames, const, identity, new_node, no_op
 from headrace.optimize.scope import Workspace
 from headrace.optimize.specialize import MAX_DEPTH, open_bodies
-from headrace.optimize.sweep import const, new_node
 
 VARIABLES = frozenset({"VarHandleOp", "Variable", "VariableV2"})
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.graph.model import Function, Node, Port
+from headrace.optimize.editing import new_node
 from headrace.optimize.scope import Scope
-from headrace.optimize.sweep import Sweep, new_node
+from headrace.optimize.sweep import Sweep
 
 _MAX_COPIED_ELEMENTS = 64
 

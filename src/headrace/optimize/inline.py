@@ -12,12 +12,13 @@ from dataclasses import dataclass, replace
 from headrace.errors import InvalidArgumentError
 from headrace.graph.control_flow import CONTROL_TRIGGER, ENTER, MERGE, SWITCH
 from headrace.graph.model import ARGUMENT, Function, Library, Node, Port
-from headrace.graph.traversal import descendants, predecessors, pruned, topological_order
+from headrace.graph.traversal import predecessors, pruned, topological_order
 from headrace.optimize.calls import callee_of, functions_to_inline, is_call, normalised
 from headrace.optimize.editing import (
     UniqueNames,
     distinct,
     follow,
+    guarded_nodes,
     identity,
     no_op,
     port_dtype,
@@ -47,15 +48,11 @@ def inlined_functions(
     )
 
 
-def _guarded_nodes(nodes: Iterable[Node]) -> set[str]:
-    return descendants(nodes, lambda node: node.op in SWITCH or node.op in ENTER)
-
-
 def _needs_own_scope(function: Function) -> bool:
     """Whether deadness would leak between the body and its caller without the call between them."""
     order = topological_order(function)
     returned = {port.node for port in function.results}
-    if (_guarded_nodes(order) - returned).intersection(function.control_results):
+    if (guarded_nodes(order) - returned).intersection(function.control_results):
         return True
     arguments = set(function.arguments)
     return any(
@@ -88,7 +85,7 @@ def _template(function: Function, library: Library, guarded: bool) -> _Template:
         awaited += tuple(port.node for port in function.results)
     awaited = distinct(name for name in awaited if function.nodes[name].op != ARGUMENT)
 
-    inner_guarded = _guarded_nodes(nodes)
+    inner_guarded = guarded_nodes(nodes)
     entries: set[str] = set()
     after_entries: set[str] = set()
     # For each node, a bit for each awaited node that it comes after.
@@ -130,7 +127,7 @@ class _Inliner:
         self._templates: dict[tuple[Function, bool], _Template] = {}
         self._aliases: dict[Port, Port] = {}
         self._output_counts: dict[str, int] = {}
-        guarded = _guarded_nodes(self._nodes.values())
+        guarded = guarded_nodes(self._nodes.values())
         self._pending = [
             (name, name in guarded) for name, node in self._nodes.items() if is_call(node, library)
         ]

@@ -10,9 +10,9 @@ import numpy as np
 from headrace.graph.model import Function, Node, Port
 from headrace.ir.sizes import Sym
 from headrace.optimize.algebra import keeps_shape
-from headrace.optimize.editing import distinct
+from headrace.optimize.editing import distinct, new_node
 from headrace.optimize.scope import Scope
-from headrace.optimize.sweep import Sweep, new_node
+from headrace.optimize.sweep import Sweep
 
 _RESHAPES = "Reshape", "ExpandDims", "Squeeze"
 _UNARY = "Relu", "Relu6", "Elu", "LeakyRelu", "Sigmoid", "Tanh", "Abs", "Neg", "Exp", "Square"

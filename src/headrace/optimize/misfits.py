@@ -10,8 +10,9 @@ from dataclasses import replace
 
 from headrace.graph.model import Function, Node
 from headrace.graph.traversal import pruned
+from headrace.optimize.editing import new_node
 from headrace.optimize.scope import Scope
-from headrace.optimize.sweep import Sweep, new_node
+from headrace.optimize.sweep import Sweep
 
 
 def hide_misfits(function: Function, scope: Scope) -> Function:

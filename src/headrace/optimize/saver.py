@@ -18,10 +18,18 @@ from headrace.formats.model_file import Restore
 from headrace.graph.model import Function, Node, Port
 from headrace.graph.traversal import ancestors, parse_port, pruned, reachable_nodes
 from headrace.optimize.bodies import origin
-from headrace.optimize.editing import UniqueNames, distinct, identity, no_op, port_dtype, rewired
+from headrace.optimize.editing import (
+    UniqueNames,
+    const,
+    distinct,
+    identity,
+    new_node,
+    no_op,
+    port_dtype,
+    rewired,
+)
 from headrace.optimize.freeze import VARIABLES, Freezer, variable_key
 from headrace.optimize.scope import Scope
-from headrace.optimize.sweep import const, new_node
 
 Key: TypeAlias = tuple[str, str]
 """A name in the checkpoint, and a slice of it or the empty string."""

@@ -13,10 +13,10 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.graph.model import Function, Node, Port
-from headrace.optimize.editing import distinct
+from headrace.optimize.editing import distinct, new_node
 from headrace.optimize.inference import is_splat
 from headrace.optimize.scope import Scope
-from headrace.optimize.sweep import Sweep, new_node
+from headrace.optimize.sweep import Sweep
 
 _RANKS = {"MatMul": 2, "Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}
 _NORMS = "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"

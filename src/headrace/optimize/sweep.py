@@ -10,15 +10,21 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from headrace.dtypes import Array, DType
-from headrace.graph import op_table
-from headrace.graph.control_flow import CONTROL_TRIGGER, ENTER, FRAME_OPS, MERGE, SWITCH
+from headrace.graph.control_flow import CONTROL_TRIGGER, FRAME_OPS, MERGE, SWITCH
 from headrace.graph.model import ARGUMENT, PLACEHOLDERS, Function, Node, Port
 from headrace.graph.traversal import descendants, pruned
 from headrace.optimize.behaviour import Behaviour
-from headrace.optimize.editing import UniqueNames, distinct, identity, no_op, rewired
+from headrace.optimize.editing import (
+    UniqueNames,
+    const,
+    distinct,
+    guarded_nodes,
+    identity,
+    no_op,
+    rewired,
+)
 from headrace.optimize.scope import Scope
 from headrace.optimize.shapes import Shapes
 
@@ -27,18 +33,6 @@ MAX_CONTROLS = 8
 
 _SEARCH_LIMIT = 48
 _MAY_RUN_EARLY = MERGE | FRAME_OPS | {CONTROL_TRIGGER}
-
-
-def const(name: str, value: Array, controls: Iterable[str] = ()) -> Node:
-    return Node(name, "Const", (), distinct(controls), {"dtype": value.dtype, "value": value})
-
-
-def new_node(
-    name: str, op: str, inputs: Iterable[Port], controls: Iterable[str] = (), **attrs: Any
-) -> Node:
-    definition = op_table.find(op)
-    assert definition is not None
-    return Node(name, op, tuple(inputs), distinct(controls), {**definition.defaults, **attrs})
 
 
 class Sweep:
@@ -122,7 +116,7 @@ class Sweep:
 
     @functools.cached_property
     def _guarded(self) -> set[str]:
-        return descendants(self.function.nodes.values(), lambda n: n.op in SWITCH or n.op in ENTER)
+        return guarded_nodes(self.function.nodes.values())
 
     def is_guarded(self, name: str) -> bool:
         """Whether it may be dead, or in a frame."""

@@ -14,7 +14,7 @@ from headrace.graph.model import Port
 from headrace.ir.core import Role
 from headrace.lower.expectations import History, Miss, is_tensor
 from headrace.lower.region import Region
-from headrace.ops.resources import Reference, Variable
+from headrace.ops.resources import Variable, dereferenced
 from headrace.runtime.call import Call
 from headrace.runtime.whole_call import alive, failure_of, host_nodes, lower_whole
 
@@ -61,7 +61,7 @@ class Standalone:
         region = self._region
         values = self._values(inputs) | region.known | dict(zip(region.computed, computed))
         found = [values[region.forwarded.get(port, port)] for port in self._results]
-        return [x.variable.read() if isinstance(x, Reference) else x for x in found]
+        return [dereferenced(x) for x in found]
 
 
 def _lower(call: Call, values: Mapping[Port, Any]) -> Region:

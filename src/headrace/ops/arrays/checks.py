@@ -1,4 +1,4 @@
-"""Checks of shapes and indices that many array ops share."""
+"""Checks of shapes and indices that lowerings share."""
 
 from __future__ import annotations
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from headrace import dtypes
 from headrace.dtypes import DType
 from headrace.ir.core import Value
@@ -24,16 +22,14 @@ from headrace.ops.registry import lowering
 
 _KINDS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 WEIGHTINGS = "Sum", "Mean", "SqrtN"
-_LARGEST_BFLOAT16 = float.fromhex("0x1.fep127")
 
 
 def _empty_value(kind: str, dtype: DType) -> Any:
     if kind in ("add", "mul"):
         return int(kind == "mul")
-    if dtypes.is_integer(dtype):
-        return dtypes.lowest(dtype) if kind == "max" else dtypes.highest(dtype)
-    largest = np.finfo(dtype).max if dtype.kind == "f" else _LARGEST_BFLOAT16
-    return -largest if kind == "max" else largest
+    if kind == "max":
+        return dtypes.finite_lowest(dtype)
+    return dtypes.highest(dtype) if dtypes.is_integer(dtype) else -dtypes.finite_lowest(dtype)
 
 
 # Only XLA has kernels for the sorted V2 ops, and it does not hold them to their order.

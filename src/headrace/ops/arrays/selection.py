@@ -10,6 +10,7 @@ from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
 from headrace.ir.shaping import normalize_axis
+from headrace.ops.host_arrays import require_below, require_rank, widened
 from headrace.ops.registry import host_kernel
 
 
@@ -20,18 +21,13 @@ def where(condition: Array) -> Array:
     return np.ascontiguousarray(np.argwhere(condition != 0), np.int64)
 
 
-def _require_vector(x: Array, name: str) -> None:
-    if x.ndim != 1:
-        raise InvalidArgumentError(f"{name} must be a vector, but has shape {list(x.shape)}")
-
-
 def _comparable(x: Array) -> Array:
     """Numbers that are equal where the elements are, in a type that NumPy sorts quickly."""
     if x.dtype == dtypes.STRING:
         first_seen: dict[bytes, int] = {}
         labels = map(first_seen.setdefault, x.ravel().tolist(), range(x.size))
         return np.fromiter(labels, np.int64, x.size).reshape(x.shape)
-    return x.astype(np.float32) if dtypes.is_half(x.dtype) else x
+    return widened(x)
 
 
 def _groups(x: Array) -> tuple[Array, Array, Array]:
@@ -59,7 +55,7 @@ def unique_with_counts(
     if axis is not None and axis.size:
         along = normalize_axis(axis.item(), x.ndim)
     else:
-        _require_vector(x, "x")
+        require_rank(1, x=x)
     firsts, group, counts = _groups(np.moveaxis(x, along, 0))
     return x.take(firsts, along), group.astype(out_idx), counts.astype(out_idx)
 
@@ -71,8 +67,7 @@ def unique(x: Array, axis: Array | None = None, *, out_idx: DType) -> tuple[Arra
 
 @host_kernel("ListDiff")
 def list_diff(x: Array, y: Array, *, out_idx: DType) -> tuple[Array, Array]:
-    _require_vector(x, "x")
-    _require_vector(y, "y")
+    require_rank(1, x=x, y=y)
     keys = _comparable(np.concatenate([x, y]))
     kept = np.flatnonzero(np.isin(keys[: len(x)], keys[len(x) :], invert=True))
     return x[kept], kept.astype(out_idx)
@@ -84,8 +79,7 @@ def dynamic_partition(data: Array, partitions: Array, *, num_partitions: int) ->
         shapes = f"{list(data.shape)} must start with that of partitions, {list(partitions.shape)}"
         raise InvalidArgumentError(f"the data's shape {shapes}")
     owners = partitions.ravel()
-    if (wrong := owners[(owners < 0) | (owners >= num_partitions)]).size:
-        raise InvalidArgumentError(f"partition {wrong[0]} is not in [0, {num_partitions})")
+    require_below(num_partitions, owners, "partition")
     rows = data.reshape(owners.size, *data.shape[partitions.ndim :])
     ends = np.cumsum(np.bincount(owners, minlength=num_partitions))
     return np.split(rows[np.argsort(owners, kind="stable")], ends[:-1])

@@ -11,13 +11,10 @@ from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
 from headrace.ops.arrays.checks import require_shape
 from headrace.ops.arrays.segments import WEIGHTINGS
+from headrace.ops.host_arrays import require_below, widened
 from headrace.ops.registry import host_kernel
 
 _COMBINE: dict[str, np.ufunc] = {"Prod": np.multiply, "Max": np.maximum, "Min": np.minimum}
-
-
-def _widen(x: Array) -> Array:
-    return x.astype(np.float32) if dtypes.is_half(x.dtype) else x
 
 
 def _weighted(word: str, rows: Array, lengths: Array) -> Array:
@@ -33,9 +30,7 @@ def _weighted(word: str, rows: Array, lengths: Array) -> Array:
 def _require_indices(indices: Array, limit: int, name: str) -> None:
     if indices.ndim != 1:
         raise InvalidArgumentError(f"expected a vector, but got shape {list(indices.shape)}")
-    if indices.size and not 0 <= indices.min() <= indices.max() < limit:
-        wrong = indices.min() if indices.min() < 0 else indices.max()
-        raise InvalidArgumentError(f"{name} {wrong} is not in [0, {limit})")
+    require_below(limit, indices, name)
 
 
 def _row_count(data: Array) -> int:
@@ -50,7 +45,7 @@ def reduce_segments(word: str, data: Array, ids: Array) -> Array:
     if ids.size and (ids[0] < 0 or steps.min() < 0):
         raise InvalidArgumentError("the segment ids must be sorted and not negative")
     starts = np.flatnonzero(steps)
-    rows = _widen(data)
+    rows = widened(data)
     reduced = _COMBINE.get(word, np.add).reduceat(rows, starts, dtype=rows.dtype)
     shape = int(ids.max(initial=-1)) + 1, *data.shape[1:]
     result = np.full(shape, word == "Prod", data.dtype)
@@ -72,7 +67,7 @@ def sparse_gradient(
     _require_indices(indices, int(dense_rows), "index")
     _require_indices(ids, _row_count(grad), "segment id")
     order = np.argsort(indices, kind="stable")
-    rows = _weighted(word, _widen(grad[ids[order]]), np.bincount(ids)[ids[order]])
+    rows = _weighted(word, widened(grad[ids[order]]), np.bincount(ids)[ids[order]])
     touched, starts = np.unique(indices[order], return_index=True)
     return np.add.reduceat(rows, starts).astype(grad.dtype), touched
 

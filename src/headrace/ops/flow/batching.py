@@ -12,7 +12,7 @@ from headrace.ops.context import Context
 from headrace.ops.flow.control import call, call_on_host
 from headrace.ops.flow.variants import shape_of
 from headrace.ops.registry import host_kernel, lowering
-from headrace.ops.resources import Reference
+from headrace.ops.resources import dereferenced
 
 
 def _have_equal_rows(tensors: Sequence[Any]) -> bool:
@@ -44,5 +44,5 @@ def batch_function(
 def batch_function_on_host(
     context: Context, inputs: list[Any], captured: list[Any], *, f: FunctionRef
 ) -> list[Any]:
-    inputs = _batch([x.variable.read() if isinstance(x, Reference) else x for x in inputs])
+    inputs = _batch([dereferenced(x) for x in inputs])
     return _results(inputs, call_on_host(context, [*inputs, *captured], f=f))

@@ -17,7 +17,7 @@ from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.flow import carry
 from headrace.ops.registry import host_kernel, lowering
-from headrace.ops.resources import Reference
+from headrace.ops.resources import dereferenced
 
 _CALLS = "PartitionedCall", "StatefulPartitionedCall"
 _MAX_WIDENINGS = 8
@@ -31,11 +31,7 @@ def call(b: OpBuilder, args: list[Any], *, f: FunctionRef) -> list[Any]:
 
 @host_kernel(*_CALLS, forwards=True)
 def call_on_host(context: Context, args: list[Any], *, f: FunctionRef) -> list[Any]:
-    return [_read(x) for x in context.call(f, [_read(x) for x in args])]
-
-
-def _read(value: Any) -> Any:
-    return value.variable.read() if isinstance(value, Reference) else value
+    return [dereferenced(x) for x in context.call(f, [dereferenced(x) for x in args])]
 
 
 @lowering("ToBool")
@@ -50,7 +46,7 @@ def truth(b: OpBuilder, x: Any) -> Value:
 
 
 def _is_true(value: Any) -> bool:
-    x: Array = _read(value)
+    x: Array = dereferenced(value)
     return bool(x.size if x.ndim else x.item())
 
 
@@ -115,7 +111,7 @@ def while_on_host(
     varying = [i for i in context.host.varying(body) if i < len(state)]
     while True:
         for i in varying:
-            state[i] = _read(state[i])
+            state[i] = dereferenced(state[i])
         if not _is_true(_only(context.call(cond, state))):
             return state
         state = context.call(body, state)
@@ -156,7 +152,7 @@ def for_on_host(
     b = OpBuilder(context)
     start, limit, delta = map(b.integer, _check_range(b, [b.wrap(x) for x in (first, last, step)]))
     for i in range(start, limit, delta or 1):
-        state = context.call(body, [np.array(i, np.int32), *map(_read, state)])
+        state = context.call(body, [np.array(i, np.int32), *map(dereferenced, state)])
     return state
 
 
@@ -191,7 +187,7 @@ def case(b: OpBuilder, index: Any, args: list[Any], *, branches: list[FunctionRe
 def case_on_host(
     context: Context, index: Any, args: list[Any], *, branches: list[FunctionRef]
 ) -> list[Any]:
-    if np.ndim(index := _read(index)):
+    if np.ndim(index := dereferenced(index)):
         raise InvalidArgumentError("the branch index must be a scalar")
     return context.call(_branch(branches, int(index)), args)
 

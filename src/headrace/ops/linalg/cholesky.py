@@ -8,14 +8,13 @@ from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.ir.core import Value
 from headrace.ops.builder import OpBuilder
+from headrace.ops.host_arrays import widened
 from headrace.ops.linalg.matrices import (
-    adjoint_of,
     at,
     column_numbers,
     each_matrix,
     flattened,
     not_a_number,
-    precise,
     put,
     repeat,
     require_small,
@@ -25,6 +24,7 @@ from headrace.ops.linalg.matrices import (
     unflattened,
 )
 from headrace.ops.linalg.triangular import substitute
+from headrace.ops.maths.common import adjoint_of
 from headrace.ops.registry import host_kernel, lowering
 
 
@@ -60,7 +60,7 @@ def _factor_or_nan(matrix: Array) -> Array:
 @host_kernel("Cholesky", "BatchCholesky")
 def cholesky_on_host(matrix: Array) -> Array:
     require_square(matrix)
-    return _factor_or_nan(precise(matrix)).astype(matrix.dtype, copy=False)
+    return _factor_or_nan(widened(matrix)).astype(matrix.dtype, copy=False)
 
 
 @lowering("CholeskyGrad", "BatchCholeskyGrad")

@@ -13,16 +13,15 @@ from headrace.errors import InvalidArgumentError
 from headrace.ir.builder import Builder
 from headrace.ir.core import Value
 from headrace.ops.builder import OpBuilder
+from headrace.ops.host_arrays import widened
 from headrace.ops.linalg.matrices import (
     SINGULAR,
-    adjoint_of,
     at,
     column_numbers,
     diagonal,
     flattened,
     host_adjoint,
     identity,
-    precise,
     repeat,
     require_small,
     require_square,
@@ -31,6 +30,7 @@ from headrace.ops.linalg.matrices import (
     unflattened,
 )
 from headrace.ops.linalg.triangular import substitute, substitute_in_place
+from headrace.ops.maths.common import adjoint_of
 from headrace.ops.registry import host_kernel, lowering
 
 
@@ -84,8 +84,8 @@ def _solve(b: Builder, matrix: Value, rhs: Value, adjoint: bool) -> Value:
 
 def _with_lapack(function: Callable[..., Array], matrix: Array, *rest: Array) -> Array:
     try:
-        if not np.isnan(precise(matrix[..., :1, :1])).any():
-            return function(*map(precise, (matrix, *rest))).astype(matrix.dtype, copy=False)
+        if not np.isnan(widened(matrix[..., :1, :1])).any():
+            return function(*map(widened, (matrix, *rest))).astype(matrix.dtype, copy=False)
     except np.linalg.LinAlgError:
         pass
     raise InvalidArgumentError(SINGULAR)
@@ -121,7 +121,7 @@ def _factor_in_place(a: Array, order: Array, start: int, stop: int) -> None:
 @host_kernel("Lu")
 def lu_on_host(matrix: Array, *, output_idx_type: DType) -> tuple[Array, Array]:
     require_square(matrix)
-    factors, n = precise(matrix).copy(), matrix.shape[-1]
+    factors, n = widened(matrix).copy(), matrix.shape[-1]
     order = np.broadcast_to(np.arange(n, dtype=output_idx_type), matrix.shape[:-1]).copy()
     for index in np.ndindex(matrix.shape[:-2]) if n else ():
         _factor_in_place(factors[index], order[index], 0, n)
@@ -187,7 +187,7 @@ def determinant(b: OpBuilder, matrix: Value) -> Value:
 @host_kernel("LogMatrixDeterminant")
 def log_determinant_on_host(matrix: Array) -> tuple[Array, Array]:
     require_square(matrix)
-    sign, logarithm = np.linalg.slogdet(precise(matrix))
+    sign, logarithm = np.linalg.slogdet(widened(matrix))
     sign = np.where(np.isnan(logarithm), np.nan, sign)
     return sign.astype(matrix.dtype), np.asarray(logarithm).astype(matrix.dtype)
 
@@ -195,4 +195,4 @@ def log_determinant_on_host(matrix: Array) -> tuple[Array, Array]:
 @host_kernel("MatrixDeterminant", "BatchMatrixDeterminant")
 def determinant_on_host(matrix: Array) -> Array:
     require_square(matrix)
-    return np.asarray(np.linalg.det(precise(matrix))).astype(matrix.dtype)
+    return np.asarray(np.linalg.det(widened(matrix))).astype(matrix.dtype)

@@ -61,10 +61,6 @@ def unflattened(b: Builder, x: Value, batch: Shape, dtype: DType) -> Value:
     return b.convert(b.reshape(x, [*batch, *x.shape[1:]]), dtype)
 
 
-def adjoint_of(b: Builder, x: Value) -> Value:
-    return b.conj(b.move_axis(x, -1, -2))
-
-
 def row_numbers(b: Builder, x: Value) -> Value:
     return b.iota(x.shape[-2])[:, None]
 
@@ -111,11 +107,6 @@ def repeat(
 
 def not_a_number(dtype: DType) -> complex:
     return complex(np.nan, np.nan) if dtypes.is_complex(dtype) else np.nan
-
-
-def precise(x: Array) -> Array:
-    """On the host, in a type that LAPACK takes."""
-    return x.astype(np.float32) if dtypes.is_half(x.dtype) else x
 
 
 def host_adjoint(x: Array) -> Array:

@@ -10,12 +10,12 @@ from headrace.ir import sizes
 from headrace.ir.builder import Builder
 from headrace.ir.core import Value
 from headrace.ops.builder import OpBuilder
+from headrace.ops.host_arrays import widened
 from headrace.ops.linalg.matrices import (
     at,
     column_numbers,
     flattened,
     identity,
-    precise,
     put,
     repeat,
     require_matrix,
@@ -74,5 +74,5 @@ def qr(b: OpBuilder, matrix: Value, *, full_matrices: bool) -> tuple[Value, ...]
 @host_kernel("Qr")
 def qr_on_host(matrix: Array, *, full_matrices: bool) -> tuple[Array, ...]:
     require_matrix(matrix)
-    factors = np.linalg.qr(precise(matrix), "complete" if full_matrices else "reduced")
+    factors = np.linalg.qr(widened(matrix), "complete" if full_matrices else "reduced")
     return tuple(x.astype(matrix.dtype, copy=False) for x in factors)

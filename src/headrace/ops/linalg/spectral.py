@@ -13,10 +13,10 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
+from headrace.ops.host_arrays import widened
 from headrace.ops.linalg.iterations import hermitian_eig, jacobi_svd, schur_order
 from headrace.ops.linalg.matrices import (
     host_adjoint,
-    precise,
     require_matrix,
     require_square,
     require_system,
@@ -48,7 +48,7 @@ def _unasked(dtype: DType) -> Array:
 @host_kernel("SelfAdjointEigV2", "BatchSelfAdjointEigV2")
 def self_adjoint_eig(matrix: Array, *, compute_v: bool) -> tuple[Array, Array]:
     require_square(matrix)
-    x, dtype = np.tril(precise(matrix)), matrix.dtype
+    x, dtype = np.tril(widened(matrix)), matrix.dtype
     _require_finite(x)
     if not compute_v:
         return np.linalg.eigvalsh(x).astype(dtype), _unasked(dtype)
@@ -92,7 +92,7 @@ def _arrange(matrix: Array, values: Array, vectors: Array) -> None:
 
 def _finite_part(matrix: Array) -> tuple[Array, Array]:
     """Zeros in place of the matrices that LAPACK would refuse, and which of them are left."""
-    x = precise(matrix)
+    x = widened(matrix)
     is_finite = np.isfinite(x).all((-1, -2), keepdims=True)
     return np.where(is_finite, x, 0), np.asarray(is_finite)
 
@@ -120,7 +120,7 @@ def least_squares(matrix: Array, rhs: Array, regularizer: Array, *, fast: bool) 
     require_system(matrix, rhs)
     if regularizer.ndim or not regularizer >= 0:
         raise InvalidArgumentError("the regularizer must be a scalar, and not negative")
-    a, y = precise(matrix), precise(rhs)
+    a, y = widened(matrix), widened(rhs)
     rows, columns = a.shape[-2:]
     if not (a.size and y.size):
         return np.zeros((*a.shape[:-2], columns, y.shape[-1]), rhs.dtype)

@@ -9,15 +9,14 @@ from headrace.errors import InvalidArgumentError
 from headrace.ir.builder import Builder
 from headrace.ir.core import NotCompilable, Value
 from headrace.ops.builder import OpBuilder
+from headrace.ops.host_arrays import widened
 from headrace.ops.linalg.matrices import (
     SINGULAR,
     SMALL,
-    adjoint_of,
     at,
     column_numbers,
     flattened,
     host_adjoint,
-    precise,
     put,
     repeat,
     require_square,
@@ -25,6 +24,7 @@ from headrace.ops.linalg.matrices import (
     row_numbers,
     unflattened,
 )
+from headrace.ops.maths.common import adjoint_of
 from headrace.ops.registry import host_kernel, lowering
 
 _SOLVES = "MatrixTriangularSolve", "BatchMatrixTriangularSolve"
@@ -73,9 +73,9 @@ def substitute_in_place(lower: Array, x: Array, *, unit_diagonal: bool = False) 
 def triangular_solve_on_host(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -> Array:
     require_square(matrix)
     batch = tuple(map(int, require_system(matrix, rhs, broadcasts=True)))
-    a = precise(host_adjoint(matrix) if adjoint else matrix)
+    a = widened(host_adjoint(matrix) if adjoint else matrix)
     order = slice(None, None, 1 if lower != adjoint else -1)  # upside down, upper is lower
-    x = np.array(np.broadcast_to(precise(rhs)[..., order, :], batch + rhs.shape[-2:]), order="C")
+    x = np.array(np.broadcast_to(widened(rhs)[..., order, :], batch + rhs.shape[-2:]), order="C")
     substitute_in_place(np.ascontiguousarray(a[..., order, order]), x)
     return x[..., order, :].astype(rhs.dtype)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace import dtypes
 from headrace.errors import InvalidArgumentError
+from headrace.ir.builder import Builder
 from headrace.ir.core import Operand, Value
 from headrace.ops.builder import OpBuilder
 
@@ -72,6 +73,10 @@ def round_half_away(b: OpBuilder, x: Value) -> Value:
     whole = b.floor(size)
     rounded = b.select(size - whole >= 0.5, whole + 1, whole)
     return b.select(x < 0, -rounded, rounded)
+
+
+def adjoint_of(b: Builder, x: Value) -> Value:
+    return b.conj(b.move_axis(x, -1, -2))
 
 
 def along(b: OpBuilder, vector: Value, axis: int, rank: int) -> Value:

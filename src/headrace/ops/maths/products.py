@@ -8,7 +8,7 @@ from headrace.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.ir.core import Value
 from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
-from headrace.ops.maths.common import along, require_same_shape
+from headrace.ops.maths.common import adjoint_of, along, require_same_shape
 from headrace.ops.registry import lowering
 
 
@@ -29,13 +29,9 @@ def sparse_matmul(
     return matmul(b, x, y, transpose_a=transpose_a, transpose_b=transpose_b)
 
 
-def _adjoint(b: OpBuilder, x: Value) -> Value:
-    return b.conj(b.move_axis(x, -1, -2))
-
-
 @lowering("BatchMatMulV2")
 def batch_matmul_v2(b: OpBuilder, x: Value, y: Value, *, adj_x: bool, adj_y: bool) -> Value:
-    return b.matmul(_adjoint(b, x) if adj_x else x, _adjoint(b, y) if adj_y else y)
+    return b.matmul(adjoint_of(b, x) if adj_x else x, adjoint_of(b, y) if adj_y else y)
 
 
 @lowering("BatchMatMul")

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace import dtypes
+from headrace.dtypes import finite_lowest
 from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Shape
 from headrace.ops.arrays.checks import require_rank, require_shape
 from headrace.ops.builder import OpBuilder
-from headrace.ops.networks.window import finite_lowest, shape_input
+from headrace.ops.networks.window import shape_input
 from headrace.ops.random import distributions
 from headrace.ops.random.philox import Stream, reserve
 from headrace.ops.registry import lowering

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from headrace.dtypes import finite_lowest
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
 from headrace.ops.arrays.checks import require_rank, require_shape
 from headrace.ops.builder import OpBuilder
-from headrace.ops.networks.window import Ints, Layout, Window, element_indices, finite_lowest
+from headrace.ops.networks.window import Ints, Layout, Window, element_indices
 from headrace.ops.registry import lowering
 
 _NHWC = Layout(4)

@@ -3,21 +3,14 @@
 from __future__ import annotations
 
 from headrace import dtypes
-from headrace.dtypes import DType
+from headrace.dtypes import DType, finite_lowest
 from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Shape
 from headrace.ops.arrays.checks import require_shape
 from headrace.ops.builder import OpBuilder
-from headrace.ops.networks.window import (
-    Ints,
-    Layout,
-    Window,
-    element_indices,
-    finite_lowest,
-    shape_input,
-)
+from headrace.ops.networks.window import Ints, Layout, Window, element_indices, shape_input
 from headrace.ops.registry import lowering
 
 _NHWC = Layout(4)

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import TypeVar
 
 from headrace import dtypes
-from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.ir import sizes
 from headrace.ir.core import Operand, Value
@@ -163,13 +160,6 @@ class Window:
     def inside(self, b: OpBuilder) -> Value:
         """Which cells of `patches` are not padding."""
         return self.patches(b, b.full((1, *self.image, 1), True, dtypes.BOOL), False)
-
-
-def finite_lowest(dtype: DType) -> Any:
-    """Where TensorFlow starts the search for a window's maximum."""
-    if not dtypes.is_float(dtype):
-        return dtypes.lowest(dtype)
-    return -(2 - 2.0**-7) * 2.0**127 if dtype.name == "bfloat16" else float(np.finfo(dtype).min)
 
 
 def element_indices(b: OpBuilder, shape: Shape, cells: Sequence[Value]) -> list[Value]:
