@@ -1,12 +1,23 @@
+import itertools
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
+
+from headrace.runtime import variant, warm_up
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _no_cache_of_the_users():
     os.environ["HEADRACE_CACHE"] = "off"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_choice_by_the_clock():
+    """On any machine, a small program gets hot after the same number of runs: about a hundred."""
+    variant.time = SimpleNamespace(perf_counter=itertools.count(0, 2.5e-4).__next__)
+    warm_up.PATIENCE_SECONDS = 600
 
 
 @pytest.fixture(autouse=True)

@@ -81,11 +81,6 @@ def saved(originals, tmp_path):
     return shutil.copytree(originals[0], tmp_path / "model")
 
 
-@pytest.fixture(autouse=True)
-def small_programs_never_get_hot(monkeypatch):
-    monkeypatch.setattr(variant, "_COMPILE_SECONDS", float("inf"))
-
-
 @contextmanager
 def forbidden(*stages):
     """By default, all the work that a warm start must not do."""
@@ -140,7 +135,8 @@ def test_an_interpreted_program_is_compiled_from_the_cache_when_it_gets_hot(save
 
 def test_a_new_process_loads_neither_protobuf_nor_llvm_nor_ops(saved):
     script = """if True:
-        import sys, numpy, headrace
+        import sys, numpy, headrace, headrace.runtime.variant
+        headrace.runtime.variant._COMPILE_SECONDS = float("inf")  # however slow the machine
         model = headrace.load(sys.argv[1])
         x = numpy.ones((2, 96), "f")
         print([model.signatures[name](x=x)["out"].sum() for name in ("dense", "grow")])

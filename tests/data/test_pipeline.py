@@ -204,14 +204,11 @@ def test_bad_files(tmp_path):
 
 @pytest.mark.parametrize("compression", ["", "GZIP"])
 def test_memory_stays_flat(tmp_path, compression):
-    def peak(count):
-        path = write_records(tmp_path / f"{count}", [b"x" * 4000] * count, compression)
-        records = tf.data.TFRecordDataset(path, compression).shuffle(100, seed=1)
-        pipeline = from_tensorflow(records.map(tf.strings.length).batch(50))
-        assert sum(map(len, pipeline)) == count
-        return peak_memory(pipeline)
-
-    assert peak(10_000) < 1.5 * peak(1000)
+    path = write_records(tmp_path / "40 MB", [b"x" * 4000] * 10_000, compression)
+    records = tf.data.TFRecordDataset(path, compression).shuffle(100, seed=1)
+    pipeline = from_tensorflow(records.map(tf.strings.length).batch(50))
+    assert sum(map(len, pipeline)) == 10_000
+    assert peak_memory(pipeline) < 10 << 20
 
 
 def test_a_saved_pipeline_runs_without_tensorflow(tmp_path):

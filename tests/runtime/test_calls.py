@@ -122,9 +122,10 @@ def test_a_timeout_stops_an_endless_loop_and_the_model_lives_on(tmp_path, backen
     def count_down(n):
         return tf.while_loop(lambda n: tf.not_equal(n, 0), lambda n: [n - 2], [n])[0]
 
-    signature = serving(tmp_path, count_down, {"timeout": 1.0, "backend": backend}, n=ints())
+    signature = serving(tmp_path, count_down, {"timeout": 0.2, "backend": backend}, n=ints())
     with pytest.raises(headrace.DeadlineExceededError):
         signature(n=1)
+    signature._session.settings.timeout = 600  # so that no stall of the machine counts
     assert signature(n=4)["out"] == 0
 
 

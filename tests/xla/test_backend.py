@@ -113,8 +113,13 @@ def test_a_variable_does_not_share_an_input_s_memory(model):
 def test_host_kernels_run_between_programs(saved, monkeypatch, always):
     monkeypatch.setenv("HEADRACE_COMPILE", always)
     unique = headrace.load(saved, backend="xla").signatures["unique"]
-    for _ in range(1 if always else 1000):  # small programs are compiled once they are hot
+    programs, compile_ = [], backend.XlaBackend.compile
+    monkeypatch.setattr(
+        backend.XlaBackend, "compile", lambda *x: programs.append(x) or compile_(*x)
+    )
+    for _ in range(1 if always else 200):  # small programs are compiled once they are hot
         assert unique(x=[3, 1, 3])["y"].tolist() == [7, 3]
+    assert len(programs) == 2
     assert unique(x=[5, 5])["y"].tolist() == [11]
 
 
