@@ -7,6 +7,7 @@ import tomllib
 from collections import defaultdict
 from pathlib import Path
 
+from headrace import dtypes
 from headrace.ops.registry import definitions
 
 DATA = Path(__file__).with_name("xla_ops.toml")
@@ -48,9 +49,11 @@ the known exceptions:
 
 
 def family(op: str) -> str:
-    """The subpackage of `headrace.ops` that defines it."""
-    function = definitions()[op][0].function
-    return getattr(function, "func", function).__module__.split(".")[2]
+    """The subpackage of `headrace.ops` that defines it, for floats if there are several."""
+    found = definitions()[op]  # in the order in which their modules happened to be imported
+    usual = [each for each in found if each.covers({"T": dtypes.FLOAT32})] or found
+    functions = (getattr(each.function, "func", each.function) for each in usual)
+    return min(function.__module__.split(".")[2] for function in functions)
 
 
 def page() -> str:
