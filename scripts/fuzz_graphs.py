@@ -1,6 +1,6 @@
 """Hold both back ends against TensorFlow on random graphs: `fuzz_graphs.py 0:20000`.
 
-Each argument is a seed or a range of seeds. A crash or a hang ends only the graph that caused it.
+Each argument is a seed or a range of seeds. A crash or an endless loop fails only its own seed.
 """
 
 import faulthandler

@@ -25,7 +25,7 @@ def _dtypes(names):
 FLOATS = _dtypes("float32 " * 6 + "float64 float64 float16 bfloat16")
 INTEGERS = _dtypes("int32 int32 int32 int64 int64 int8 int16 uint8 uint16 uint32 uint64")
 COMPLEX, BOOL = _dtypes("complex64 complex128"), _dtypes("bool")
-FLOAT32, INDICES = _dtypes("float32"), _dtypes("int32 int64")
+INDICES = _dtypes("int32 int64")
 REALS = 2 * FLOATS + INTEGERS
 NUMBERS = REALS + COMPLEX
 ANY = NUMBERS + 2 * BOOL

@@ -7,10 +7,10 @@ import tensorflow as tf
 
 from random_graphs import bounds
 from random_graphs.bounds import require
-from random_graphs.drawing import FLOAT32, FLOATS, REALS, family
+from random_graphs.drawing import FLOATS, REALS, family
 from random_graphs.maths import epilogue, raw
 
-_WINOGRAD_ROUNDINGS = 64
+_WINOGRAD_ERROR = 64 * 2.0**-23  # its transforms round even whole numbers
 
 
 def _image(g, dtypes=FLOATS, axes=2):
@@ -32,14 +32,18 @@ def _window(g, x, dilates=True):
         taps = [g.choice((1, 3, 3))] * axes
     if padding == "VALID":
         taps = [max(min(k, (n - 1) // r + 1), 1) for k, n, r in zip(taps, x.shape[1:], rates)]
+    # In three dimensions Eigen would pad by a negative amount, unlike TensorFlow's other kernels.
+    require(axes == 2 or padding == "VALID" or strides[0] < min(taps) + 2)
     attrs = {"strides": [1, *strides, 1], "padding": padding}
     return taps, attrs | ({"dilations": [1, *rates, 1]} if dilates else {})
 
 
-def _convolve(g, function, operands, w, terms):
-    rule = bounds.multiplied(lambda: terms)
-    if w.dtype in FLOAT32 and not g.is_exact:
-        rule = bounds.multiplied(lambda: terms, _WINOGRAD_ROUNDINGS)
+def _convolve(g, function, operands, terms):
+    def rule(y, *operands):
+        error = bounds.multiplied(lambda: terms)(y, *operands)
+        is_direct = g.is_exact or y.dtype == np.float64
+        return error if is_direct else error + _WINOGRAD_ERROR * y.reach
+
     epilogue(g, g.op(function, operands, rule))
 
 
@@ -57,7 +61,7 @@ def convolution(g):
         amounts = [0, 0, *(g.between(0, 3) for _ in range(4)), 0, 0]
         attrs |= {"padding": "EXPLICIT", "explicit_paddings": amounts}
     w = g.fresh(x.dtype, lambda: shape, fixed=0.8)
-    _convolve(g, raw(f"Conv{axes}D", **attrs), [x, w], w, math.prod(shape[:-1]))
+    _convolve(g, raw(f"Conv{axes}D", **attrs), [x, w], math.prod(shape[:-1]))
 
 
 @family(3)
@@ -67,7 +71,7 @@ def depthwise_convolution(g):
     multiplier = g.choice((1, 1, 2, 3))
     w = g.fresh(x.dtype, lambda: [*taps, x.shape[-1], multiplier], fixed=0.8)
     require(w.size)
-    _convolve(g, raw("DepthwiseConv2dNative", **attrs), [x, w], w, math.prod(taps))
+    _convolve(g, raw("DepthwiseConv2dNative", **attrs), [x, w], math.prod(taps))
 
 
 @family(2)
@@ -83,7 +87,7 @@ def transposed_convolution(g):
         sizes = tf.shape(x) * [1, stride, stride, 0] + [0, *extra, channels]
         return raw("Conv2DBackpropInput", **attrs)(sizes, w, x)
 
-    _convolve(g, transposed, [x, w], w, w.size // channels)
+    _convolve(g, transposed, [x, w], w.size // channels)
 
 
 @family(3)

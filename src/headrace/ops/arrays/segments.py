@@ -39,7 +39,8 @@ def unsorted_segments(b: OpBuilder, data: Value, ids: Value, num_segments: Value
     count, ids = count_of(b, num_segments, "num_segments"), as_indices(b, ids)
     # Rows with a negative id are left out.
     most, limit = b.convert(b.reduce("max", ids), dtypes.INT64), b.const(count, dtypes.INT64)
-    b.check(most < limit, "segment id {} is not in [0, {})", most, limit)
+    is_empty = b.equal(b.const(data.size, dtypes.INT64), 0)  # then TensorFlow does not look
+    b.check((most < limit) | is_empty, "segment id {} is not in [0, {})", most, limit)
     kind = next(kind for word, kind in _KINDS.items() if word in b.node_op)
     start = b.full((count, *data.shape[ids.rank :]), _empty_value(kind, data.dtype), data.dtype)
     return scatter(b, kind, start, data, ids)

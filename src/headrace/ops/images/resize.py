@@ -35,6 +35,12 @@ def _check_alignment(*, align_corners: bool, half_pixel_centers: bool) -> None:
         raise InvalidArgumentError("align_corners and half_pixel_centers exclude each other")
 
 
+def _require_channels(images: Value) -> None:
+    require_pixels(images)
+    if images.shape[3] < 1:
+        raise InvalidArgumentError(f"images of shape {list(images.shape)} have no channels")
+
+
 def cubic(b: OpBuilder, distance: Value, sharpness: float) -> Value:
     """Keys's kernel, for distances up to 2."""
     x, a = distance, sharpness
@@ -104,7 +110,7 @@ class Axis:
 def bilinear(
     b: OpBuilder, images: Value, size: Value, align_corners: bool, half_pixel_centers: bool
 ) -> Value:
-    require_pixels(images)
+    _require_channels(images)
     target, x = target_size(b, size), as_float(b, images)
     if sizes.same_shape(target, images.shape[1:3]):
         return x
@@ -127,7 +133,7 @@ def resize_bilinear(
 def resize_nearest(
     b: OpBuilder, images: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool
 ) -> Value:
-    require_pixels(images)
+    _require_channels(images)
     for axis, target in enumerate(target_size(b, size), 1):
         along = Axis(b, images.shape[axis], target, align_corners, half_pixel_centers)
         images = b.take(images, along.nearest(), axis)
@@ -158,7 +164,7 @@ def resize_by_taps(
     half_pixel_centers: bool = False,
 ) -> Value:
     _check_alignment(align_corners=align_corners, half_pixel_centers=half_pixel_centers)
-    require_pixels(images)
+    _require_channels(images)
     target = target_size(b, size)
 
     def taps(axis: int) -> Taps:

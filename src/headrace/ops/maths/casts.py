@@ -36,7 +36,7 @@ def cast(b: OpBuilder, x: Value, *, SrcT: DType, DstT: DType, Truncate: bool) ->
         raise UnimplementedError(f"cannot cast {dtypes.name(SrcT)} to {dtypes.name(DstT)}")
     if Truncate and (count := _digits_truncated(SrcT, DstT)):
         x = _drop_digits(b, x, count)
-    return b.convert(x, DstT)
+    return b.convert(b.real(x) if DstT == dtypes.BOOL else x, DstT)  # to TensorFlow, 1j is false
 
 
 def _unsigned(width: int) -> DType:

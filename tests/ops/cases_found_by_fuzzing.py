@@ -1,0 +1,33 @@
+"""One case for each kind of fault that random graphs have shown."""
+
+import numpy as np
+from arrays import normal
+from op_cases import Case, Refused, i32
+
+UNIT = [1, 1, 1, 1]
+
+CASES = [
+    *(
+        Case("Cast", f"{dtype}_to_bool", x=np.array([1j, 1, 0, 2 - 1j] * 5, dtype), DstT="bool")
+        for dtype in ("complex64", "complex128")
+    ),
+    Case(
+        "UnsortedSegmentMax",
+        "wild_id_of_empty_row",
+        data=normal(2, 0),
+        segment_ids=i32([0, 9]),
+        num_segments=3,
+    ),
+    Case(
+        "Conv2D",
+        "input_without_channels",
+        input=normal(2, 4, 5, 0),
+        filter=normal(3, 3, 2, 4),
+        strides=UNIT,
+        padding="SAME",
+    ),
+    *(
+        Refused(f"Resize{kind}", "no_channels", images=normal(1, 2, 2, 0), size=[3, 3])
+        for kind in ("Area", "Bicubic", "Bilinear", "NearestNeighbor")
+    ),
+]
