@@ -12,6 +12,7 @@ import multiprocessing
 import os
 import statistics
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from multiprocessing.connection import Connection
@@ -36,7 +37,8 @@ def _peak_megabytes() -> float:
     return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
-def _serve(pipe: Connection, engine: str, folder: Path) -> None:
+def _serve(pipe: Connection, engine: str, folder: Path, cache: str) -> None:
+    os.environ["HEADRACE_CACHE"] = cache
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     workload = Workload.read(folder)
 
@@ -67,7 +69,9 @@ class Racer:
         convert(engine, folder / "model")
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(far_end, engine, folder), daemon=True)
+        self._cache = tempfile.TemporaryDirectory()  # a warm start would save time and memory
+        arguments = far_end, engine, folder, self._cache.name
+        self._process = context.Process(target=_serve, args=arguments, daemon=True)
         self._rounds: list[float] = []
         start = time.perf_counter()
         self._process.start()
@@ -97,6 +101,7 @@ class Racer:
     def stop(self) -> None:
         self._process.kill()
         self._process.join()
+        self._cache.cleanup()
 
 
 def race(folder: Path, engines: list[str], rounds: int) -> dict[str, Result]:
