@@ -20,7 +20,7 @@ from headrace.optimize.calls import is_call
 class Oracle:
     """TensorFlow reads the file by itself, so that a fault in headrace's reader shows too."""
 
-    def __init__(self, file: ModelFile, fed: Iterable[Port]) -> None:
+    def __init__(self, file: ModelFile, fed: Iterable[Port] = ()) -> None:
         self.tf = tf = _import_tensorflow()
         config = tf.ConfigProto(allow_soft_placement=True, device_count={"GPU": 0})
         config.graph_options.rewrite_options.disable_meta_optimizer = True
