@@ -1,12 +1,17 @@
 """Builds a program from a function of IR values, and runs it on a back end."""
 
+import numpy as np
 from arrays import normal as normal
 
 from headrace.backends.interface import Cancellation
 from headrace.backends.native.backend import NativeBackend
+from headrace.backends.native.compiler import plan_of
 from headrace.backends.native.llvm import launcher, nests
 from headrace.backends.native.passes import reductions
-from headrace.backends.native.plan import slabs
+from headrace.backends.native.plan import pieces, slabs, swaps
+from headrace.backends.native.plan.loops import Slabs, blocks_of
+from headrace.backends.native.target import host_target
+from headrace.backends.reference import ReferenceBackend
 from headrace.ir.builder import Builder
 from headrace.ir.core import Role
 
@@ -29,11 +34,29 @@ def run(build, inputs, weights=(), backend=None):
 
 
 def treat_small_as_large(monkeypatch):
-    """Make small tensors take the paths of large ones: threads, slabs and split reductions."""
+    """Make small tensors take the paths of large ones: threads, slabs, stencils and the like."""
     monkeypatch.setattr(nests, "PARALLEL_CYCLES", 20)
     monkeypatch.setattr(launcher, "PARALLEL_CYCLES", 20)
     monkeypatch.setattr(nests, "_CYCLES_PER_CHUNK", 5)
     monkeypatch.setattr(slabs, "_CACHE_BYTES", 64)
     monkeypatch.setattr(slabs, "_ENOUGH_SLABS", 2)
+    monkeypatch.setattr(pieces, "_MIN_ELEMENTS", 0)
+    monkeypatch.setattr(pieces, "_MIN_ROW", 0)
+    monkeypatch.setattr(swaps, "_MIN_BYTES", 0)
     monkeypatch.setattr(reductions, "_LARGE", 64)
     monkeypatch.setattr(reductions, "_ROWS_OF_A_COLUMN", 4)
+
+
+def planned(build, inputs, weights=(), *, exact=False):
+    """The steps, once they have given the reference's answer."""
+    want = run(build, inputs, weights, ReferenceBackend())
+    for got, expected in zip(run(build, inputs, weights, NativeBackend(exact=exact)), want):
+        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
+    return plan_of(program_of(build, inputs, weights), host_target(), exact=exact)[0].steps
+
+
+def everything_in(steps):
+    for step in steps:
+        yield step
+        for block in [step.steps] if isinstance(step, Slabs) else blocks_of(step):
+            yield from everything_in(block)

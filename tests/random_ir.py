@@ -81,7 +81,7 @@ class RandomProgram:
     def grow(self, count):
         moves = [self.arithmetic] * 5 + [self.view] * 4 + [self.reduction, self.normalise] * 2
         moves += [self.join, self.pad, self.gather, self.update, self.product, self.product]
-        moves += [self.convolution, self.scan, self.effect, self.effect]
+        moves += [self.convolution, self.scan, self.effect, self.effect, self.stencil]
         moves += [self.loop, self.branch, self.map] * (self.depth < 2)
         for _ in range(count):
             x = self.rng.choice(moves)()
@@ -144,6 +144,21 @@ class RandomProgram:
         low, high, gaps = ([self.rng.choice([0, 0, 1, 2]) for _ in x.shape] for _ in range(3))
         return self.b.pad(x, low, high, self.like(()), gaps if self.rng.random() < 0.2 else None)
 
+    def stencil(self, x=None):
+        x = self.pick(1) if x is None else x
+
+        def shifted(x):
+            low, high = ([self.rng.choice([0, 1, 2]) for _ in x.shape] for _ in range(2))
+            whole = self.b.pad(x, low, high, self.like(()))
+            if x.rank and self.rng.random() < 0.5:
+                axis = self.rng.randrange(x.rank)
+                whole = self.b.concat([self.b.reverse(x, [axis]), x], axis)
+                low = [sizes.minimum(n, 2) * (i == axis) for i, n in enumerate(x.shape)]
+            starts = [self.rng.choice([0, start]) for start in low]
+            return whole[tuple(slice(a, a + n) for a, n in zip(starts, x.shape))]
+
+        return self.bounded(shifted(x) - self.rng.choice([x, shifted(x), shifted(shifted(x))]))
+
     def gather(self):
         x = self.pick(1)
         return self.b.take(
@@ -202,6 +217,7 @@ class RandomProgram:
         return self.rng.choice(
             [
                 lambda: self.update(x),
+                lambda: self.stencil(x),
                 lambda: self.bounded(x + self.like(x.shape)),
                 lambda: self.bounded(x - self.b.reverse(x, range(x.rank))),
                 lambda: self.like(x.shape),

@@ -4,32 +4,14 @@ import itertools
 
 import numpy as np
 import pytest
-from native_programs import normal, program_of, run
+from native_programs import everything_in, normal, planned, run
 
 from headrace.backends.native.backend import NativeBackend
-from headrace.backends.native.compiler import plan_of
-from headrace.backends.native.plan.loops import Copy, Nest, Rows, Slabs, While, blocks_of
+from headrace.backends.native.plan.loops import Copy, Nest, Rows, Slabs, While
 from headrace.backends.native.plan.shapes import with_simple_loops
-from headrace.backends.native.target import host_target
-from headrace.backends.reference import ReferenceBackend
 from headrace.dtypes import INT32
 from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
-
-
-def planned(build, inputs, weights=(), *, exact=False):
-    """The steps, once they have given the reference's answer."""
-    want = run(build, inputs, weights, ReferenceBackend())
-    for got, expected in zip(run(build, inputs, weights, NativeBackend(exact=exact)), want):
-        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
-    return plan_of(program_of(build, inputs, weights), host_target(), exact=exact)[0].steps
-
-
-def everything_in(steps):
-    for step in steps:
-        yield step
-        for block in [step.steps] if isinstance(step, Slabs) else blocks_of(step):
-            yield from everything_in(block)
 
 
 def softmax(b, x):

@@ -22,6 +22,7 @@ from headrace.backends.native.plan.rows import fuse_rows
 from headrace.backends.native.plan.siblings import merge_siblings
 from headrace.backends.native.plan.slabs import cut_into_slabs
 from headrace.backends.native.plan.steps import Steps, steps_of
+from headrace.backends.native.plan.swaps import swap_loop_state
 from headrace.backends.native.prepare import Recipe
 from headrace.backends.native.target import Target
 from headrace.dtypes import DType
@@ -106,6 +107,7 @@ def plan_of(program: Program, target: Target, *, exact: bool) -> tuple[Steps, li
     remove_copies(plan.steps)  # a merged nest reads all its old state before it writes any
     fuse_rows(plan.steps, target)
     cut_into_slabs(plan.steps)
+    swap_loop_state(plan.steps)
     lay_out_maps(plan.steps)
     return plan, [Recipe(source, positions) for source in sources]
 

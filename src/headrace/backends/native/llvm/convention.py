@@ -24,7 +24,7 @@ class Context(IntEnum):
     ARENA = 0
     CANCEL_FLAG = 1  # points to an int32
     POOL = 2
-    PARALLEL = 3  # void(ptr pool, ptr kernel, ptr arguments, i64 tasks, i64 threads, ptr waiter)
+    PARALLEL = 3  # the pool's function that runs a job
     THREADS = 4
     WATCH = 5  # points to a `polling.Watch`, or is null
     RAISED = 6  # by a signal's handler: the type, the value and the traceback

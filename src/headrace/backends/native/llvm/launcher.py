@@ -32,6 +32,6 @@ class Launcher:
             return False
         pool, run = self.field(Context.POOL, "ptr"), self.field(Context.PARALLEL, "ptr")
         threads = f.select(frame.size(kernel.cycles) < PARALLEL_CYCLES, 1, threads)
-        job = f"ptr {kernel.name}, {table}, {tasks}, {threads}"
+        job = f"ptr {kernel.name}, {table}, {tasks}, {threads}, {frame.size(kernel.cycles)}"
         f.do(f"call void {run.name}({pool}, {job}, {self.context if kernel.polls else 'ptr null'})")
         return True

@@ -12,7 +12,7 @@ from headrace.backends.native.llvm.expressions import Shift, Vector
 from headrace.backends.native.llvm.frame import Frame, Kernel, KernelFrame
 from headrace.backends.native.llvm.reductions import Elements
 from headrace.backends.native.plan import shapes
-from headrace.backends.native.plan.loops import Loop, Nest, Rows
+from headrace.backends.native.plan.loops import Copy, Expr, Loop, Nest, Rows
 from headrace.backends.native.plan.shapes import Vectorization
 from headrace.backends.native.plan.stages import STRETCH_START, stages_of
 from headrace.ir import sizes
@@ -25,7 +25,7 @@ PARALLEL_CYCLES = 8000
 """Below this, waking other threads costs more than they save."""
 
 # Half of a buffer this large is in another core's cache, where one thread alone reaches it slowly.
-_SPREAD_BYTES, _REMOTE_COST = 128 * 1024, 8
+SPREAD_BYTES, _REMOTE_COST = 128 * 1024, 8
 
 _TINY = 4
 _ENOUGH_TASKS = 16
@@ -53,11 +53,19 @@ def emit_in_line(frame: Frame, nest: Nest) -> None:
             elements.assign(nest, [()])
 
 
+def copying(copy: Copy) -> Nest:
+    loop = Loop("i0", copy.source.size)
+    source, target = (
+        Expr("load", x.dtype, buffer=x, offset=loop.index) for x in (copy.source, copy.target)
+    )
+    return Nest([loop], [target], [source], ())
+
+
 def nest_kernel(module: Module, nest: Nest) -> Kernel:
     frame = KernelFrame(module)
     emitter = NestEmitter(frame, shapes.with_simple_loops(nest))
     cycles = emitter.cycles
-    if sizes.hint(nest.targets[0].memory.bytes) > _SPREAD_BYTES:
+    if sizes.hint(nest.targets[0].memory.bytes) > SPREAD_BYTES:
         cycles *= _REMOTE_COST
     if isinstance(cycles, int) and cycles < PARALLEL_CYCLES:
         emitter.emit()

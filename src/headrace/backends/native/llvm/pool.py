@@ -1,8 +1,12 @@
 """The thread pool's code. It needs only pthreads, and its workers never enter Python.
 
-Each thread starts on its own share of a job's tasks, so that it meets the same data from one job to
-the next, and then helps with the others' shares. The caller waits only for workers that have
-joined the job: one that is asleep, slow or lost in a fork holds nobody up.
+A job's tasks are divided into a share for each thread, and each share into pieces. A thread starts
+on its own share, so that it meets the same data from one job to the next, and then helps with the
+others. The caller waits only for pieces that are running: a worker that is asleep, slow or lost in
+a fork holds nobody up.
+
+A cache line can take over 100 ns to change cores, so a small job moves only three: the job, its
+arguments, and the worker's progress.
 """
 
 from __future__ import annotations
@@ -10,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import NamedTuple
 
 from headrace.backends.native.llvm.assembler import Function, Module, Number, Reg
 from headrace.backends.native.llvm.convention import flushing_subnormals
@@ -22,12 +27,10 @@ class Pool(IntEnum):
     """Byte offsets. What different threads write lies in different cache lines."""
 
     IS_TAKEN = 0
-    GENERATION = 128  # odd while a job is open, and negative once the workers are to end
+    TICKET = 128  # see `_Ticket`; negative once the workers are to end
     KERNEL = 136
     ARGUMENTS = 144
-    GRAIN = 152
-    THREADS = 160
-    JOINED = 256
+    TASKS = 152
     SLEEPERS = 384
     MUTEX = 512
     CONDITION = 640
@@ -37,15 +40,36 @@ class Pool(IntEnum):
 class Share(IntEnum):
     """Byte offsets in one thread's record, which is also its start routine's argument."""
 
-    NEXT = 0
-    END = 8
+    PROGRESS = 0  # the last job's number, how many of its pieces were taken, and how many run now
     POOL = 16
     NUMBER = 24
     SIZE = 128
 
 
 _SPINS = 20_000  # about half a millisecond, which bridges the gap between two calls
-_PIECES_PER_SHARE = 8
+_CYCLES_PER_PIECE, _MAX_PIECES = 4000, 32
+_FIELD_BITS = 10
+_FIELD = (1 << _FIELD_BITS) - 1
+_ONE_TAKEN = 1 << _FIELD_BITS
+_ONE_JOB = 1 << 2 * _FIELD_BITS
+
+
+class _Ticket(NamedTuple):
+    """One word, so that a worker never sees parts of two jobs."""
+
+    job: Reg
+    """Its number, in the high bits."""
+    threads: Reg
+    pieces: Reg
+
+    @classmethod
+    def of(cls, word: Reg) -> _Ticket:
+        return cls(word & -_ONE_JOB, (word >> _FIELD_BITS) & _FIELD, word & _FIELD)
+
+    @property
+    def all_taken(self) -> Reg:
+        """A share's progress once its last piece is done. It is no less while that one runs."""
+        return self.job + self.pieces * _ONE_TAKEN
 
 
 def emit_pool(module: Module) -> None:
@@ -97,45 +121,60 @@ def _leave_if(condition: Reg, label: str) -> None:
 
 
 def _work(module: Module) -> str:
-    f = Function(module, ["ptr", "i64"])
-    pool, number = f.parameters
-    kernel, arguments = _get(pool, Pool.KERNEL, "ptr"), _get(pool, Pool.ARGUMENTS, "ptr")
-    grain, threads = _get(pool, Pool.GRAIN), _get(pool, Pool.THREADS)
-    with f.when(number < threads), f.loop(number, number + threads) as turn:
-        share = _share(pool, f.select(turn.index < threads, turn.index, turn.index - threads))
-        end = _get(share, Share.END)
+    """Runs pieces of `count` shares, from this thread's own on."""
+    f = Function(module, ["ptr", "i64", "i64", "i64"])
+    pool, word, number, count = f.parameters
+    ticket = _Ticket.of(word)
+    with f.loop(number, number + count) as turn:
+        owner = f.select(turn.index < ticket.threads, turn.index, turn.index - ticket.threads)
+        share = _share(pool, owner)
         with _forever(f) as (_, done):
-            _leave_if(_get(share, Share.NEXT) >= end, done)
-            first = _update("add", share, Share.NEXT, grain)
-            _leave_if(first >= end, done)
-            stop = f.intrinsic("smin", first + grain, end)
-            f.do(f"call void {kernel.name}({arguments}, {first}, {stop}, {number})")
+            seen = _get(share, Share.PROGRESS)
+            progress = f.intrinsic("smax", seen, ticket.job)
+            _leave_if(progress >= ticket.all_taken, done)
+            with f.when(_exchange(share, seen, progress + _ONE_TAKEN + 1)):
+                # The caller now waits for this piece, so the job's fields stay as they are.
+                piece = owner * ticket.pieces + ((progress >> _FIELD_BITS) & _FIELD)
+                tasks, pieces = _get(pool, Pool.TASKS), ticket.threads * ticket.pieces
+                first, end = (f.binary("udiv", tasks * i, pieces) for i in (piece, piece + 1))
+                kernel, arguments = (
+                    _get(pool, Pool.KERNEL, "ptr"),
+                    _get(pool, Pool.ARGUMENTS, "ptr"),
+                )
+                f.do(f"call void {kernel.name}({arguments}, {first}, {end}, {number})")
+                _update("sub", share, Share.PROGRESS, 1)
     f.do("ret void")
     return module.add("work", f)
 
 
+def _exchange(share: Reg, old: Reg, new: Reg) -> Reg:
+    """Whether the progress was still `old`."""
+    f = share.f
+    pair = f.value(
+        f"cmpxchg {_field(share, Share.PROGRESS)}, {old}, {new} seq_cst seq_cst", "{i64, i1}"
+    )
+    return f.value(f"extractvalue {pair}, 1", "i1")
+
+
 def _parallel(module: Module, work: str) -> Function:
     """`waiter` is the caller's context if a worker's task may never end, and otherwise null."""
-    f = Function(module, ["ptr", "ptr", "ptr", "i64", "i64", "ptr"])
-    pool, kernel, arguments, tasks, wanted, waiter = f.parameters
+    f = Function(module, ["ptr", "ptr", "ptr", "i64", "i64", "i64", "ptr"])
+    pool, kernel, arguments, tasks, wanted, cycles, waiter = f.parameters
     threads = f.intrinsic("smin", wanted, tasks)
     _leave_if(threads < 2, "alone")
     _leave_if(f.compare("ne", _update("xchg", pool, Pool.IS_TAKEN, 1), 0), "alone")
-    grain = f.intrinsic("smax", f.binary("udiv", tasks, threads * _PIECES_PER_SHARE), 1)
-    job = {Pool.KERNEL: kernel, Pool.ARGUMENTS: arguments, Pool.GRAIN: grain, Pool.THREADS: threads}
-    with f.loop(0, threads) as each:
-        for offset, number in (Share.NEXT, each.index), (Share.END, each.index + 1):
-            f.store(
-                f.binary("udiv", tasks * number, threads), _field(_share(pool, each.index), offset)
-            )
-    for position, value in job.items():
-        f.store(value, _field(pool, position))
-    _update("add", pool, Pool.GENERATION, 1)
+    worthwhile = f.binary("udiv", cycles, threads * _CYCLES_PER_PIECE) + 1
+    pieces = f.intrinsic("umin", worthwhile, f.binary("udiv", tasks + threads - 1, threads))
+    job = _Ticket.of(_get(pool, Pool.TICKET)).job + _ONE_JOB
+    word = job + (threads << _FIELD_BITS) + f.intrinsic("umin", pieces, _MAX_PIECES)
+    for position, value in (Pool.KERNEL, kernel), (Pool.ARGUMENTS, arguments), (Pool.TASKS, tasks):
+        f.do(f"store atomic {value}, {_field(pool, position)} monotonic, align 8")
+    _update("xchg", pool, Pool.TICKET, word)
     _wake_sleepers(pool)
-    f.do(f"call void {work}({pool}, i64 0)")
-    _update("add", pool, Pool.GENERATION, 1)
-    with _forever(f) as (turns, done):
-        _leave_if(f.compare("eq", _get(pool, Pool.JOINED), 0), done)
+    f.do(f"call void {work}({pool}, {word}, i64 0, {threads})")
+    with f.loop(0, threads) as each, _forever(f) as (turns, done):
+        progress = _get(_share(pool, each.index), Share.PROGRESS)
+        _leave_if(f.compare("eq", progress, _Ticket.of(word).all_taken), done)
         _pause(f)
         with f.when(turns > _SPINS // 4):
             f.call("sched_yield", "i32", [])
@@ -160,7 +199,7 @@ def _wake_sleepers(pool: Reg) -> None:
 def _stop(module: Module) -> Function:
     """Makes the workers of an idle pool return."""
     f = Function(module, ["ptr"])
-    _update("xchg", f.parameters[0], Pool.GENERATION, -2)
+    _update("xchg", f.parameters[0], Pool.TICKET, -2)
     _wake_sleepers(f.parameters[0])
     f.do("ret void")
     return f
@@ -171,15 +210,16 @@ def _worker(module: Module, work: str) -> Function:
     pool, number = _get(f.parameters[0], Share.POOL, "ptr"), _get(f.parameters[0], Share.NUMBER)
     with flushing_subnormals(f), f.loop(0, 1 << 62, 1, [f.const(0)]) as jobs:
         _wait_for_change(pool, jobs.values[0])
-        generation = _get(pool, Pool.GENERATION)
-        _leave_if(generation < 0, "stopped")
-        with f.when(f.cast("trunc", generation, "i1")):
-            # It joins and then looks again: either it sees the job closed, or the caller sees it.
-            _update("add", pool, Pool.JOINED, 1)
-            with f.when(f.compare("eq", _get(pool, Pool.GENERATION), generation)):
-                f.do(f"call void {work}({pool}, {number})")
-            _update("sub", pool, Pool.JOINED, 1)
-        jobs.values = [generation]
+        word = _get(pool, Pool.TICKET)
+        _leave_if(word < 0, "stopped")
+        ticket = _Ticket.of(word)
+        with f.when(number < ticket.threads):
+            arguments = _get(pool, Pool.ARGUMENTS, "ptr")
+            f.call("llvm.prefetch.p0", "void", [arguments, "i32 0", "i32 3", "i32 1"])
+            # A look at another's share costs its owner a cache miss, which a small job would feel.
+            count = f.select(ticket.pieces > 1, ticket.threads, 1)
+            f.do(f"call void {work}({pool}, {word}, {number}, {count})")
+        jobs.values = [word]
     f.jump("stopped")
     f.start("stopped")
     f.do("ret ptr null")
@@ -190,12 +230,12 @@ def _wait_for_change(pool: Reg, seen: Reg) -> None:
     f = pool.f
     mutex, condition = _field(pool, Pool.MUTEX), _field(pool, Pool.CONDITION)
     with _forever(f) as (turns, done):
-        _leave_if(f.compare("ne", _get(pool, Pool.GENERATION), seen), done)
+        _leave_if(f.compare("ne", _get(pool, Pool.TICKET), seen), done)
         _pause(f)
         with f.when(turns > _SPINS):
             f.call("pthread_mutex_lock", "i32", [mutex])
             _update("add", pool, Pool.SLEEPERS, 1)
-            with f.when(f.compare("eq", _get(pool, Pool.GENERATION), seen)):
+            with f.when(f.compare("eq", _get(pool, Pool.TICKET), seen)):
                 f.call("pthread_cond_wait", "i32", [condition, mutex])
             _update("sub", pool, Pool.SLEEPERS, 1)
             f.call("pthread_mutex_unlock", "i32", [mutex])

@@ -27,6 +27,7 @@ from headrace.backends.native.plan.loops import (
     Slabs,
     Sort,
     Step,
+    Swap,
     While,
 )
 from headrace.ir import sizes
@@ -80,6 +81,8 @@ class StepEmitter:
                 return self._call(nests.rows_kernel(module, step), self.threads)
             case Sort():
                 return self._call(sort_kernel(module, step), self.threads)
+            case Copy() if sizes.hint(step.source.bytes) > nests.SPREAD_BYTES:
+                return self._call(nests.nest_kernel(module, nests.copying(step)), self.threads)
             case Slabs():
                 return self._slabs(step)
             case While():
@@ -90,6 +93,9 @@ class StepEmitter:
                 nests.emit_in_line(self.frame, step)
             case Copy():
                 self._copy(self.frame.pointer(step.target), step.source)
+            case Swap():
+                placed = self.frame.placed
+                placed[step.first], placed[step.second] = placed[step.second], placed[step.first]
             case Check():
                 self.findings.checks.append(step)
                 status = self.frame.f.const(len(self.findings.checks), "i32")
@@ -130,19 +136,33 @@ class StepEmitter:
         self.findings.polls = True
 
     def _while(self, loop: While) -> Size:
-        f = self.frame.f
+        frame, f = self.frame, self.frame.f
         test, body, done = f.fresh("test"), f.fresh("body"), f.fresh("done")
         flag = self.launcher.field(Context.CANCEL_FLAG, "ptr")
-        f.jump(test)
+        swaps = (step for step in loop.body if isinstance(step, Swap))
+        slots = {x: f.alloca("ptr", 1) for swap in swaps for x in (swap.first, swap.second)}
+
+        def go_to_test() -> None:
+            for buffer, slot in slots.items():
+                f.store(frame.pointer(buffer), slot)
+            f.jump(test)
+
+        go_to_test()
+        own_places = {x: frame.placed[x] for x in slots if x in frame.placed}
         f.start(test)
+        frame.placed |= (at_test := {buffer: f.load(slot, "ptr") for buffer, slot in slots.items()})
         cycles = self.emit(loop.test)
         f.branch(self._scalar(loop.condition), body, done)
         f.start(body)
-        self._poll(flag)
-        cycles += self.emit(loop.body)
-        self._poller.spend(self.frame.size(cycles))
-        f.jump(test)
+        with f.scope():
+            self._poll(flag)
+            cycles += self.emit(loop.body)
+            self._poller.spend(frame.size(cycles))
+            go_to_test()
         f.start(done)
+        frame.placed |= at_test
+        self.emit(loop.exit)
+        frame.placed = {x: at for x, at in frame.placed.items() if x not in slots} | own_places
         return _LIKELY_TRIPS * cycles
 
     def _case(self, case: Case) -> Size:

@@ -231,6 +231,14 @@ class Copy:
 
 
 @dataclass(eq=False)
+class Swap:
+    """Two buffers change addresses, until the loop whose body holds this step is left."""
+
+    first: Buffer
+    second: Buffer
+
+
+@dataclass(eq=False)
 class Sort:
     keys: Buffer
     target: Buffer
@@ -251,6 +259,8 @@ class While:
     condition: Buffer
     test: list[Step]
     body: list[Step]
+    exit: list[Step] = field(default_factory=list)
+    """Runs after the last test, while the body's swaps still hold."""
 
 
 @dataclass(eq=False)
@@ -259,12 +269,12 @@ class Case:
     branches: list[list[Step]]
 
 
-Step: TypeAlias = Nest | Rows | Slabs | Map | Copy | Sort | Check | While | Case
+Step: TypeAlias = Nest | Rows | Slabs | Map | Copy | Swap | Sort | Check | While | Case
 
 
 def blocks_of(step: Step) -> list[list[Step]]:
     if isinstance(step, While):
-        return [step.test, step.body]
+        return [step.test, step.body, step.exit]
     if isinstance(step, Map):
         return [step.steps]
     return step.branches if isinstance(step, Case) else []
@@ -284,6 +294,8 @@ def accesses(step: Step) -> tuple[list[Buffer], list[Buffer]]:
             inner, writes = step.steps, [step.scratch]
         case Copy():
             reads, writes = [step.source], [step.target]
+        case Swap():
+            reads = writes = [step.first, step.second]
         case Sort():
             reads, writes = [step.keys], [step.target]
         case Check():

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from headrace import dtypes
-from headrace.backends.native.plan import indexing
+from headrace.backends.native.plan import indexing, pieces
 from headrace.backends.native.plan.fusion import Fusion, Part
 from headrace.backends.native.plan.indexing import flatten, loops_over
 from headrace.backends.native.plan.loops import (
@@ -21,9 +21,11 @@ from headrace.backends.native.plan.loops import (
     Map,
     Nest,
     Product,
+    Rows,
     Sort,
     Step,
     While,
+    accesses,
 )
 from headrace.backends.native.plan.tiles import panel_width
 from headrace.backends.native.plan.tracing import Tracer, apply, as_int64, weighted_sum
@@ -57,6 +59,8 @@ class _Writer:
         self._buffers: dict[Value, Buffer] = {}
         self._steps: list[Step] = []
         self._shared_results: dict[Value, Buffer] = {}  # those that all turns of a map write to
+        self._shifted = pieces.read_only_in_shifts(body)
+        self._assembled: set[Value] = set()  # those of them that this block need not store
 
     def block(self, block: Block, state: Sequence[Buffer], results: Sequence[Buffer]) -> list[Step]:
         outer, self._steps = self._steps, []
@@ -65,15 +69,18 @@ class _Writer:
         # By way of temporaries, since one result may be the old value of another's buffer.
         held = [self._copy_of(value) for value in block.results]
         self._steps += map(Copy, held, results)
+        _drop_unread(self._steps)
         steps, self._steps = self._steps, outer
         return steps
 
     def _instructions(self, block: Block) -> None:
+        outer, self._assembled = self._assembled, set()
         for instruction in block.instructions:
             if instruction.op not in primitives.PURE:
                 self._effect(instruction)
             elif instruction.results[0] in self._fusion.stored:
                 self._store(instruction.results[0])
+        self._assembled = outer
 
     def _temporary(self, like: Value) -> Buffer:
         return Buffer(like.dtype, like.size, self._steps)
@@ -116,6 +123,7 @@ class _Writer:
             else:
                 self._shared_results[then] = results[position]
         self._instructions(body)
+        _drop_unread(self._steps)
         steps, self._steps = self._steps, outer
         self._steps.append(Map(loop, steps))
         for position in counters:
@@ -173,6 +181,8 @@ class _Writer:
         else:
             self._move((value, 0), value, buffer, lambda index: index)
         self._buffers[value] = buffer
+        if value in self._shifted and pieces.is_only_moved(value, self._buffers):
+            self._assembled.add(value)
 
     def _move(
         self,
@@ -185,6 +195,17 @@ class _Writer:
         """Compute `source` into the buffer of the part's value, each element at `place(index)`."""
         if sizes.same(source.size, 0):
             return
+        if not tracer and part not in self._fusion.products:
+            boxes = pieces.boxes_of(source, self._buffers, self._assembled)
+            nests = []
+            for loops, index, piecewise, element, _ in boxes:
+                target = piecewise.load(buffer, flatten(place(index), part[0].shape))
+                whole = buffer if part[0].op == "concat" or len(boxes) > 1 else None
+                nodes = _nodes(part[0], piecewise)
+                nests.append(Nest(loops, [target], [element], nodes, part_of=whole))
+            if nests:
+                self._steps += pieces.by_rows(boxes, nests)
+                return
         tracer, product = tracer or Tracer(self._buffers), None
         if part in self._fusion.products:
             dot, path = self._fusion.products[part]
@@ -295,6 +316,19 @@ class _Writer:
         target = tracer.load(buffer, flatten(index, value.shape))
         result = apply("select", is_first, element, running)
         self._steps.append(Nest(loops, [target], [result], _nodes(value, tracer)))
+
+
+def _drop_unread(steps: list[Step]) -> None:
+    read: set[Buffer] = set()
+    kept = []
+    for step in reversed(steps):
+        reads, writes = accesses(step)
+        if not isinstance(step, Nest | Rows) or any(
+            x.home is not steps or x in read for x in writes
+        ):
+            read.update(reads)
+            kept.append(step)
+    steps[:] = reversed(kept)
 
 
 def _nodes(root: Value, tracer: Tracer) -> tuple[str, ...]:
