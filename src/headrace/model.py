@@ -16,6 +16,7 @@ from headrace.forking import new_lock
 from headrace.formats.origin import Origin
 from headrace.graph.model import parse_port
 from headrace.ops.resources import Variable
+from headrace.runtime import dropped
 from headrace.runtime.cached_model import CachedModel, open_model
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import Feed, as_tensor
@@ -53,10 +54,13 @@ def load(
     """
     settings = Settings(backend, threads, timeout, exact, absolute_paths(allow_files))
     tags = None if tags is None else _tags(tags)
+    dropped.collect()
     with new_lock():  # a child that was forked now would find modules half imported
         settings.origin = Origin(as_path(path))
         with settings.origin.reading() as found:
-            return Model(open_model(found, tags, settings), settings)
+            model = Model(file := open_model(found, tags, settings), settings)
+    dropped.watch(model._session, [model, *model.signatures.values()], file.graph_bytes)
+    return model
 
 
 def _tags(given: Any) -> list[str]:

@@ -58,6 +58,7 @@ class StoredModel:
     path: Path
     kind: str
     message: Message
+    size: int
     text: bytes | None = None
     """The content of a text file, since parsing text drops the fields that we do not model."""
 
@@ -79,7 +80,7 @@ def parse_stored_model(file: Path, data: bytes) -> StoredModel:
     if first_field and (kind := _KIND_BY_FIRST_FIELD.get(first_field[1])):
         message = parse_text(kind, data, str(file))
         if _holds_nodes(kind, message):
-            return StoredModel(file, kind, message, text=data)
+            return StoredModel(file, kind, message, len(data), text=data)
         raise InvalidArgumentError(f"{file} holds a graph with no nodes")
     return _parse_any_binary(file, data)
 
@@ -108,7 +109,7 @@ def _parse_any_binary(file: Path, data: bytes) -> StoredModel:
         except DataLossError:
             continue
         if _holds_nodes(kind, message):
-            return StoredModel(file, kind, message)
+            return StoredModel(file, kind, message, len(data))
     if file.suffix in (".pb", ".meta"):
         raise DataLossError(f"{file} is cut short, damaged or no TensorFlow model. {EXPECTED}")
     raise InvalidArgumentError(f"{file} is not a TensorFlow model. {EXPECTED}")

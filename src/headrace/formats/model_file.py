@@ -46,6 +46,10 @@ class ModelFile:
     init_ops: list[str] = field(default_factory=list)
     """The nodes to run once, after restoring."""
 
+    @property
+    def graph_bytes(self) -> int:
+        return self.stored.size
+
 
 def read_model(path: str | os.PathLike[str], tags: Iterable[str] | None = None) -> ModelFile:
     """With no `tags`, take the only MetaGraph, or else the one that is tagged `serve`."""

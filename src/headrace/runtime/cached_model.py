@@ -128,6 +128,7 @@ class CachedModel:
         self._files, self._name, self._manifest, self._tags = files, name, manifest, tags
         self._file, self._lock = file, new_lock()
         self.folder = folder = files.folder
+        self.graph_bytes = files.identities[files.graph].size
         self.signatures, self.init_ops = manifest.signatures, manifest.init_ops
         self.asset_feeds = {key: folder / path for key, path in manifest.asset_feeds.items()}
         self.restore = manifest.restore_in(folder)

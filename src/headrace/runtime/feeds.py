@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array, DType
-from headrace.errors import InvalidArgumentError
+from headrace.errors import InvalidArgumentError, ResourceExhaustedError
 from headrace.graph.model import Graph, PartialShape, Port
 
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
+
+_NUMBERS = int, float, np.integer, np.floating, np.bool_
 
 
 def describe(dtype: DType, shape: PartialShape) -> str:
@@ -43,6 +46,8 @@ class Feed:
                 value = as_tensor(value, dtype)
             except (ValueError, TypeError, OverflowError) as problem:
                 raise self.refusal(str(problem)) from None
+            except MemoryError as problem:
+                raise ResourceExhaustedError(f"input {self.label!r}: {problem}") from None
         if value.shape != self._accepted:
             if not fits(value.shape, self.shape):
                 raise self.refusal(f"got shape {list(value.shape)}")
@@ -64,15 +69,16 @@ def as_tensor(value: Any, dtype: DType) -> Array:
     """Floats may round. Any other conversion must keep each value, or raises ValueError."""
     if dtype == dtypes.STRING:
         return _as_strings(value)
-    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-        value = np.from_dlpack(value)
-    given = np.asarray(value)
+    given = _as_array(value)
     if dtype in (dtypes.VARIANT, dtypes.RESOURCE):  # the graph does not say what it takes
         return _as_strings(value) if given.dtype.kind in "OSU" else given
     if given.dtype == dtype:
         return given
-    if given.dtype.kind == "O" and all(isinstance(item, int | float) for item in given.flat):
-        given = np.array(given.tolist())
+    is_list_of_floats = given.dtype == np.float64 and isinstance(value, Sequence)
+    if dtype.kind in "iu" and is_list_of_floats and (np.abs(given) >= 2**53).any():
+        given = _as_array(value, object)  # NumPy has rounded its integers
+    if given.dtype.kind == "O" and all(isinstance(item, _NUMBERS) for item in given.flat):
+        given = _from_numbers(given, dtype)
     is_number = given.dtype.kind in "biufc" or dtypes.is_float(given.dtype)
     if not is_number or (dtypes.is_complex(given.dtype) and not dtypes.is_complex(dtype)):
         raise ValueError(f"got {'strings' if given.dtype.kind in 'SU' else given.dtype}")
@@ -86,8 +92,26 @@ def as_tensor(value: Any, dtype: DType) -> Array:
     return converted
 
 
+def _as_array(value: Any, dtype: type | None = None) -> Array:
+    try:
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            value = np.from_dlpack(value)
+        return np.asarray(value, dtype)
+    except (BufferError, RuntimeError) as problem:  # a tensor on a GPU, or one with a gradient
+        raise ValueError(f"the {type(value).__name__} gives no array: {problem}") from None
+
+
+def _from_numbers(objects: Array, dtype: DType) -> Array:
+    if dtype.kind not in "iu":
+        return objects.astype(np.float64)
+    limits, numbers = np.iinfo(dtype), [np.asarray(item).item() for item in objects.flat]
+    if odd := [x for x in numbers if not limits.min <= x <= limits.max or x % 1]:
+        raise ValueError(f"got {odd[0]}, which it cannot hold")
+    return np.array(list(map(int, numbers)), dtype).reshape(objects.shape)
+
+
 def _as_strings(value: Any) -> Array:
-    given = np.asarray(value, object)
+    given = _as_array(bytes(value) if isinstance(value, bytearray) else value, object)
     items = given.ravel().tolist()
     if set(map(type, items)) <= {bytes}:
         return given
