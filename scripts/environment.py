@@ -7,20 +7,21 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 OLDEST_PYTHON = (3, 11)
 
 
-def prepare(name: str, extra: str = "") -> Path:
+def prepare(name: str, extra: str = "", also: Sequence[str] = ()) -> Path:
     """Install headrace into the environment `name` unless it is up to date. Returns its Python."""
     if sys.version_info < OLDEST_PYTHON:
         sys.exit("headrace needs Python {}.{} or later.".format(*OLDEST_PYTHON))
     folder = ROOT / name
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     stamp = folder / "headrace-installed.txt"
-    fingerprint = _fingerprint(extra)
+    fingerprint = _fingerprint(" ".join([extra, *also]))
     if python.exists() and stamp.exists() and stamp.read_text() == fingerprint:
         return python
 
@@ -36,7 +37,7 @@ def prepare(name: str, extra: str = "") -> Path:
             _run_step(sys.executable, "-m", "venv", "--clear", folder)
         install = [python, "-m", "pip", "install", "--disable-pip-version-check"]
     package = f".[{extra}]" if extra else "."
-    _run_step(*install, "--quiet", "--constraint", "constraints.txt", "--editable", package)
+    _run_step(*install, "--quiet", "--constraint", "constraints.txt", "--editable", package, *also)
     stamp.write_text(fingerprint)
     return python
 

@@ -132,12 +132,15 @@ def test_the_highest_version_wins(tmp_path, digits):
         ["run", "--random", "--backend", "reference"],
         ["bench", "--seconds", "0.01", "--backend", "reference"],
         ["explain", "--backend", "reference"],
+        ["verify", "--backend", "reference"],
         ["optimize", "-o", "out"],
         ["compile", "-o", "out", "--shape", "image=1,8,8"],
     ],
     ids=lambda arguments: arguments[0],
 )
 def test_commands(tmp_path, monkeypatch, capsys, arguments):
+    if arguments[0] == "verify":
+        pytest.importorskip("tensorflow")
     monkeypatch.chdir(tmp_path)
     shutil.copytree(MODEL, tmp_path / "versions" / "1")
     for path in pack(tmp_path / "m.zip", FILES), tmp_path / "versions":
@@ -181,6 +184,16 @@ def test_refusals(tmp_path, monkeypatch, name, files, error, message):
     with pytest.raises(error, match=message):
         headrace.load(path)
     assert {each.name for each in tmp_path.iterdir()} == {name, "temporary"}
+
+
+def test_what_only_looks_like_an_archive(tmp_path):
+    pack(tmp_path / "m.zip", {"config.json": b"", "model.weights.h5": b""}).rename(
+        tmp_path / "m.keras"
+    )
+    (tmp_path / "m.tar.gz").write_text("version https://git-lfs.github.com/spec/v1")
+    for name, message in ("m.keras", "a Keras model"), ("m.tar.gz", "git lfs pull"):
+        with pytest.raises(headrace.InvalidArgumentError, match=message):
+            headrace.load(tmp_path / name)
 
 
 def test_a_pipe_and_a_huge_header(tmp_path):

@@ -56,11 +56,11 @@ model, other = headrace.load(digits / "model"), headrace.load(graph)
 other.run([], {"x": [0]}, ["set"])
 
 def step(i):
-    if i % 10 > 2:
+    if i % 50 > 2:
         model(image=images[:1])
-    elif i % 10 == 2:
+    elif i % 50 == 2:
         model(image=images[: i % 7 + 1].astype(np.float64))
-    elif i % 10 == 1:
+    elif i % 50 == 1:
         other.run([], {"x": [i % 5]}, ["add_and_undo"])
     else:
         try:
@@ -128,7 +128,7 @@ def assert_flat(growth, *, bytes, objects):
 
 
 def test_memory_is_flat_over_100_000_calls(graph):
-    assert_flat(run(CALLS, graph), bytes=100_000, objects=1000)
+    assert_flat(run(CALLS, graph), bytes=50_000, objects=1000)
 
 
 def test_memory_is_flat_over_200_loads(graph):

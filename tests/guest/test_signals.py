@@ -20,7 +20,8 @@ def signalled(*actions):
 
     def handler(_, frame):
         places.append((frame, frame.f_lasti))
-        if remaining and places[-2:-1] == places[-1:] and "headrace" in frame.f_globals["__name__"]:
+        is_stuck = places[-3:] == places[-1:] * 3 and "headrace" in frame.f_globals["__name__"]
+        if remaining and is_stuck:
             signal.signal(signal.SIGINT, lambda *_: None)
             remaining.pop(0)()
             signal.signal(signal.SIGINT, handler)
@@ -63,6 +64,13 @@ def test_ctrl_c_stops_an_endless_loop_and_the_model_lives_on(graph, fetch, feed,
         assert not model.run([fetch], {feed: finite})[0].any()
         with pytest.raises(KeyboardInterrupt), signalled(interrupt):
             model.run([fetch], {feed: endless})
+
+
+def test_a_timeout_stops_loops_on_worker_threads(graph):
+    with pytest.raises(headrace.DeadlineExceededError):
+        headrace.load(graph, threads=2, timeout=0.5).run(
+            ["loops"], {"rows": filled(1 << 14, 9, -1, -1)}
+        )
 
 
 def test_a_handler_that_does_not_raise_lets_the_call_go_on(graph):

@@ -24,7 +24,9 @@ from headrace.runtime.feeds import describe, fits
 
 @click.command("compile")
 @model_to_read
-@click.option("-o", "--out", metavar="DIR", type=PATH, required=True, help="The folder to write.")
+@click.option(
+    "-o", "--output", "out", metavar="DIR", type=PATH, required=True, help="The folder to write."
+)
 @click.option(
     "--signature",
     "signatures",

@@ -7,3 +7,7 @@ from headrace.data.pipeline import Pipeline, load
 from headrace.data.rewrite import explain, vectorize
 
 __all__ = ["Pipeline", "explain", "from_tensorflow", "load", "vectorize"]
+
+
+def __dir__() -> list[str]:
+    return __all__
