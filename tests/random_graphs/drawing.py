@@ -78,7 +78,7 @@ class Drawing:
         self.steps, self.families = [], []
         self._pool, self._eager = [], {}
         self._is_first_call, self._is_wild = True, False
-        length = self.rng.randint(2, 7)
+        length = self.choice((2, 2, 3, 3, 3, 4, 4, 7))
         for _ in range(_ATTEMPTS):
             if len(self.families) < length:
                 self._attempt(self.choice(FAMILIES))
