@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def printable(text: str, keep: str = "") -> str:
+    """With escapes in place of control characters, apart from those in `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
 
 class Error(Exception):
     """The base of every error that headrace raises."""
 
     node: str | None = None
     """The graph node at fault, where there is one."""
+
+    def __str__(self) -> str:
+        # It quotes the model, and will reach a terminal or a log.
+        return printable(super().__str__(), keep="\n")
 
     def at_node(self, name: str, op: str) -> Error:
         """Name the node in the message. The innermost node wins over the calls around it."""
@@ -63,3 +77,18 @@ class InternalError(Error):
 
 class DataLossError(Error):
     """A file is cut short or damaged."""
+
+
+@contextmanager
+def translate_exhaustion() -> Iterator[None]:
+    """For work whose size a model decides."""
+    try:
+        yield
+    except (MemoryError, RecursionError) as problem:
+        raise exhausted(problem) from None
+
+
+def exhausted(problem: MemoryError | RecursionError) -> ResourceExhaustedError:
+    if isinstance(problem, RecursionError):
+        return ResourceExhaustedError("the model is nested too deeply for Python's stack")
+    return ResourceExhaustedError(f"out of memory: {problem}".removesuffix(": "))

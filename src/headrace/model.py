@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError, NotFoundError
+from headrace.errors import InvalidArgumentError, NotFoundError, translate_exhaustion
 from headrace.forking import new_lock
+from headrace.formats.file_access import require_own_graph
 from headrace.formats.origin import Origin
 from headrace.graph.model import parse_port
 from headrace.ops.resources import Variable
@@ -20,6 +21,7 @@ from headrace.runtime import dropped
 from headrace.runtime.cached_model import CachedModel, open_model
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import Feed, as_tensor
+from headrace.runtime.loading_clock import LoadingClock
 from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings, absolute_paths, as_path
 from headrace.signature import Signature
@@ -34,6 +36,7 @@ DEFAULT_SIGNATURE = "serving_default"
 _MAX_CALLS = 64
 
 
+@translate_exhaustion()
 def load(
     path: PathLike,
     *,
@@ -75,6 +78,7 @@ class Model:
 
     def __init__(self, file: ModelFile | CachedModel, settings: Settings) -> None:
         settings.readable += (file.folder,)
+        require_own_graph(file.folder, settings.readable)
         self._source = file
         cached = file if isinstance(file, CachedModel) else None
         plans = cached.plans if cached else None
@@ -106,7 +110,12 @@ class Model:
         paths = {**self._source.asset_feeds, **paths}
         ports = [parse_port(name) for name in paths]
         call = Call(self._session, ports, [], [target], on_host=True)
-        call([np.array(os.fsencode(path), object) for path in paths.values()])
+        state = self._session.state
+        outer, state.cancellation = state.cancellation, LoadingClock(self._session.settings.timeout)
+        try:
+            call([np.array(os.fsencode(path), object) for path in paths.values()])
+        finally:
+            state.cancellation = outer
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The copy loads the same files, and takes the current variables and tables."""
@@ -161,6 +170,7 @@ class Model:
         self._calls = dict([*self._calls.items(), (key, found)][-_MAX_CALLS:])
         return found
 
+    @translate_exhaustion()
     def save(self, path: PathLike) -> None:
         """Write a SavedModel with the current values of the variables and tables."""
         from headrace.formats.model_file import write_saved_model

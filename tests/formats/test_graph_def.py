@@ -146,8 +146,9 @@ def test_lists_and_placeholders():
 
 
 def test_a_few_bytes_cannot_ask_for_endless_arguments_or_edges(monkeypatch):
+    monkeypatch.setattr("headrace.formats.function_def.MAX_ARGUMENTS", 100)
     with pytest.raises(errors.ResourceExhaustedError, match="arguments"):
-        function_of(GENERIC, N=10**6)
+        function_of(GENERIC, N=1000)
     monkeypatch.setattr("headrace.formats.function_def.MAX_EDGES", 15)
     with pytest.raises(errors.ResourceExhaustedError, match="edges"):
         function_of(GENERIC, N=10)

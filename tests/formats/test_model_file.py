@@ -290,11 +290,12 @@ def test_saving_follows_no_link_outside_or_in_circles(tf1_model, tmp_path, targe
 
 
 def test_a_model_in_a_hugging_face_cache(tf1_model, tmp_path):
-    (tmp_path / "blobs").mkdir()
-    (tmp_path / "snapshots").mkdir()
-    snapshot = tf1_model.rename(tmp_path / "snapshots" / "abc")
+    repository = tmp_path / "models--someone--some"
+    (repository / "blobs").mkdir(parents=True)
+    (repository / "snapshots").mkdir()
+    snapshot = tf1_model.rename(repository / "snapshots" / "abc")
     for index, file in enumerate([path for path in snapshot.rglob("*") if path.is_file()]):
-        file.symlink_to(file.rename(tmp_path / "blobs" / str(index)))
+        file.symlink_to(file.rename(repository / "blobs" / str(index)))
     model = read_model(snapshot)
     write_saved_model(model, tmp_path / "copy", entries_with_new_scale(model))
     assert (tmp_path / "copy" / "assets" / "vocabulary.txt").read_text() == "zero\none\n"

@@ -61,9 +61,14 @@ def test_quantized_types_keep_their_name():
 
 
 def test_a_splat_takes_no_memory():
-    array = parse_tensor(serialized("DT_FLOAT", [10**6, 10**6], "float_val: 7"))
+    array = parse_tensor(serialized("DT_FLOAT", [10**4, 10**4], "float_val: 7"))
     assert array.strides == (0, 0)
     assert array[-1, -1] == 7
+
+
+def test_but_it_must_be_one_that_memory_could_hold():
+    with pytest.raises(errors.ResourceExhaustedError, match="out of memory"):
+        parse_tensor(serialized("DT_FLOAT", [10**8, 10**8], "float_val: 7"))
 
 
 def test_bools_are_zero_or_one():

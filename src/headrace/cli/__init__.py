@@ -11,8 +11,7 @@ from typing import NoReturn
 import click
 
 from headrace.cli import interrupts
-from headrace.cli.output import printable
-from headrace.errors import Error
+from headrace.errors import Error, exhausted, printable
 
 # The summaries stand here so that `headrace --help` imports no command.
 COMMANDS = {
@@ -96,8 +95,8 @@ def _message(error: Exception) -> str:
         for phrase, option in _AS_OPTIONS.items():
             text = text.replace(phrase, option)
         return f"{public.__name__}: {text}"
-    if isinstance(error, MemoryError):
-        return f"ResourceExhaustedError: out of memory. {error}"
+    if isinstance(error, MemoryError | RecursionError):
+        return _message(exhausted(error))
     if isinstance(error, OSError):
         return f"Error: {error}"
     advice = "To see where, set HEADRACE_TRACEBACK=1."

@@ -11,14 +11,9 @@ from typing import Any
 
 import click
 
+from headrace.errors import printable
+
 _CLEAR_LINE = "\r\x1b[K"
-
-
-def printable(text: str, keep: str = "") -> str:
-    """With escapes in place of control characters, apart from those in `keep`."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
 def say(line: str = "") -> None:

@@ -15,6 +15,7 @@ from headrace.cli.output import byte_size, counted, say, say_json, say_table
 from headrace.cli.signatures import describe_info, implied_signature
 from headrace.errors import Error
 from headrace.formats.model_file import ModelFile, SignatureDef, TensorInfo
+from headrace.graph.expansion import require_modest_expansion
 from headrace.graph.model import ARGUMENT, Function, Node
 from headrace.graph.traversal import parse_port, reachable_nodes
 from headrace.optimize.prune import extract
@@ -108,6 +109,7 @@ def _contents(
 
 
 def _nodes(file: ModelFile, function: Function) -> list[Node]:
+    require_modest_expansion(function, file.graph.library, set())
     reached = reachable_nodes(function, file.graph.library)
     return [node for _, node in reached if node.op != ARGUMENT]
 

@@ -9,7 +9,7 @@ from headrace import dtypes
 from headrace.errors import InvalidArgumentError, NotFoundError
 from headrace.formats.header import SignatureDef, TensorInfo
 from headrace.graph.model import PLACEHOLDERS, Graph, Port
-from headrace.graph.traversal import parse_port, predecessors
+from headrace.graph.traversal import ancestors, parse_port, predecessors
 from headrace.model import DEFAULT_SIGNATURE, Model
 from headrace.optimize.editing import port_dtype
 from headrace.optimize.prune import extract
@@ -55,6 +55,8 @@ def implied_signature(file: ModelFile) -> SignatureDef:
     used = {name for node in nodes.values() for name in predecessors(node)}
     inputs = [name for name, node in nodes.items() if node.op in PLACEHOLDERS]
     outputs = [name for name in nodes if name not in used and _may_be_output(file.graph, name)]
+    if not outputs:
+        ancestors(nodes, nodes)  # says so if a cycle is the reason
     fed, fetched = ({n: tensor_info(file.graph, n) for n in names} for names in (inputs, outputs))
     return SignatureDef(fed, fetched)
 

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from headrace import dtypes
-from headrace.cli.output import printable
-from headrace.errors import InvalidArgumentError
+from headrace.errors import InvalidArgumentError, printable
 from headrace.graph.model import ARGUMENT, Function, FunctionRef
 from headrace.graph.traversal import reachable_nodes, topological_order
 from headrace.ir.core import Program

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from headrace.backends.interface import Cancellation
-from headrace.errors import ResourceExhaustedError
+from headrace.errors import exhausted
 from headrace.ops.datasets import chunks
 from headrace.ops.datasets.chunks import Chunk
 from headrace.ops.datasets.reader import MANY, Reader
@@ -67,8 +67,8 @@ class _Producer(threading.Thread):
         try:
             while self.room.get() and self._send_parcel():
                 self._cancellation.check()
-        except MemoryError as error:
-            self.parcels.put(ResourceExhaustedError(f"out of memory: {error}"))
+        except (MemoryError, RecursionError) as problem:
+            self.parcels.put(exhausted(problem))
         except BaseException as error:
             self.parcels.put(error)
         else:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +20,6 @@ VERSION = 1
 _MANIFEST, _GRAPH = "headrace_pipeline.json", "graph.pb"
 _DAMAGE = (
     zipfile.BadZipFile,
-    zlib.error,
     EOFError,
     LookupError,
     ValueError,
@@ -64,9 +62,18 @@ def _is_pipeline(path: Path) -> bool:
         return _MANIFEST in archive.namelist()
 
 
+def _require_plain(archive: zipfile.ZipFile, size: int) -> None:
+    """As `write` leaves it, so that the file can hold no more than it takes."""
+    members = archive.infolist()
+    is_compressed = any(member.compress_type != zipfile.ZIP_STORED for member in members)
+    if is_compressed or sum(member.compress_size for member in members) > size:
+        raise zipfile.BadZipFile("its members are compressed, or overlap")
+
+
 def read(path: Path) -> Stored:
     try:
         with translate_os_errors(path), zipfile.ZipFile(path) as archive:
+            _require_plain(archive, path.stat().st_size)
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["version"] != VERSION:
                 versions = f"version {manifest['version']}, but this headrace reads {VERSION}"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from headrace import dtypes
-from headrace.errors import InvalidArgumentError, NotFoundError
+from headrace.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError
 from headrace.forking import new_lock
 from headrace.formats.function_def import decode_function, unused_name
 from headrace.formats.op_list import decode_op_def
@@ -17,6 +18,10 @@ from headrace.formats.schema import Message
 from headrace.graph import custom, op_table
 from headrace.graph.model import Function, FunctionRef
 from headrace.graph.opdef import OpDef
+
+# A function that passes its attrs on to itself, wrapped or shuffled, stands for endless others.
+MAX_INSTANCES = 1024
+MAX_FUNCTIONS_IN_ATTRS = 64
 
 
 class StoredLibrary:
@@ -33,6 +38,7 @@ class StoredLibrary:
         self.registered_ops: Mapping[str, custom.CustomOp] = dict(custom.REGISTERED)
         self._op_defs: dict[str, OpDef | None] = {}
         self._instances: dict[Hashable, Function] = {}
+        self._instance_counts: Counter[str] = Counter()
         self._defined: dict[str, Function] = {}
         self._naming = new_lock()
 
@@ -53,10 +59,15 @@ class StoredLibrary:
             raise NotFoundError(f"the graph has no function named {function.name!r}")
         # Attrs with an underscore are hints to TensorFlow's runtime, which bodies cannot name.
         attrs = {name: function.attrs[name] for name in function.attrs if name[:1] != "_"}
+        _require_few_functions(function.name, attrs)
         key = (function.name, hashable(attrs))
         if key not in self._instances:
+            if self._instance_counts[function.name] >= MAX_INSTANCES:
+                many = f"more than {MAX_INSTANCES} sets of attrs"
+                raise ResourceExhaustedError(f"function {function.name!r} is called with {many}")
             instance = decode_function(self._stored[function.name], attrs, self.find_op)
             self._instances.setdefault(key, instance)
+            self._instance_counts[function.name] += 1
         return self._instances[key]
 
     def define(self, function: Function) -> FunctionRef:
@@ -83,6 +94,18 @@ class StoredLibrary:
             else:
                 self._op_defs[op] = op_table.find(op)
         return self._op_defs[op]
+
+
+def _require_few_functions(name: str, attrs: Mapping[str, Any]) -> None:
+    values, count = list(attrs.values()), 0
+    for value in values:
+        if isinstance(value, list):
+            values += value
+        elif isinstance(value, FunctionRef):
+            values += value.attrs.values()
+            if (count := count + 1) > MAX_FUNCTIONS_IN_ATTRS:
+                many = f"more than {MAX_FUNCTIONS_IN_ATTRS} functions"
+                raise ResourceExhaustedError(f"the attrs of function {name!r} nest {many}")
 
 
 def hashable(value: Any) -> Hashable:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,6 +12,7 @@ from headrace.formats import schema
 from headrace.formats.checkpoint import Entry, write_checkpoint
 from headrace.formats.detect import StoredModel
 from headrace.formats.drafts import hidden_sibling
+from headrace.formats.file_access import require_readable
 from headrace.formats.files import translate_os_errors
 
 _GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -81,10 +83,7 @@ def _write_graph(stored: StoredModel, folder: Path) -> None:
 
 def _copy(source: Path, target: Path, model_folder: Path) -> None:
     """Follow links only as far as the model reaches, lest a saved copy carry off other files."""
-    # In a Hugging Face cache, every file of a snapshot is a link into the blobs beside it.
-    caches = [up.with_name("blobs") for up in model_folder.parents if up.name == "snapshots"]
-    if not any(source.resolve().is_relative_to(root) for root in [model_folder, *caches]):
-        raise PermissionDeniedError(f"{source} is a link that leads out of the model's folder")
+    require_readable(os.fsencode(source), [model_folder], advice="")
     if not source.is_dir():
         shutil.copyfile(source, target)
         return

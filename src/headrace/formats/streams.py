@@ -7,11 +7,19 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from headrace.errors import DataLossError, InvalidArgumentError
+from headrace.errors import DataLossError, InvalidArgumentError, ResourceExhaustedError
 from headrace.formats.files import translate_os_errors
 
 BLOCK_SIZE = 1 << 18
 WINDOW_BITS = {"ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS + 16}
+
+MAX_INFLATED_BYTES = 1 << 30
+"""What compressed data may become in one piece: a line, a record, an op's result."""
+
+
+def require_inflatable(size: int, what: object) -> None:
+    if size > MAX_INFLATED_BYTES:
+        raise ResourceExhaustedError(f"{what} inflates to more than {MAX_INFLATED_BYTES:,} bytes")
 
 
 def read_blocks(path: Path, compression: str = "") -> Iterator[bytes]:
@@ -46,11 +54,15 @@ def _inflated(blocks: Iterable[bytes], path: Path, compression: str) -> Iterator
 def read_lines(path: Path, compression: str = "") -> Iterator[list[bytes]]:
     """Several at a time. As in TensorFlow, every carriage return is dropped."""
     unfinished: list[bytes] = []
+    length = 0
     for block in read_blocks(path, compression):
         *lines, rest = block.replace(b"\r", b"").split(b"\n")
         if lines:
             lines[0], unfinished = b"".join([*unfinished, lines[0]]), []
             yield lines
         unfinished.append(rest)
+        length = len(rest) + (0 if lines else length)
+        if compression:
+            require_inflatable(length, f"{path}: a line")
     if last := b"".join(unfinished):
         yield [last]

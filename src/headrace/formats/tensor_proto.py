@@ -21,6 +21,7 @@ from headrace.formats.encoding import Buffer, read_varints, varint
 from headrace.formats.messages import parse_binary
 from headrace.formats.schema import Message
 from headrace.graph.model import PartialShape
+from headrace.memory import with_room
 
 MAX_RANK = 64
 """NumPy's limit."""
@@ -49,7 +50,7 @@ _TYPED_FIELDS: dict[str, tuple[str, DType]] = {
 def parse_tensor(data: bytes) -> Array:
     """A read-only array, as TensorFlow's `ParseTensor` reads it."""
     try:
-        return decode_tensor(parse_binary("Tensor", data, "the tensor"))
+        return with_room(decode_tensor(parse_binary("Tensor", data, "the tensor")))
     except DataLossError:
         raise InvalidArgumentError("the bytes are not a serialized TensorProto") from None
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from headrace.errors import DataLossError
 from headrace.formats.encoding import mask_crc, masked_crc
-from headrace.formats.streams import read_blocks
+from headrace.formats.streams import read_blocks, require_inflatable
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM_SIZE = 4
@@ -39,6 +39,8 @@ def read_records(path: Path, compression: str = "", start: int = 0) -> Iterator[
             is_gzip = not offset and data.startswith(b"\x1f\x8b")
             hint = "; the file looks compressed, so try compression_type='GZIP'" * is_gzip
             raise DataLossError(f"{path}: the record at offset {offset} is corrupt{hint}")
+        if compression:
+            require_inflatable(needed, f"{path}: the record at offset {offset}")
         if len(lengths) > _MAX_KNOWN_HEADERS:
             lengths.clear()
     if held > 0:

@@ -14,7 +14,7 @@ from headrace.dtypes import DType
 from headrace.errors import Error, InvalidArgumentError, UnimplementedError
 from headrace.graph.model import FunctionRef, Node
 
-MAX_LIST_LENGTH = 1 << 20
+MAX_LIST_LENGTH = 1 << 16
 """One integer in a file sets the length of a list argument, so it needs a bound."""
 
 _IS_OF_TYPE: dict[str, Callable[[Any], bool]] = {

@@ -33,6 +33,7 @@ from headrace.ops.resources import Bundle, Variable
 from headrace.ops.schedule import Step
 
 _MAX_NESTING = 32
+_MAX_RANK = 64  # NumPy's
 
 SIZE_LIMIT = 1 << 31
 """The most elements in one value of a program, so that an int32 can count them."""
@@ -61,6 +62,8 @@ class ProgramBuilder(OpBuilder):
         self._specialize = self._elements
 
     def _admit(self, shape: Shape) -> None:
+        if len(shape) > _MAX_RANK:
+            raise InvalidArgumentError(f"rank {len(shape)} is over the limit of {_MAX_RANK}")
         # Comparing symbols leaves a guard, which takes a later and larger call to the host.
         elements = sizes.product(shape if self._history.has_host else map(sizes.hint, shape))
         if elements > (_LIMIT_IN_BRANCH if self.is_in_branch else SIZE_LIMIT - 1):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from headrace.errors import (
 from headrace.graph import op_table
 from headrace.graph.opdef import ArgDef
 from headrace.ir.core import NotCompilable, Value
+from headrace.memory import with_room
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.registry import Definition, definitions
@@ -101,7 +102,7 @@ class Kernel:
         """Run on the host. The caller silences NumPy's floating-point warnings."""
         if self._host is None:
             b = OpBuilder(self.context)
-            return [b.unwrap(x) for x in self.lower(b, [b.wrap(x) for x in inputs])]
+            return self._with_room(map(b.unwrap, self.lower(b, [b.wrap(x) for x in inputs])))
         try:
             inputs = [
                 x.variable.read() if isinstance(x, Reference) and not ref else x
@@ -113,6 +114,12 @@ class Kernel:
         except (Error, MemoryError, *_BAD_INPUT) as error:
             raise self._located(error) from error.__cause__ or _unless_ours(error)
         return [_as_array(x) if isinstance(x, np.generic | bytes) else x for x in outputs]
+
+    def _with_room(self, outputs: Iterable[Any]) -> list[Any]:
+        try:
+            return list(map(with_room, outputs))
+        except Error as error:
+            raise self._located(error) from None
 
     def _check_dtypes(self, inputs: Sequence[Any]) -> None:
         for position, (value, dtype) in enumerate(zip(inputs, self._input_dtypes)):

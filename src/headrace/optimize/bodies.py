@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from headrace.dtypes import Array
+from headrace.graph.control_flow import CALLS as CALLS
 from headrace.graph.model import ARGUMENT, Function, FunctionRef, Node, Port
 from headrace.optimize.editing import UniqueNames, const
 
-CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 LOOPS = frozenset({"While", "StatelessWhile"})
 BRANCHING = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 WITH_BODIES = CALLS | LOOPS | BRANCHING

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from weakref import WeakKeyDictionary
 
 from headrace.graph.components import strongly_connected_components
+from headrace.graph.control_flow import CALLS
 from headrace.graph.model import Function, FunctionRef, Library, Node
 from headrace.graph.traversal import as_called_by_name, called_functions, topological_order
-from headrace.optimize.bodies import CALLS
 from headrace.optimize.editing import port_dtype, required_attr
 
 CALL = "StatefulPartitionedCall"

@@ -24,6 +24,7 @@ SIZE_LIMIT = 100 << 10
 SPLAT_LIMIT = 16 << 20
 """Bytes. A splat is small in the file, but TensorFlow fills it in even in an untaken branch."""
 
+_JOIN_LIMIT = 16 << 20  # bytes; or joining a value with itself could double it at every node
 _MAX_OPERAND_ELEMENTS = 1 << 28
 _MOVES = frozenset({"Reshape", "Transpose", "ExpandDims", "Squeeze", "ConcatV2", "Pack", "Split"})
 # Their integer inputs are data, and not sizes.
@@ -74,7 +75,8 @@ def _values(sweep: Sweep, node: Node, kernel: Kernel) -> Sequence[Array] | None:
     if outcome.can_fail or len(values) < kernel.output_count:
         if len(operands) < len(node.inputs) or sweep.work.fold_seconds <= 0:
             return None
-        limit = max(SIZE_LIMIT, sum(map(_stored_bytes, operands)))
+        stored = list(map(_stored_bytes, operands))
+        limit = max(SIZE_LIMIT, min(sum(stored), _JOIN_LIMIT), *stored)
         if _largest_result(sweep, node, outcome, operands) > limit:
             return None
         values = sweep.work.timed(lambda: _evaluate(kernel, operands))

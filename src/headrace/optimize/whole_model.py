@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import os
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,10 +14,11 @@ from pathlib import Path
 from headrace.errors import InvalidArgumentError
 from headrace.formats import rewritten_model
 from headrace.formats.checkpoint import Entry
+from headrace.formats.file_access import require_own_graph, require_readable
 from headrace.formats.library import StoredLibrary
 from headrace.formats.model_file import ModelFile, TensorInfo
 from headrace.graph.model import Function, Graph
-from headrace.graph.traversal import parse_port, predecessors, pruned
+from headrace.graph.traversal import ancestors, parse_port, predecessors, pruned
 from headrace.optimize.editing import distinct
 from headrace.optimize.misfits import hide_misfits
 from headrace.optimize.pipeline import FREEZE, NAMES, Change, Pipeline, count_nodes
@@ -49,6 +51,10 @@ class Report:
 
 def optimize_model(model: ModelFile, destination: Path, request: Request) -> Report:
     rewritten_model.check_destination(model, destination)
+    # The result holds what is read, so it must be the model's own.
+    require_own_graph(model.folder, [model.folder], advice="")
+    if model.restore:
+        require_readable(os.fsencode(model.restore.prefix), [model.folder], advice="")
     with _no_garbage_collection():
         job = _Job(model, request)
         rewritten_model.write(model, job.run(), destination)
@@ -150,6 +156,7 @@ def _ends(model: ModelFile, request: Request) -> tuple[tuple[str, ...], tuple[st
     if not signatures and not request.outputs and not request.keep:
         if model.kind != "GraphDef":
             raise InvalidArgumentError("the model has no signature, so name its ends with --keep")
+        ancestors(graph.nodes, graph.nodes)  # refuses a cycle, which would leave no last node
         used = {name for node in graph.nodes.values() for name in predecessors(node)}
         fetched += (name for name in graph.nodes if name not in used)
     if not signatures and request.inputs is None:

@@ -13,8 +13,9 @@ from headrace.backends.native.cores import usable_cores
 from headrace.cache.folder import Folder, configured_folder
 from headrace.cache.keys import digest, environment, file_digest
 from headrace.cache.packs import Packs
-from headrace.errors import Error, FailedPreconditionError
+from headrace.errors import Error, FailedPreconditionError, PermissionDeniedError
 from headrace.forking import new_lock
+from headrace.formats.file_access import are_within
 from headrace.formats.locate import companion_files, find_model_file
 from headrace.graph import custom
 from headrace.graph.model import Graph
@@ -38,7 +39,7 @@ def open_model(
     tags = None if tags is None else [tags] if isinstance(tags, str) else sorted(set(tags))
     cache = configured_folder() if settings.backend == "native" and not settings.guard else None
     try:
-        files = ModelFiles(find_model_file(Path(path)), cache) if cache else None
+        files = ModelFiles(find_model_file(Path(path)), cache, settings.readable) if cache else None
     except (Error, OSError):
         files = None
     if files:
@@ -63,9 +64,13 @@ def _plugins() -> list[object]:
 class ModelFiles:
     """A model's files as they were on loading. The graph stays readable if they go."""
 
-    def __init__(self, graph: Path, cache: Folder) -> None:
+    def __init__(self, graph: Path, cache: Folder, allowed: Iterable[Path]) -> None:
         self.cache, self.folder = cache, graph.parent.resolve()
         self.graph = self.folder / graph.name
+        companions = companion_files(self.graph)
+        # A warm start maps the checkpoint, with no restore op to ask whether it may.
+        if not are_within(companions, [self.folder, *allowed]):
+            raise PermissionDeniedError("a link leads out of the model's folder")
         self.identities: dict[Path, FileIdentity] = {}
         self.digests: dict[Path, str] = {}
         self._file = self.graph.open("rb")
@@ -80,7 +85,7 @@ class ModelFiles:
             close()
         else:
             self.digests[self.graph], _ = file_digest(self._file, cache)
-        for path in companion_files(self.graph):
+        for path in companions:
             with path.open("rb") as file:
                 self.digests[path], self.identities[path] = file_digest(file, cache)
         self.digest = digest([(self.relative(path), x) for path, x in self.digests.items()])

@@ -12,7 +12,12 @@ import numpy as np
 
 from headrace.backends.interface import Cancellation
 from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError, UnimplementedError
+from headrace.errors import (
+    InvalidArgumentError,
+    UnimplementedError,
+    exhausted,
+    translate_exhaustion,
+)
 from headrace.forking import new_lock
 from headrace.graph.dead import DEAD
 from headrace.graph.model import PLACEHOLDERS, Function, Port
@@ -33,6 +38,7 @@ class UnfedError(InvalidArgumentError):
 
 
 class Call:
+    @translate_exhaustion()
     def __init__(
         self,
         session: Session,
@@ -118,6 +124,8 @@ class Call:
                 results = self.plan.run(arguments)
         except UnimplementedError as error:
             raise (self._unsupported() or error) from None
+        except (MemoryError, RecursionError) as problem:
+            raise exhausted(problem) from None
         finally:
             if session.unsaved:
                 session.save_plans()
@@ -154,7 +162,10 @@ class Call:
             raise InvalidArgumentError(f"tensor {port} is in a branch that was not taken")
         if not isinstance(value, np.ndarray):
             raise InvalidArgumentError(f"{port} is a resource or a variant, not a tensor")
-        return np.array(value, order="C")
+        try:
+            return np.array(value, order="C")
+        except MemoryError as problem:
+            raise exhausted(problem) from None
 
 
 def _is_fresh(value: Any) -> bool:

@@ -6,6 +6,7 @@ import functools
 from typing import TYPE_CHECKING
 
 from headrace.graph.control_flow import FRAMES, has_dataflow_ops
+from headrace.graph.expansion import require_modest_expansion
 from headrace.graph.model import Function, Node
 from headrace.graph.traversal import called_functions, reachable_nodes
 from headrace.ops.context import Context
@@ -26,10 +27,12 @@ class Scheduler:
     def __init__(self, session: Session) -> None:
         self._session, self._graph = session, session.graph
         self._reached_ops: dict[Function, set[str]] = {}
+        self._measured: set[Function] = set()
         self._ahead_of_compiler = AheadOfCompiler(session.graph)
 
     def schedule(self, function: Function) -> Schedule:
         library = self._graph.library
+        require_modest_expansion(function, library, self._measured)
         flat = inline_calls(function, library, self._stays_a_call)
         if is_restructured := has_dataflow_ops(flat):
             from headrace.optimize.functionalize import functionalize  # TF1 graphs only

@@ -13,10 +13,10 @@ from headrace.backends.interface import Backend, Cancellation
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
 from headrace.forking import new_lock
+from headrace.formats.file_access import require_readable
 from headrace.graph.model import Function, FunctionRef, Graph, Node, Port
 from headrace.ops.resources import Store, Variable
 from headrace.runtime.feeds import Feed
-from headrace.runtime.file_access import require_readable
 from headrace.runtime.log import Log
 from headrace.runtime.plan import Plan
 from headrace.runtime.records import PlanRecord

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import sys
 import time
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError, PermissionDeniedError
+from headrace.errors import InvalidArgumentError, PermissionDeniedError, printable
 from headrace.ir.core import Value
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
@@ -27,7 +27,7 @@ def print_(
 ) -> Any:
     if first_n < 0 or next(context.private(itertools.count)) < first_n:
         shown = "".join(summarized(item, summarize) for item in data)
-        print(message + shown, file=sys.stderr)
+        _write(f"{message}{shown}\n", sys.stderr)
     return x
 
 
@@ -43,7 +43,11 @@ def print_v2(text: Array, *, output_stream: str, end: str) -> None:
     if output_stream not in _STREAMS:
         raise PermissionDeniedError(f"a model may not write files, such as {output_stream!r}")
     stream = sys.stdout if output_stream == "stdout" else sys.stderr
-    print(text.item().decode(errors="backslashreplace"), end=end, file=stream, flush=True)
+    _write(text.item().decode(errors="backslashreplace") + end, stream)
+
+
+def _write(text: str, stream: TextIO) -> None:
+    print(printable(text, keep="\n\t"), end="", file=stream, flush=True)
 
 
 @host_kernel("Timestamp")

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError, UnimplementedError
+from headrace.formats.streams import require_inflatable
 from headrace.ops.images import jpeg, png
 from headrace.ops.images.pillow import opened
 from headrace.ops.registry import host_kernel
@@ -57,13 +60,21 @@ def _bmp(data: bytes, channels: int) -> Array:
     return result
 
 
+def _each_frame(image: Any, first_only: bool) -> Iterator[None]:
+    """A frame of a few bytes is as large as the canvas."""
+    count = 1 if first_only else image.n_frames
+    for index in range(count):
+        require_inflatable(4 * count * image.width * image.height, "the animation")
+        image.seek(index)
+        yield
+
+
 def _gif(data: bytes, channels: int, first_only: bool) -> Array:
     if channels not in (0, 3):
         raise InvalidArgumentError(f"a GIF has 3 channels, not {channels}")
     with opened(data, "GIF") as image:
         frames = [np.zeros((image.height, image.width, 3), np.uint8)]
-        for index in range(1 if first_only else image.n_frames):
-            image.seek(index)
+        for _ in _each_frame(image, first_only):
             image.dispose = None  # TensorFlow draws each frame over the last, whatever it asks
             frame = np.asarray(image.convert("RGBA"))
             frames.append(np.where(frame[..., 3:] > 0, frame[..., :3], frames[-1]))
@@ -76,8 +87,7 @@ def _webp(data: bytes, channels: int, first_only: bool) -> Array:
         if channels not in (0, len(mode)):
             raise InvalidArgumentError(f"the WebP has {len(mode)} channels, not {channels}")
         frames = []
-        for index in range(1 if first_only else image.n_frames):
-            image.seek(index)
+        for _ in _each_frame(image, first_only):
             frames.append(np.asarray(image.convert(mode)))
         return np.stack(frames)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import DataLossError, InvalidArgumentError
 from headrace.formats import tensor_proto
-from headrace.formats.streams import WINDOW_BITS
+from headrace.formats.streams import WINDOW_BITS, require_inflatable
 from headrace.ops.host_arrays import elements, map_elements, scalar
 from headrace.ops.registry import host_kernel
+
+_STEP = 1 << 14  # bytes of compressed data, which become at most a thousand times as many
 
 
 def _numbers(
@@ -68,15 +71,30 @@ def _check_compression(*, compression_type: str) -> None:
         raise InvalidArgumentError(f"the compression is '', ZLIB or GZIP, not {compression_type!r}")
 
 
+def _inflated_pieces(data: bytes, compression: str) -> Iterator[bytes]:
+    """As in TensorFlow, a stream that is cut short gives what it has, and gzip may have several."""
+    stream = zlib.decompressobj(WINDOW_BITS[compression])
+    for start in range(0, len(data), _STEP):
+        rest = data[start : start + _STEP]
+        while rest:
+            if stream.eof:
+                if compression != "GZIP":
+                    return
+                stream = zlib.decompressobj(WINDOW_BITS[compression])
+            yield stream.decompress(rest)
+            rest = stream.unused_data
+
+
 @host_kernel("DecodeCompressed", validate=_check_compression)
 def decode_compressed(x: Array, *, compression_type: str) -> Array:
+    total = 0
+
     def inflate(data: bytes) -> bytes:
-        # As in TensorFlow, a stream that is cut short gives what it has, and gzip may have several.
+        nonlocal total
         pieces = []
-        while data:
-            stream = zlib.decompressobj(WINDOW_BITS[compression_type])
-            pieces.append(stream.decompress(data))
-            data = stream.unused_data if compression_type == "GZIP" else b""
+        for piece in _inflated_pieces(data, compression_type):
+            require_inflatable(total := total + len(piece), "the data")
+            pieces.append(piece)
         return b"".join(pieces)
 
     try:

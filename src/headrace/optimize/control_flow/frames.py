@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 
 from headrace.errors import InvalidArgumentError
 from headrace.graph.components import strongly_connected_components
-from headrace.graph.control_flow import DATAFLOW_OPS, ENTER, EXIT, MERGE, NEXT_ITERATION
+from headrace.graph.control_flow import (
+    DATAFLOW_OPS,
+    ENTER,
+    EXIT,
+    MERGE,
+    NEXT_ITERATION,
+    require_shallow,
+)
 from headrace.graph.model import Function, Node
 from headrace.graph.traversal import predecessors, topological_order
 from headrace.optimize.editing import validate
@@ -19,6 +26,10 @@ class Frame:
     nodes: list[Node] = field(default_factory=list)
     """With its Enter and Exit nodes, and without the nodes of its children."""
     children: dict[str, Frame] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.depth: int = self.parent.depth + 1 if self.parent else 0
+        require_shallow(self.depth)
 
     def all_nodes(self) -> list[Node]:
         frames = [self]

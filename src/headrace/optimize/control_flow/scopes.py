@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from headrace.graph import op_table
-from headrace.graph.control_flow import CONTROL_TRIGGER, FRAMES, MERGE, SWITCH
+from headrace.graph.control_flow import CONTROL_TRIGGER, FRAMES, MERGE, SWITCH, require_shallow
 from headrace.graph.model import Node, Port
 
 
@@ -32,6 +32,7 @@ class Scope:
     def __post_init__(self) -> None:
         self.path = (*self.parent.path, self) if self.parent else (self,)
         self.predicates = (*self.parent.predicates, self.predicate) if self.parent else (None,)
+        require_shallow(len(self.predicates) - self.predicates.count(None))
 
     @property
     def depth(self) -> int:

@@ -14,7 +14,7 @@ from headrace.backends.native.llvm.conversions import convert, memory_kind, resi
 from headrace.backends.native.ship.c_function import CFunction, field, literal
 from headrace.backends.native.ship.interface import Status
 from headrace.dtypes import DType
-from headrace.errors import Error
+from headrace.errors import Error, printable
 from headrace.ir.failure import Failure
 
 
@@ -34,7 +34,7 @@ def _fail(f: CFunction, failure: Failure, types: Sequence[DType], context: Reg) 
     values: list[Reg] = []
     details = iter(enumerate(types))
     for text, slot, _, _ in Formatter().parse(failure.template):
-        template += literal(text)
+        template += literal(printable(text, keep="\n"))
         if slot is not None:
             position, dtype = next(details)
             conversion, printed = _printed(f, field(context, Context.DETAILS + 2 * position), dtype)

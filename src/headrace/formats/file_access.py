@@ -1,0 +1,69 @@
+"""Which files a model may read."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from headrace.errors import InvalidArgumentError, PermissionDeniedError
+from headrace.formats.files import translate_os_errors
+
+_ADVICE = "; to let it be read, load with allow_files=[...]"
+_HUB_REPOSITORIES = "models--", "datasets--", "spaces--"
+
+
+def require_readable(name: bytes, allowed: Iterable[Path], advice: str = _ADVICE) -> Path:
+    """The path, if all that it leads to is allowed, wherever its links point."""
+    if b"\0" in name:
+        raise InvalidArgumentError(f"{name!r} is no file name")
+    path = Path(os.path.normpath(Path(os.fsdecode(name)).absolute()))
+    roots = [root for each in allowed for root in _roots(each)]
+    with translate_os_errors(path):
+        for file in _files_behind(path):
+            if problem := _objection(file, roots):
+                raise PermissionDeniedError(problem + advice)
+    return path
+
+
+def are_within(files: Iterable[Path], allowed: Iterable[Path]) -> bool:
+    roots = [root for each in allowed for root in _roots(each)]
+    return not any(_objection(file, roots) for file in files)
+
+
+def require_own_graph(folder: Path, allowed: Sequence[Path], advice: str = _ADVICE) -> None:
+    """The user names a SavedModel's folder, so where its graph's link leads is the model's say."""
+    for name in "saved_model.pb", "saved_model.pbtxt":
+        if (folder / name).is_symlink():
+            require_readable(os.fsencode(folder / name), allowed, advice)
+
+
+def _objection(file: Path, roots: Sequence[Path]) -> str | None:
+    real = Path(os.path.realpath(file))
+    if not any(real.is_relative_to(root) for root in roots):
+        link = f", a link to {str(real)!r}," if real != file else ""
+        return f"{str(file)!r}{link} is outside the model's folder"
+    # An archive can hold a pipe, and reading that would never end.
+    is_special = real.exists() and not real.is_file() and not real.is_dir()
+    if is_special and real not in roots and Path(real.anchor) not in roots:
+        return f"{str(file)!r} is a pipe or a device"
+    return None
+
+
+def _roots(allowed: Path) -> Iterator[Path]:
+    """A model in a Hugging Face cache is a folder of links to its repository's blobs."""
+    real = Path(os.path.realpath(allowed))
+    yield real
+    for parent in real.parents:
+        if parent.name == "snapshots" and parent.parent.name.startswith(_HUB_REPOSITORIES):
+            yield parent.parent / "blobs"
+
+
+def _files_behind(path: Path) -> Iterator[Path]:
+    """A checkpoint's name is a prefix of its files' names, or a pattern for them."""
+    yield path
+    for name in {path.name, re.sub(r"-\?{5}-of-[\d?]{5}$", "", path.name)}:
+        for suffix in ".index", ".data-*", "-?????-of-?????":
+            yield from path.parent.glob(glob.escape(name) + suffix)

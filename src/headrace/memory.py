@@ -1,0 +1,35 @@
+"""Refuses a tensor that takes no memory only because its elements are all the same."""
+
+from __future__ import annotations
+
+import os
+import resource
+from typing import TypeVar
+
+import numpy as np
+
+from headrace import dtypes
+from headrace.errors import ResourceExhaustedError
+
+T = TypeVar("T")
+
+_ALWAYS_FITS = 1 << 28  # bytes
+
+
+def with_room(value: T) -> T:
+    """`value`, unless TensorFlow would fail to allocate it: a walk over it could take years."""
+    if isinstance(value, np.ndarray) and value.nbytes > _ALWAYS_FITS and 0 in value.strides:
+        _require_fits(value)
+    return value
+
+
+def _require_fits(value: dtypes.Array) -> None:
+    if value.nbytes > _capacity():
+        what = f"a {dtypes.name(value.dtype)} tensor of shape {list(value.shape)}"
+        raise ResourceExhaustedError(f"out of memory: {what} takes {value.nbytes:,} bytes")
+
+
+def _capacity() -> int:
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    allowed, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return installed if allowed == resource.RLIM_INFINITY else min(installed, allowed)
