@@ -235,6 +235,28 @@ def test_ctrl_c_stops_a_compiled_loop(write_graph):
     assert (done.returncode, done.stderr.strip()) == (130, b"Interrupted.")
 
 
+STUCK = """
+import ctypes, os, signal, threading
+from headrace.cli import main, options
+
+def stand_still(*_):
+    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    mutex = ctypes.create_string_buffer(128)
+    for _ in range(2):
+        ctypes.CDLL(None).pthread_mutex_lock(mutex)
+
+options.Model = stand_still
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main()
+"""
+
+
+def test_ctrl_c_ends_a_command_that_is_stuck_in_xla(digits):
+    command = [sys.executable, "-c", STUCK, "run", digits / "model", "--backend", "xla", "--random"]
+    done = subprocess.run(command, capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr.strip()) == (130, b"Interrupted.")
+
+
 def test_progress_shows_only_on_a_terminal(cli, saved, monkeypatch):
     monkeypatch.setenv("HEADRACE_CACHE", "off")
     assert cli("run", saved, "--random").err == ""
