@@ -18,6 +18,7 @@ CASES = [
         segment_ids=i32([0, 9]),
         num_segments=3,
     ),
+    Case("Mean", "of_no_complex_numbers", input=normal(2, 0, dtype=np.complex64), axis=[1]),
     Case(
         "Conv2D",
         "input_without_channels",

@@ -63,6 +63,11 @@ class Op:
 
 
 @dataclass
+class Condition:
+    holds: Callable
+
+
+@dataclass
 class Expected:
     """One call, with TensorFlow's error or else with each result and its bound."""
 
@@ -207,6 +212,11 @@ class Drawing:
         self._pool += reversed(step.results)
         return step.results[0]
 
+    def only_if(self, holds):
+        """Keep to calls in which this is true here, since TensorFlow is no oracle for others."""
+        require(holds())
+        self.steps.append(Condition(holds))
+
     def _attempt(self, draw):
         steps, pool = len(self.steps), len(self._pool)
         try:
@@ -235,6 +245,9 @@ class Drawing:
         return np.array(values).astype(dtype)
 
     def _run(self, step):
+        if isinstance(step, Condition):
+            require(step.holds())
+            return
         if isinstance(step, Source):
             if self._is_first_call or step.kind == "fed":
                 step.result.hold(step.make())
@@ -284,6 +297,8 @@ class Drawing:
         }
         with graph.as_default():
             for step in self.steps:
+                if isinstance(step, Condition):
+                    continue
                 if isinstance(step, Op):
                     results = step.function(*(tensors[x] for x in step.operands))
                     tensors.update(zip(step.results, tf.nest.flatten(results), strict=True))

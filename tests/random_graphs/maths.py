@@ -243,11 +243,8 @@ def einsum(g):
     require(x.size * math.prod(own.values()) < 10**6)
     w = g.fresh(x.dtype, lambda: [sizes()[label] for label in right], fixed=0.4)
     equation = f"{left},{''.join(right)}->{''.join(kept)}"
-
-    def rule(y, x, w):
-        require(w.shape == tuple(map(sizes().get, right)))  # TensorFlow overlooks a misfit of 0
-        return bounds.multiplied(_terms(x, terms))(y, x, w)
-
+    g.only_if(lambda: w.shape == tuple(map(sizes().get, right)))  # it overlooks a misfit of 0
+    rule = bounds.multiplied(_terms(x, terms))
     g.op(lambda *both: ops.Einsum(inputs=both, equation=equation), [x, w], rule)
 
 

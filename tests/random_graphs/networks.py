@@ -60,6 +60,8 @@ def convolution(g):
     if axes == 2 and g.chance(0.15):
         amounts = [0, 0, *(g.between(0, 3) for _ in range(4)), 0, 0]
         attrs |= {"padding": "EXPLICIT", "explicit_paddings": amounts}
+    if axes == 3:  # more channels would make groups, which headrace has and Eigen's kernel lacks
+        g.only_if(lambda: x.shape[-1] <= shape[-2])
     w = g.fresh(x.dtype, lambda: shape, fixed=0.8)
     _convolve(g, raw(f"Conv{axes}D", **attrs), [x, w], math.prod(shape[:-1]))
 

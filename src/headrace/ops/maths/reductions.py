@@ -64,6 +64,7 @@ def reduce_mean(b: OpBuilder, x: Value, indices: Value, *, keep_dims: bool) -> V
     total = b.sum(wide, axes, keep_dims)
     count = b.const(sizes.product(x.shape[axis] for axis in axes), dtypes.real_part(wide.dtype))
     if dtypes.is_complex(x.dtype):
+        count = b.maximum(count, 1)  # TensorFlow's mean of no complex numbers is 0, not NaN
         return b.complex(b.real(total) / count, b.imag(total) / count)
     return b.convert(total / count, x.dtype)
 
