@@ -1,15 +1,12 @@
-import struct
-
-import cramjam
 import numpy as np
 import pytest
 import tensorflow as tf
+from damage import snappy_table
 from formats.samples import DTYPE_NAMES, assert_same, sample
 
 from headrace import errors
 from headrace.formats import schema
 from headrace.formats.checkpoint import open_checkpoint, write_checkpoint
-from headrace.formats.encoding import masked_crc, varint
 from headrace.formats.table import encode_table, read_table
 
 EVERY_DTYPE = [
@@ -121,22 +118,6 @@ def test_v1_dtypes_and_shards(tmp_path):
         checkpoint = open_checkpoint(tmp_path / name)
         for key, _, array in [*entries, ("m", "", MATRIX)]:
             assert_same(checkpoint.read(key), array)
-
-
-def snappy_table(table):
-    """TensorFlow no longer writes compressed blocks, but it still reads them."""
-    content = bytearray()
-
-    def append_block(entries):
-        block = b"".join(b"\0" + varint(len(k)) + varint(len(v)) + k + v for k, v in entries)
-        packed = bytes(cramjam.snappy.compress_raw(block + struct.pack("<II", 0, 1)))
-        handle = varint(len(content)) + varint(len(packed))
-        content.extend(packed + b"\1" + struct.pack("<I", masked_crc(packed, b"\1")))
-        return handle
-
-    data = append_block(sorted(table.items()))
-    handles = append_block([]) + append_block([(b"\xff", data)])
-    return bytes(content) + handles.ljust(40, b"\0") + encode_table({})[-8:]
 
 
 def rewrite_index(prefix, edit=None, encode=encode_table):

@@ -26,6 +26,22 @@ GRAPHS = {
         g.returned(node("big", "Neg", "x", T=FLOAT)).replace('t: "big"', 't: "big:7"'),
         "big:7",
     ),
+    "dangling port of a constant": (
+        graph(
+            const("a", STRING, [], '"1"'),
+            node("b", "StringToNumber", "a:1"),
+            node("y", "AddV2", "x", "b", T=FLOAT),
+        ),
+        "a:1 does not exist",
+    ),
+    "dangling port in a frame": (g.nested_frames(1).replace('t: "in0"', 't: "in0:1"'), "in0:1"),
+    "resource for a tensor": (
+        g.returned(
+            node("v", "VarHandleOp", dtype=FLOAT, shape="shape {}"),
+            node("big", "Sin", "v", T=FLOAT),
+        ),
+        "input 0 is a resource",
+    ),
     "missing function": (graph(g.call("y", "f", "x")), "no function named 'f'"),
     "contradicted shape": (
         g.returned(const("big", FLOAT, [3], 1).replace("float_val: 1", 'tensor_content: "abcd"')),

@@ -12,7 +12,7 @@ import numpy as np
 from headrace.data import stored as files
 from headrace.data.prefetch import prefetched
 from headrace.data.stored import Stored
-from headrace.data.structure import assembler
+from headrace.data.structure import assembler, width_of
 from headrace.dtypes import Array
 from headrace.errors import DataLossError, UnimplementedError, translate_exhaustion
 from headrace.formats.graph_def import parse_graph
@@ -71,7 +71,9 @@ class Pipeline:
 
     def __iter__(self) -> Iterator[Any]:
         self._follow_tensorflow()
-        return prefetched(self._session, self._dataset.open(), self._nest)
+        return prefetched(
+            self._session, self._dataset.open(), self._nest, width_of(self._stored.structure)
+        )
 
     def _follow_tensorflow(self) -> None:
         for name, read in self._watched.items():

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from headrace.backends.interface import Cancellation
-from headrace.errors import exhausted
+from headrace.errors import DataLossError, exhausted
 from headrace.ops.datasets import chunks
 from headrace.ops.datasets.chunks import Chunk
 from headrace.ops.datasets.reader import MANY, Reader
@@ -28,8 +28,9 @@ _PARCEL_SECONDS = 0.002
 
 
 def prefetched(
-    session: Session, reader: Reader, nest: Callable[[Iterator[Any]], Any]
+    session: Session, reader: Reader, nest: Callable[[Iterator[Any]], Any], width: int
 ) -> Iterator[Any]:
+    """`nest` makes an element of `width` tensors."""
     producer = _Producer(session, reader)
     atexit.register(producer.stop)  # or it might be in compiled code while that is freed
     try:
@@ -39,6 +40,8 @@ def prefetched(
                 raise parcel
             producer.room.put(True)
             for chunk in parcel:
+                if len(chunk) != width:
+                    raise DataLossError(f"an element has {len(chunk)} tensors, not {width}")
                 for components in zip(*chunk):
                     yield nest(iter(components))
     finally:

@@ -45,19 +45,33 @@ def assembler(structure: Structure) -> Assembler:
             return lambda _: None
         case ["sparse"]:
             return lambda parts: SparseArray(next(parts), next(parts), next(parts))
-        case ["ragged", int(rank)]:
+        case ["ragged", int(rank)] if rank >= 0:
             return functools.partial(_ragged, rank)
         case ["tuple", list(items)]:
             makers = list(map(assembler, items))
             return lambda parts: tuple([make(parts) for make in makers])
-        case ["named", str(name), list(fields), items]:
+        case ["named", str(name), list(fields), list(items)] if len(fields) == len(items):
             named: Any = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
             values = assembler(["tuple", items])
             return lambda parts: named(*values(parts))
-        case ["dict", list(keys), items]:
+        case ["dict", list(keys), list(items)] if len(set(keys)) == len(items):
             order, values = sorted(keys), assembler(["tuple", items])
             return lambda parts: dict.fromkeys(keys) | dict(zip(order, values(parts)))
     raise ValueError(f"{structure!r:.80} describes no structure")
+
+
+def width_of(structure: Structure) -> int:
+    """How many components its assembler takes."""
+    match structure:
+        case ["tensor"]:
+            return 1
+        case ["sparse"]:
+            return 3
+        case ["ragged", int(rank)]:
+            return rank + 1
+        case [_, *_, list(items)]:
+            return sum(map(width_of, items))
+    return 0
 
 
 def _ragged(rank: int, parts: Iterator[Any]) -> Any:

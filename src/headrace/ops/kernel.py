@@ -27,7 +27,8 @@ from headrace.ops.registry import Definition, definitions
 from headrace.ops.resources import Reference
 
 # What NumPy and Python raise when a kernel meets inputs that its op does not allow.
-_BAD_INPUT = (ValueError, IndexError, TypeError, ArithmeticError, AttributeError)
+_WRONG_KIND = (TypeError, AttributeError, StopIteration)
+_BAD_INPUT = (ValueError, IndexError, ArithmeticError, *_WRONG_KIND)
 
 
 def unsupported(op: str, attrs: Mapping[str, Any]) -> str | None:
@@ -94,7 +95,7 @@ class Kernel:
             self._check_dtypes(inputs)
             return self._flatten(self._lowering(b, *(inputs[span] for span in self._inputs)))
         except (Error, MemoryError, *_BAD_INPUT) as error:
-            raise self._located(error) from error.__cause__ or _unless_ours(error)
+            raise self._located(error, inputs) from error.__cause__ or _unless_ours(error)
         finally:
             b.context, b.node, b.node_op = outer
 
@@ -112,7 +113,7 @@ class Kernel:
             first = (self.context,) if self._takes_context else ()
             outputs = self._flatten(self._host(*first, *[inputs[span] for span in self._inputs]))
         except (Error, MemoryError, *_BAD_INPUT) as error:
-            raise self._located(error) from error.__cause__ or _unless_ours(error)
+            raise self._located(error, inputs) from error.__cause__ or _unless_ours(error)
         return [_as_array(x) if isinstance(x, np.generic | bytes) else x for x in outputs]
 
     def _with_room(self, outputs: Iterable[Any]) -> list[Any]:
@@ -138,10 +139,21 @@ class Kernel:
             raise InvalidArgumentError(f"it gives {len(outputs)} outputs, not {self.output_count}")
         return outputs
 
-    def _located(self, error: BaseException) -> Error:
+    def _not_tensors(self, inputs: Sequence[Any]) -> list[int]:
+        """Asked only after a failure, since some ops pass their handles as strings or floats."""
+        return [
+            position
+            for position, (value, dtype) in enumerate(zip(inputs, self._input_dtypes))
+            if not isinstance(value, Value | np.ndarray | Reference)
+            and dtype not in (dtypes.RESOURCE, dtypes.VARIANT)
+        ]
+
+    def _located(self, error: BaseException, inputs: Sequence[Any] = ()) -> Error:
         if isinstance(error, MemoryError):
             error = ResourceExhaustedError(f"out of memory: {error}")
-        elif isinstance(error, AttributeError):
+        elif isinstance(error, _WRONG_KIND) and (misfits := self._not_tensors(inputs)):
+            error = InvalidArgumentError(f"input {misfits[0]} is a resource or a variant")
+        elif isinstance(error, AttributeError | StopIteration):
             error = InternalError(f"an input is of the wrong kind: {error}")
         elif not isinstance(error, Error):
             error = InvalidArgumentError(str(error))

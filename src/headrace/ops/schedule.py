@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from headrace.errors import InvalidArgumentError
 from headrace.graph.control_flow import FRAMES, SWITCH
 from headrace.graph.model import ARGUMENT, Function, Node
 from headrace.graph.traversal import topological_order
@@ -39,6 +40,7 @@ class Schedule:
         """Whether it had TF1 control flow."""
         needed = (node for node in topological_order(function) if node.op != ARGUMENT)
         self.by_name = {node.name: build(node) for node in needed}
+        self._check_ports()
         order = topological_order(
             function, late=lambda node: node.op != ARGUMENT and self.by_name[node.name].writes
         )
@@ -47,6 +49,13 @@ class Schedule:
         self.has_dead_tensors = any(
             step.node.op in SWITCH or step.node.op == FRAMES for step in self.steps
         )
+
+    def _check_ports(self) -> None:
+        for step in self.by_name.values():
+            for port in step.node.inputs:
+                if (source := self.by_name.get(port.node)) and port.output >= source.output_count:
+                    error = InvalidArgumentError(f"its input {port} does not exist")
+                    raise error.at_node(step.node.name, step.node.op)
 
     def returns_unchanged(self, position: int) -> bool:
         """Whether result `position` is argument `position`."""

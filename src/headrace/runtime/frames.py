@@ -222,6 +222,8 @@ class _Executor:
 
     def _send(self, source: Node, outputs: Outputs, iteration: _Iteration) -> None:
         for output, node, slot in self._wiring.edges.get(source.name, ()):
+            if outputs is not None and output >= len(outputs):
+                raise InvalidArgumentError(f"tensor {source.name}:{output} does not exist")
             value = DEAD if outputs is None else None if output == _CONTROL else outputs[output]
             if node is None:
                 self._results[slot] = value
