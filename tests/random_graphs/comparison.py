@@ -31,7 +31,9 @@ def check(seed, announce=lambda phase: None):
     opens_at_once, seems_large = drawing.chance(0.9), not drawing.is_large and drawing.chance(0.35)
     for backend in "reference", "native":
         announce(backend)
-        settings = Settings(backend, threads, None, drawing.is_exact, (), True, guard)
+        settings = Settings(
+            backend, threads=threads, exact=drawing.is_exact, always_compile=True, guard=guard
+        )
         with pytest.MonkeyPatch.context() as patch:
             if seems_large:
                 treat_small_as_large(patch)
