@@ -32,6 +32,7 @@ ALL_MODES = "host,reference,reference-symbolic,native,native-symbolic"
 MODES = os.environ.get("HEADRACE_TEST_MODES", ALL_MODES).split(",")
 # XLA compiles slowly, so the modes "xla" and "xla-symbolic" get one case in so many, unless named.
 _XLA_SAMPLE = 40
+_RUNS_TO_A_TAPE = 5
 
 _SCRATCH = tempfile.TemporaryDirectory()
 _RELATIVE_ERROR = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-5, "float64": 1e-11}
@@ -170,12 +171,18 @@ def check(program, folder: Path):
             for index, (call, want) in enumerate(zip(calls, expected)):
                 if index == len(program.calls) and "symbolic" not in mode:
                     break
-                _check_call(program, run, call, want)
+                for _ in range(_RUNS_TO_A_TAPE if mode == "host" and _is_taped(run) else 1):
+                    _check_call(program, run, call, want)
             if mode != "host" and not program.host and not program.error:
                 _check_compiled(program, run)
         except BaseException as failure:
             failure.add_note(f"in mode {mode}")
             raise
+
+
+def _is_taped(run):
+    """Whether it is only pure lowerings, which keep their primitives when they run often."""
+    return all(step.tapes or step.node.op == "Identity" for step in run.plan.schedule.steps)
 
 
 def _modes(program):

@@ -20,10 +20,11 @@ from headrace.ops.resources import Variable
 from headrace.runtime import dropped
 from headrace.runtime.cached_model import CachedModel, open_model
 from headrace.runtime.call import Call
-from headrace.runtime.feeds import Feed, as_tensor
+from headrace.runtime.feeds import as_tensor
 from headrace.runtime.loading_clock import LoadingClock
 from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings, absolute_paths, as_path
+from headrace.runtime.shortcut import Route, Shortcut, no_shortcut
 from headrace.signature import Signature
 
 if TYPE_CHECKING:  # a warm start does without protobuf
@@ -34,6 +35,7 @@ PathLike = str | os.PathLike[str]
 
 DEFAULT_SIGNATURE = "serving_default"
 _MAX_CALLS = 64
+_LISTS = (list, tuple)
 
 
 @translate_exhaustion()
@@ -83,7 +85,9 @@ class Model:
         cached = file if isinstance(file, CachedModel) else None
         plans = cached.plans if cached else None
         self._session = session = Session(lambda: file.graph, settings, plans)
-        self._calls: dict[Any, tuple[Call, list[Feed]]] = {}
+        self._calls: dict[Any, Route] = {}
+        self._latest: tuple[tuple[str | None, ...], Shortcut] = (), no_shortcut
+        """The fetches and targets of the latest `run`, and its shortcut."""
         self.signatures: Mapping[str, Signature] = MappingProxyType(
             _Signatures({key: Signature(session, key, d) for key, d in file.signatures.items()})
         )
@@ -148,25 +152,30 @@ class Model:
         targets: Sequence[str] = (),
     ) -> list[Array]:
         """Compute tensors by name. `targets` are nodes to run for their effects."""
+        if type(fetches) in _LISTS and type(targets) in _LISTS and type(feeds) is dict:
+            names, shortcut = self._latest
+            if names == (*fetches, None, *targets) and (results := shortcut(feeds)) is not None:
+                return results
         if isinstance(fetches, str) or isinstance(targets, str):
             raise InvalidArgumentError("fetches and targets are lists of names, not one string")
         feeds = feeds or {}
-        if not isinstance(feeds, Mapping):
+        if not isinstance(feeds, dict | Mapping):
             raise InvalidArgumentError(f"feeds is a dict by name, not {type(feeds).__name__}")
         fed = tuple(sorted(_names("feeds", feeds)))
-        call, converters = self._call_for(
-            _names("fetches", fetches), fed, _names("targets", targets)
-        )
-        return call([feed.convert(feeds[feed.label]) for feed in converters])
+        fetches, targets = _names("fetches", fetches), _names("targets", targets)
+        route = self._route_for(fetches, fed, targets)
+        results = route.run(map(feeds.__getitem__, fed))
+        self._latest = (*fetches, None, *targets), route.shortcut
+        return results
 
-    def _call_for(
+    def _route_for(
         self, fetches: tuple[str, ...], feeds: tuple[str, ...], targets: tuple[str, ...]
-    ) -> tuple[Call, list[Feed]]:
+    ) -> Route:
         if found := self._calls.get(key := (fetches, feeds, targets)):
             return found
         fed, wanted = [parse_port(name) for name in feeds], [parse_port(name) for name in fetches]
         call = Call(self._session, fed, wanted, [parse_port(name).node for name in targets])
-        found = call, [self._session.feed(port, name) for port, name in zip(fed, feeds)]
+        found = Route(call, [self._session.feed(port, name) for port, name in zip(fed, feeds)])
         self._calls = dict([*self._calls.items(), (key, found)][-_MAX_CALLS:])
         return found
 
@@ -188,7 +197,7 @@ class Model:
 
 
 def _names(what: str, given: Iterable[str]) -> tuple[str, ...]:
-    names = tuple(given) if isinstance(given, Iterable) else (given,)
+    names = tuple(given) if isinstance(given, (tuple, list, Iterable)) else (given,)
     for name in names:
         if not isinstance(name, str):
             raise InvalidArgumentError(f"{what} go by name, as in 'a:0', not {type(name).__name__}")

@@ -16,7 +16,7 @@ from headrace.runtime.call import Call, UnfedError
 from headrace.runtime.feeds import Feed, describe, fits
 from headrace.runtime.log import Compilation, Log
 from headrace.runtime.session import Session
-from headrace.runtime.shortcut import Shortcut, no_shortcut, shortcut
+from headrace.runtime.shortcut import Route, Shortcut, no_shortcut
 
 
 class SparseArray(NamedTuple):
@@ -42,7 +42,7 @@ class Signature:
         self.inputs: Mapping[str, TensorInfo] = MappingProxyType(definition.inputs)
         self.outputs: Mapping[str, TensorInfo] = MappingProxyType(definition.outputs)
         self._session, self._defaults = session, definition.defaults
-        self._calls: dict[tuple[str, ...], tuple[Call, list[Feed]]] = {}
+        self._calls: dict[tuple[str, ...], Route] = {}
         self._log = Log()
         self._shortcut: Shortcut = no_shortcut
         self._output_names = list(self.outputs)
@@ -54,17 +54,21 @@ class Signature:
         return f"<Signature {self.name!r}: ({_listed(self.inputs)}) -> ({_listed(self.outputs)})>"
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
-        if (outputs := self._shortcut(inputs)) is not None:
-            return outputs
-        if self._defaults:
-            inputs = self._defaults | inputs
-        call, feeds = self._calls.get(tuple(inputs)) or self._call_for(tuple(inputs))
-        if self._is_dense:
-            arrays = list(map(Feed.convert, feeds, inputs.values()))
-            outputs = dict(zip(self._output_names, call(arrays)))
-            if call.plan.is_one_program:
-                self._shortcut = shortcut(call, dict(zip(inputs, arrays)), self._output_names)
-            return outputs
+        if (results := self._shortcut(inputs)) is None:
+            if self._defaults:
+                inputs = self._defaults | inputs
+            route = self._calls.get(tuple(inputs)) or self._route_for(tuple(inputs))
+            if not self._is_dense:
+                return self._call_with_parts(route.call, route.feeds, inputs)
+            results = route.run(inputs.values())
+            self._shortcut = route.shortcut
+        if len(results) == 1:
+            return {self._output_names[0]: results[0]}
+        return dict(zip(self._output_names, results))
+
+    def _call_with_parts(
+        self, call: Call, feeds: list[Feed], inputs: Mapping[str, Any]
+    ) -> dict[str, Any]:
         given = (part for key, x in inputs.items() for part in split(key, self.inputs[key], x))
         results = iter(call(list(map(Feed.convert, feeds, given))))
         return {key: assemble(info, results) for key, info in self.outputs.items()}
@@ -77,7 +81,7 @@ class Signature:
         from headrace.runtime.warm_up import warm_up
 
         self._refuse_unknown(shapes)
-        call, feeds = self._calls.get(tuple(self.inputs)) or self._call_for(tuple(self.inputs))
+        call, feeds = self._call_for(tuple(self.inputs))
         types = []
         for feed in feeds:
             shape = shapes.get(feed.label, feed.shape)
@@ -131,15 +135,19 @@ class Signature:
         return f"signature {self.name!r} {problem}; it takes {_listed(self.inputs) or 'no inputs'}"
 
     def _call_for(self, keys: tuple[str, ...]) -> tuple[Call, list[Feed]]:
+        route = self._calls.get(keys) or self._route_for(keys)
+        return route.call, route.feeds
+
+    def _route_for(self, keys: tuple[str, ...]) -> Route:
         """One call serves every order of the same keywords."""
         self._refuse_unknown(keys)
         labelled = [(key, port) for key in keys for port in ports_of(self.inputs[key])]
         ports = [port for _, port in labelled]
         known = self._calls.copy()  # another thread may add to it
-        like = (call for other, (call, _) in known.items() if set(other) == set(keys))
+        like = (route.call for other, route in known.items() if set(other) == set(keys))
         call = next(like, None) or self._build(keys, ports)
         feeds = [self._session.feed(port, key) for key, port in labelled]
-        return self._calls.setdefault(keys, (call.taking(ports), feeds))
+        return self._calls.setdefault(keys, Route(call.taking(ports), feeds))
 
     def _build(self, keys: tuple[str, ...], ports: list[Port]) -> Call:
         fetches = ports_of(*self.outputs.values())

@@ -12,6 +12,7 @@ import tensorflow as tf
 from arrays import normal
 
 import headrace
+from headrace.backends.native import routines
 from headrace.backends.native.llvm import toolchain
 from headrace.backends.native.prepare import Recipe
 from headrace.cache import entry, keys
@@ -131,6 +132,20 @@ def test_an_interpreted_program_is_compiled_from_the_cache_when_it_gets_hot(save
         with forbidden(*stages):
             assert_close(call(headrace.load(saved), "grow"), want)
     assert any(each.kind == "code" for each in configured_folder().usage())
+
+
+def test_a_hot_kernel_gets_its_routines_from_the_cache(saved):
+    def serve():
+        model = headrace.load(saved)
+        return [call(model, "lookup", WORDS).tolist() for _ in range(500)]
+
+    call(headrace.load(saved), "lookup", WORDS)
+    assert not any(each.kind == "code" for each in configured_folder().usage())
+    assert serve() == [Net().lookup(tf.constant(WORDS))["out"].numpy().tolist()] * 500
+    assert any("find_strings" in each.path.name for each in configured_folder().usage())
+    routines._load.cache_clear()
+    with forbidden():
+        serve()
 
 
 def test_a_new_process_loads_neither_protobuf_nor_llvm_nor_ops(saved):

@@ -220,5 +220,5 @@ def test_a_map_over_rows_is_a_parallel_loop(tmp_path, form):
     signature = serving(tmp_path, mapped, rows=floats(None, 8))
     for count in 3, 200:
         assert_close(signature(rows=normal(count, 8))["out"], tf.function(mapped)(normal(count, 8)))
-    ((call, _),) = signature._calls.values()
+    call, _ = signature._call_for(("rows",))
     assert "map of 200" in [kernel.kind for kernel in profile(call, [normal(200, 8)], 0)]

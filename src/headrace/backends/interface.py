@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from headrace.dtypes import Array
@@ -26,7 +26,7 @@ class Cancellation:
             raise DeadlineExceededError("the call ran past its timeout")
 
 
-Launch = Callable[[Any, Iterable[Array], Cancellation], list[Array]]
+Launch = Callable[[Any, Sequence[Array], Cancellation], list[Array]]
 """Runs a program on prepared weights and its other parameters. The results are new arrays."""
 
 

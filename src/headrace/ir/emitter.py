@@ -46,6 +46,9 @@ class Mark(NamedTuple):
 class Emitter:
     """With `eager`, every primitive is evaluated at once and no program is built."""
 
+    allows_strings = False
+    """Whether the program is only for NumPy to evaluate."""
+
     def __init__(self, *, eager: bool = False) -> None:
         self.eager = eager
         self.node = ""
@@ -106,7 +109,7 @@ class Emitter:
                 folded = evaluate(op, arrays, attrs)
             if op not in ("broadcast", "iota") or not shape:
                 return self.constant(folded)
-        elif any(operand.dtype == dtypes.STRING for operand in operands):
+        elif not self.allows_strings and any(x.dtype == dtypes.STRING for x in operands):
             raise NotCompilable("it works on strings")
         self._admit(shape)
         if (simpler := simplify(self._builder, op, operands, attrs, shape)) is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -21,6 +22,16 @@ def evaluate(op: str, operands: Sequence[Array], attrs: dict[str, Any]) -> Array
     if isinstance(result, np.ndarray):
         return result
     return np.asarray(result, None if isinstance(result, np.generic) else object)
+
+
+def evaluator(op: str, attrs: dict[str, Any]) -> Callable[..., Array]:
+    """`evaluate` as a function of the operands alone, to be called many times."""
+    if op == "reshape":
+        return operator.methodcaller("reshape", attrs["shape"])
+    if op == "slice" and min(attrs["steps"], default=1) > 0:
+        spans = zip(attrs["starts"], attrs["shape"], attrs["steps"])
+        return operator.itemgetter((*(slice(at, at + n * by, by) for at, n, by in spans), ...))
+    return lambda *operands: evaluate(op, operands, attrs)
 
 
 def identity(kind: str, dtype: DType) -> Any:
@@ -129,6 +140,8 @@ def update_slice_in_place(x: Array, update: Array, *starts: Array) -> Array:
 def _gather(x: Array, *indices: Array) -> Array:
     if 0 in x.shape[: len(indices)]:
         return dtypes.zeros(indices[0].shape + x.shape[len(indices) :], x.dtype)
+    if len(indices) == 1 and indices[0].ndim and x.flags.c_contiguous:
+        return x.take(indices[0].astype(np.intp, copy=False), 0, mode="clip")
     clamped = (np.clip(at.astype(np.int64), 0, n - 1) for at, n in zip(indices, x.shape))
     return _at(x, clamped)
 

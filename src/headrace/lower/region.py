@@ -20,6 +20,7 @@ from headrace.lower.builder import HostValue, ProgramBuilder
 from headrace.lower.deadness import LIVENESS, is_dead
 from headrace.lower.expectations import Expectations, History
 from headrace.lower.weights import WeightNodes
+from headrace.ops.host_arrays import frozen
 from headrace.ops.resources import Bundle, Reference, Variable
 from headrace.ops.schedule import Schedule, Step
 
@@ -199,7 +200,7 @@ class _Walk:
             elif not isinstance(value, Value):
                 known[port] = value
             elif value.constant is not None:
-                known[port] = _frozen(value.constant)
+                known[port] = frozen(value.constant)
             elif isinstance(source := b.sources.get(value), Port):
                 forwarded[port] = source
             else:
@@ -255,9 +256,3 @@ def _guard_against_negative_sizes(draft: Program) -> None:
 
 def _is_computed(value: Any) -> bool:
     return isinstance(value, Value) and value.constant is None and value.op != "parameter"
-
-
-def _frozen(array: Any) -> Any:
-    view = array.view()
-    view.flags.writeable = False
-    return view

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from headrace.dtypes import Array, DType
 from headrace.graph.model import Function, FunctionRef, Node
 from headrace.ops.resources import Variable
+from headrace.ops.routines import Routines
 
 if TYPE_CHECKING:
     from headrace.ops.schedule import Schedule
@@ -20,6 +21,9 @@ _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's name for "sh
 
 class Host(Protocol):
     """The runtime's side of a context."""
+
+    def routines_after(self, strings: int) -> Routines | None:
+        """Counts a kernel's run on so many strings. Gives them once that is worth their making."""
 
     def resource(self, key: Hashable | None, make: Callable[[], T]) -> T: ...
 
@@ -33,6 +37,9 @@ class Host(Protocol):
     def function(self, function: FunctionRef) -> Function: ...
 
     def call(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]: ...
+
+    def callee(self, function: FunctionRef) -> Callable[[Sequence[Any]], list[Any]]:
+        """`call` with the function looked up once, for the turns of a loop."""
 
     def vectorized(
         self, function: FunctionRef, columns: Sequence[Array], captured: Sequence[Any]

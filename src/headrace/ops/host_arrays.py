@@ -11,6 +11,7 @@ import numpy as np
 from headrace.dtypes import INT64, STRING, Array, DType, is_half
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
+from headrace.ops.routines import Routines
 
 _RANK_NAMES = ("a scalar", "a vector", "a matrix")
 
@@ -23,7 +24,8 @@ def require_rank(rank: int, /, **tensors: Array | Value) -> None:
 
 
 def scalar(x: Array, name: str) -> Any:
-    require_rank(0, **{name: x})
+    if x.shape:
+        require_rank(0, **{name: x})
     return x.item()
 
 
@@ -43,6 +45,14 @@ def widened(x: Array) -> Array:
     return x.astype(np.float32) if is_half(x.dtype) else x
 
 
+def frozen(value: Any) -> Any:
+    """For a value that many calls share, so that none hands it to its caller to keep."""
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
 def map_elements(function: Callable[[Any], Any], x: Array, dtype: DType = STRING) -> Array:
     return np.fromiter(map(function, elements(x)), dtype, x.size).reshape(x.shape)
 
@@ -53,8 +63,9 @@ def lengths_of(rows: Sequence[Sized]) -> Array:
 
 def flatten_rows(rows: Sequence[Any], dtype: DType) -> tuple[Array, Array]:
     """The items of all rows in one vector, and each row's length."""
-    lengths = lengths_of(rows)
-    return np.fromiter(itertools.chain.from_iterable(rows), dtype, int(lengths.sum())), lengths
+    return np.fromiter(itertools.chain.from_iterable(rows), dtype, sum(map(len, rows))), lengths_of(
+        rows
+    )
 
 
 def splits_of(lengths: Array, dtype: DType = INT64) -> Array:
@@ -75,11 +86,22 @@ def ranges(starts: Array | int, lengths: Array) -> Array:
     return joined
 
 
-def rows_as_sparse(values: Array, lengths: Array) -> tuple[Array, Array, Array]:
+def coordinates_of(lengths: Array, routines: Routines | None) -> tuple[Array, int]:
+    """The row and the column of each item, and the longest row's length."""
+    if routines:
+        return routines.coordinates(lengths)
+    rows = row_ids_of(lengths)
+    indices = np.empty((len(rows), 2), INT64)
+    indices[:, 0], indices[:, 1] = rows, ranges(0, lengths)
+    return indices, int(lengths.max(initial=0))
+
+
+def rows_as_sparse(
+    values: Array, lengths: Array, routines: Routines | None = None
+) -> tuple[Array, Array, Array]:
     """A sparse matrix with each row's values at its left."""
-    indices = np.empty((len(values), 2), INT64)
-    indices[:, 0], indices[:, 1] = row_ids_of(lengths), ranges(0, lengths)
-    return indices, values, np.array([len(lengths), lengths.max(initial=0)], INT64)
+    indices, longest = coordinates_of(lengths, routines)
+    return indices, values, np.array([len(lengths), longest], INT64)
 
 
 def row_lengths(splits: Array, value_count: int | None = None) -> Array:
@@ -88,14 +110,27 @@ def row_lengths(splits: Array, value_count: int | None = None) -> Array:
     if not splits.size or splits[0] != 0:
         raise InvalidArgumentError("row splits must start with 0")
     lengths: Array = np.subtract(splits[1:], splits[:-1], dtype=INT64)
-    if lengths.min(initial=0) < 0:
+    if np.count_nonzero(lengths < 0):
         raise InvalidArgumentError("row splits must not decrease")
     if value_count is not None and splits[-1] != value_count:
         raise InvalidArgumentError(f"row splits end at {splits[-1]}, not at {value_count}")
     return lengths
 
 
+def flat_positions(indices: Array, shape: Sequence[int]) -> Array | None:
+    """In a row-major array, for each row of a matrix of indices. None if one is outside it."""
+    if indices.ndim != 2 or not 0 < indices.shape[1] == len(shape):
+        return None
+    try:
+        return np.asarray(np.ravel_multi_index(tuple(indices.T), shape))
+    except (ValueError, TypeError):
+        return None
+
+
 def require_below(limit: int, indices: Array, what: str) -> None:
-    if indices.size and (indices.min() < 0 or indices.max() >= limit):
+    # Unlike min and max, these two are not built on the slow machinery of reductions.
+    if indices.size and (
+        indices.item(indices.argmin()) < 0 or indices.item(indices.argmax()) >= limit
+    ):
         culprit = indices[(indices < 0) | (indices >= limit)][0]
         raise InvalidArgumentError(f"{what} {culprit} is not in [0, {limit})")

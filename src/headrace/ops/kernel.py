@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from headrace import dtypes
 from headrace.errors import (
@@ -25,10 +26,12 @@ from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.registry import Definition, definitions
 from headrace.ops.resources import Reference
+from headrace.ops.tapes import Tapes
 
 # What NumPy and Python raise when a kernel meets inputs that its op does not allow.
 _WRONG_KIND = (TypeError, AttributeError, StopIteration)
 _BAD_INPUT = (ValueError, IndexError, ArithmeticError, *_WRONG_KIND)
+_SCALARS, _TENSORS = (np.generic, bytes), (Value, ndarray)
 
 
 def unsupported(op: str, attrs: Mapping[str, Any]) -> str | None:
@@ -72,16 +75,33 @@ class Kernel:
         ]
         self._input_dtypes = [] if self.forwards else opdef.input_dtypes(node.attrs)
         self.takes_strings = dtypes.STRING in self._input_dtypes
-        self._takes_context = self._host is not None and _takes_context(self._host.func)
+        self._has_flat_inputs = not any(arg.is_list for arg in opdef.inputs)
+        self._has_flat_outputs = not any(arg.is_list for arg in opdef.outputs)
+        self._has_one_output = self._has_flat_outputs and len(opdef.outputs) == 1
+        parameters = _parameters(self._host.func) if self._host else {}
+        takes_context = next(iter(parameters), None) == "context"
+        if self._host and takes_context:
+            self._host = functools.partial(self._host, context)
+        if self._host and "routines" in parameters:
+            self._host = functools.partial(self._until_hot, self._host)
         self.is_pure = not (
-            opdef.stateful or self._takes_context or any(arg.is_ref for arg in opdef.inputs)
+            opdef.stateful or takes_context or any(arg.is_ref for arg in opdef.inputs)
         )
+        self.tapes = Tapes(context) if self.is_pure and self.has_lowering else None
 
     def _bind(self, definition: Definition | None) -> functools.partial[Any] | None:
         if definition is None:
             return None
         function = definition.function
         return functools.partial(function, **_keywords(function, self.node.attrs))
+
+    def _until_hot(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Runs a function that takes `routines`, and steps aside once the model has them."""
+        strings = sum(x.size for x in arguments if type(x) is ndarray and x.dtype.hasobject)
+        routines = self.context.host and self.context.host.routines_after(strings)
+        if routines:
+            self._host = functools.partial(function, routines=routines)
+        return function(*arguments, routines=routines)
 
     def lower(self, b: OpBuilder, inputs: Sequence[Any]) -> list[Any]:
         if self._lowering is None:
@@ -93,7 +113,7 @@ class Kernel:
                 x if ref else b.dereference(x) for x, ref in zip(inputs, self._takes_reference)
             ]
             self._check_dtypes(inputs)
-            return self._flatten(self._lowering(b, *(inputs[span] for span in self._inputs)))
+            return self._flatten(self._lowering(b, *self._grouped(inputs)))
         except (Error, MemoryError, *_BAD_INPUT) as error:
             raise self._located(error, inputs) from error.__cause__ or _unless_ours(error)
         finally:
@@ -102,19 +122,44 @@ class Kernel:
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         """Run on the host. The caller silences NumPy's floating-point warnings."""
         if self._host is None:
-            b = OpBuilder(self.context)
-            return self._with_room(map(b.unwrap, self.lower(b, [b.wrap(x) for x in inputs])))
+            return self._run_lowering(inputs)
         try:
-            inputs = [
-                x.variable.read() if isinstance(x, Reference) and not ref else x
-                for x, ref in zip(inputs, self._takes_reference)
-            ]
-            self._check_dtypes(inputs)
-            first = (self.context,) if self._takes_context else ()
-            outputs = self._flatten(self._host(*first, *[inputs[span] for span in self._inputs]))
+            for x, dtype in zip(inputs, self._input_dtypes):
+                if (type(x) is ndarray and x.dtype is not dtype) or type(x) is Reference:
+                    inputs = self._as_taken(inputs)
+                    break
+            returned = self._host(*self._grouped(inputs))
+            if self._has_one_output and type(returned) is ndarray:
+                return [returned]
+            outputs = None if returned is NotImplemented else self._flatten(returned)
         except (Error, MemoryError, *_BAD_INPUT) as error:
             raise self._located(error, inputs) from error.__cause__ or _unless_ours(error)
-        return [_as_array(x) if isinstance(x, np.generic | bytes) else x for x in outputs]
+        if outputs is None:
+            return self._run_lowering(inputs)
+        return [_as_array(x) if isinstance(x, _SCALARS) else x for x in outputs]
+
+    def _run_lowering(self, inputs: Sequence[Any]) -> list[Any]:
+        try:
+            if self.tapes and (outputs := self.tapes.run(self.lower, inputs)) is not None:
+                return outputs
+        except (MemoryError, *_BAD_INPUT) as error:
+            raise self._located(error, inputs) from error
+        b = OpBuilder(self.context)
+        return self._with_room(map(b.unwrap, self.lower(b, [*map(b.wrap, inputs)])))
+
+    def _as_taken(self, inputs: Sequence[Any]) -> list[Any]:
+        inputs = [
+            x.variable.read() if isinstance(x, Reference) and not ref else x
+            for x, ref in zip(inputs, self._takes_reference)
+        ]
+        self._check_dtypes(inputs)
+        return inputs
+
+    def _grouped(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        """An argument for each named input."""
+        if self._has_flat_inputs:
+            return inputs
+        return [*map(list(inputs).__getitem__, self._inputs)]
 
     def _with_room(self, outputs: Iterable[Any]) -> list[Any]:
         try:
@@ -124,17 +169,20 @@ class Kernel:
 
     def _check_dtypes(self, inputs: Sequence[Any]) -> None:
         for position, (value, dtype) in enumerate(zip(inputs, self._input_dtypes)):
-            if isinstance(value, Value | np.ndarray) and value.dtype != dtype:
+            if isinstance(value, _TENSORS) and value.dtype != dtype:
                 types = f"{dtypes.name(value.dtype)}, not {dtypes.name(dtype)}"
                 raise InvalidArgumentError(f"input {position} is {types}")
 
     def _flatten(self, returned: Any) -> list[Any]:
+        if self._has_one_output:
+            return [returned]
         groups = [returned] if len(self._outputs) == 1 else (returned if self._outputs else ())
-        outputs = [
-            output
-            for arg, group in zip(self._outputs, groups)
-            for output in (group if arg.is_list else (group,))
-        ]
+        if self._has_flat_outputs:
+            outputs = [*groups][: len(self._outputs)]
+        else:
+            outputs = []
+            for arg, group in zip(self._outputs, groups):
+                outputs += group if arg.is_list else (group,)
         if len(outputs) != self.output_count:
             raise InvalidArgumentError(f"it gives {len(outputs)} outputs, not {self.output_count}")
         return outputs
@@ -182,10 +230,6 @@ def _spans(args: Sequence[ArgDef], attrs: Mapping[str, Any]) -> list[Any]:
 @functools.cache
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(function).parameters
-
-
-def _takes_context(function: Callable[..., Any]) -> bool:
-    return next(iter(_parameters(function)), None) == "context"
 
 
 def _keywords(function: Callable[..., Any], attrs: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from headrace.errors import InvalidArgumentError
@@ -11,6 +11,7 @@ from headrace.graph.model import ARGUMENT, Function, Node
 from headrace.graph.traversal import topological_order
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
+from headrace.ops.tapes import Tapes
 
 
 class Step(Protocol):
@@ -25,10 +26,11 @@ class Step(Protocol):
     output_count: int
     has_lowering: bool
     takes_strings: bool
+    tapes: Tapes | None
 
     def lower(self, b: OpBuilder, inputs: list[Any]) -> list[Any]: ...
 
-    def run(self, inputs: list[Any]) -> list[Any]: ...
+    def run(self, inputs: Sequence[Any]) -> list[Any]: ...
 
 
 class Schedule:

@@ -129,11 +129,12 @@ class Call:
         finally:
             if session.unsaved:
                 session.save_plans()
-        seen = set(map(id, arguments))
-        for i, result in enumerate(results):
-            if id(result) in seen or not _is_fresh(result):
-                results[i] = self._owned(self._fetches[i], result)
-            seen.add(id(result))
+        seen = {*map(id, arguments)}
+        for i, x in enumerate(results):
+            is_fresh = type(x) is np.ndarray and x.base is None and x.flags.writeable
+            if not is_fresh or id(x) in seen:
+                results[i] = self._owned(self._fetches[i], x)
+            seen.add(id(x))
         return results
 
     def _run_guarded(self, arguments: Sequence[Array]) -> list[Any]:
@@ -166,7 +167,3 @@ class Call:
             return np.array(value, order="C")
         except MemoryError as problem:
             raise exhausted(problem) from None
-
-
-def _is_fresh(value: Any) -> bool:
-    return type(value) is np.ndarray and value.base is None and value.flags.writeable

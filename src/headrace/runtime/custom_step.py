@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,11 +19,13 @@ from headrace.ir.core import NotCompilable, Value
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.resources import Reference
+from headrace.ops.tapes import Tapes
 from headrace.runtime.feeds import as_tensor
 
 
 class CustomStep:
     writes = forwards = takes_strings = False
+    tapes: Tapes | None = None
 
     def __init__(self, context: Context, op: CustomOp, definition: OpDef | None) -> None:
         self.context, self.node = context, context.node
@@ -56,7 +58,7 @@ class CustomStep:
         finally:
             b.context, b.node, b.node_op = outer
 
-    def run(self, inputs: list[Any]) -> list[Any]:
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
         if self.has_lowering:
             b = OpBuilder(self.context)
             return [b.unwrap(x) for x in self.lower(b, [b.wrap(x) for x in inputs])]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import countOf
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,17 @@ def describe(dtype: DType, shape: PartialShape) -> str:
     return f"{dtypes.name(dtype)}[{sizes}]"
 
 
+def holds_bytes(array: Array) -> bool:
+    return countOf(map(type, array.ravel().tolist()), bytes) == array.size
+
+
 @dataclass
 class Feed:
     label: str
     port: Port
     dtype: DType
     shape: PartialShape
+    holds_bytes: Callable[[Array], bool] = holds_bytes
     _accepted: tuple[int, ...] | None = None
 
     @classmethod
@@ -41,7 +47,8 @@ class Feed:
 
     def convert(self, value: Any) -> Array:
         dtype = self.dtype
-        if type(value) is not np.ndarray or value.dtype != dtype or dtype.hasobject:
+        is_ready = type(value) is np.ndarray and value.dtype is dtype
+        if not is_ready or (dtype.hasobject and not self.holds_bytes(value)):
             try:
                 value = as_tensor(value, dtype)
             except (ValueError, TypeError, OverflowError) as problem:
@@ -112,9 +119,9 @@ def _from_numbers(objects: Array, dtype: DType) -> Array:
 
 def _as_strings(value: Any) -> Array:
     given = _as_array(bytes(value) if isinstance(value, bytearray) else value, object)
-    items = given.ravel().tolist()
-    if set(map(type, items)) <= {bytes}:
+    if holds_bytes(given):
         return given
+    items = given.ravel().tolist()
     if odd := [item for item in items if not isinstance(item, str | bytes | bytearray)]:
         raise ValueError(f"got {type(odd[0]).__name__}")
     encoded = np.empty(len(items), object)

@@ -6,17 +6,16 @@ is the next stage. A graph with no host node and no size that depends on data is
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from headrace.errors import InvalidArgumentError
-from headrace.graph.dead import DEAD
 from headrace.graph.model import Port
-from headrace.lower.deadness import LIVENESS, is_dead
+from headrace.lower.deadness import LIVENESS
 from headrace.lower.expectations import Place
+from headrace.runtime.host_nodes import HostNodes
 from headrace.runtime.records import PlanRecord, StageKey, StageRecord
+from headrace.runtime.tuples import picker
 from headrace.runtime.variants import Variants
 
 if TYPE_CHECKING:
@@ -60,10 +59,12 @@ class Plan:
         if record is None:
             record = self.stager.outline(open_sizes(self.schedule), on_host=on_host)
         self.record: PlanRecord = record
-        self.name, self._arguments, self._results = record.name, record.arguments, record.results
-        self.first = first = self.stage(record.first)
-        self.is_one_program = bool(first and not first.record.host_nodes and not record.writes)
-        """As far as shows before lowering, and leaving out those that write variables."""
+        self.name, self._arguments = record.name, record.arguments
+        self._take_results = picker(record.results)
+        self._alive = {
+            Port(x.node, LIVENESS): None for x in record.arguments if record.has_dead_tensors
+        }
+        self.first = self.stage(record.first)
 
     @property
     def schedule(self) -> Schedule:
@@ -105,66 +106,21 @@ class Plan:
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         values = dict(zip(self._arguments, arguments))
-        if self.record.has_dead_tensors:
-            values.update((Port(port.node, LIVENESS), None) for port in self._arguments)
+        if self._alive:
+            values.update(self._alive)
         stage = self.first
         while stage is not None:
-            if stage.record.host_nodes:
-                stage.run_on_host(values)
+            if stage.host_nodes:
+                stage.host_nodes.run(values)
             stage = stage.variants.run(values) if stage.variants else stage.next
         try:
-            return [values[port] for port in self._results]
+            return [*self._take_results(values)]
         except KeyError as missing:
             raise InvalidArgumentError(f"tensor {missing.args[0]} does not exist") from None
 
 
 class Stage:
     def __init__(self, plan: Plan, record: StageRecord) -> None:
-        self._plan, self.record = plan, record
-        self._steps: list[Step] = []
+        self.host_nodes = HostNodes(plan, record) if record.host_nodes else None
         self.variants = Variants(plan, record) if record.later else None
         self.next = plan.stage(record.following)
-
-    def run_on_host(self, values: dict[Port, Any]) -> None:
-        plan, record = self._plan, self.record
-        has_dead_tensors, constant = plan.record.has_dead_tensors, record.constant
-        with np.errstate(all="ignore"):
-            for step, releases in zip(self._steps or self._first_run(), record.releases):
-                node = step.node
-                if node.name in constant:
-                    outputs = plan.folded.get(node.name) or self._fold(step, values)
-                    values[Port(node.name, LIVENESS)] = None
-                elif has_dead_tensors:
-                    outputs = _run_unless_dead(step, values)
-                else:
-                    outputs = step.run(_inputs(step, values))
-                for position, output in enumerate(outputs):
-                    values[Port(node.name, position)] = output
-                for port in releases:
-                    del values[port]
-
-    def _fold(self, step: Step, values: dict[Port, Any]) -> list[Any]:
-        return self._plan.folded.setdefault(step.node.name, step.run(_inputs(step, values)))
-
-    def _first_run(self) -> list[Step]:
-        plan, reasons = self._plan, self.record.reasons
-        for node in self.record.host_nodes:
-            if reason := reasons.get(node.name):
-                plan.session.state.log.on_host[plan.name, node.name] = node, reason
-        self._steps = plan.steps_for(self.record)
-        return self._steps
-
-
-def _inputs(step: Step, values: Mapping[Port, Any]) -> list[Any]:
-    try:
-        return [values[port] for port in step.node.inputs]
-    except KeyError as missing:
-        error = InvalidArgumentError(f"its input {missing.args[0]} does not exist")
-        raise error.at_node(step.node.name, step.node.op) from None
-
-
-def _run_unless_dead(step: Step, values: dict[Port, Any]) -> list[Any]:
-    inputs = _inputs(step, values)
-    dead = is_dead(step, inputs, [values[Port(name, LIVENESS)] for name in step.node.controls])
-    values[Port(step.node.name, LIVENESS)] = DEAD if dead else None
-    return [DEAD] * step.output_count if dead else step.run(inputs)

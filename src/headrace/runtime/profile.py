@@ -49,7 +49,7 @@ class _TimedScheduler(Scheduler):
         step = super().step(function, node)
         run, key = step.run, (function.name, node.name, node.op)
 
-        def timed(inputs: list[Any]) -> list[Any]:
+        def timed(inputs: Sequence[Any]) -> list[Any]:
             start = time.perf_counter()
             outputs = run(inputs)
             self.seconds[key] += time.perf_counter() - start

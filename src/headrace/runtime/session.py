@@ -16,7 +16,7 @@ from headrace.forking import new_lock
 from headrace.formats.file_access import require_readable
 from headrace.graph.model import Function, FunctionRef, Graph, Node, Port
 from headrace.ops.resources import Store, Variable
-from headrace.runtime.feeds import Feed
+from headrace.runtime.feeds import Feed, holds_bytes
 from headrace.runtime.log import Log
 from headrace.runtime.plan import Plan
 from headrace.runtime.records import PlanRecord
@@ -24,6 +24,7 @@ from headrace.runtime.settings import Settings
 
 if TYPE_CHECKING:  # a call that the cache serves needs none of these
     from headrace.formats.checkpoint import Entry
+    from headrace.ops.routines import Routines
     from headrace.ops.schedule import Schedule, Step
     from headrace.runtime.plan_cache import PlanCache
     from headrace.runtime.scheduler import Scheduler
@@ -33,6 +34,10 @@ T = TypeVar("T")
 MAX_CALL_DEPTH = 2000
 """Nested host calls. A recursion takes two for each level: its branch and its call."""
 
+WORK_WORTH_ROUTINES = 20_000
+"""In strings, of about a microsecond each. A model that is called once starts without them."""
+
+_WORK_OF_A_RUN = 50
 _FRAMES_PER_CALL = 12
 
 
@@ -62,6 +67,8 @@ class Session:
         self.state = CallState()
         self.compile_lock = new_lock()
         self.resources: dict[Hashable, Any] = {}
+        self._routines: Routines | None = None
+        self._work = 0
         self._schedules: dict[Function, Schedule] = {}
         self._plans: dict[tuple[Function | str, bool], Plan] = {}
 
@@ -78,6 +85,15 @@ class Session:
     @functools.cached_property
     def backend(self) -> Backend:
         return self.settings.make_backend(self.cache.packs if self.cache else None)
+
+    def routines_after(self, strings: int) -> Routines | None:
+        self._work += _WORK_OF_A_RUN + strings
+        is_hot = self._work > WORK_WORTH_ROUTINES or self.settings.always_compile
+        if is_hot and self.settings.backend == "native" and not self._routines:
+            from headrace.backends.native.routines import NativeRoutines
+
+            self._routines = NativeRoutines(self.cache.packs.folder if self.cache else None)
+        return self._routines
 
     def resource(self, key: Hashable | None, make: Callable[[], T]) -> T:
         if key is None:
@@ -129,8 +145,14 @@ class Session:
 
     def feed(self, port: Port, label: str) -> Feed:
         if self.cache and port in self.cache.feeds:
-            return Feed(label, port, *self.cache.feeds[port])
-        return Feed.of(self.graph, port, label)
+            feed = Feed(label, port, *self.cache.feeds[port])
+        else:
+            feed = Feed.of(self.graph, port, label)
+        feed.holds_bytes = self._holds_bytes
+        return feed
+
+    def _holds_bytes(self, array: Array) -> bool:
+        return self._routines.holds_bytes(array) if self._routines else holds_bytes(array)
 
     def varying(self, body: FunctionRef) -> list[int]:
         return self._plan(body).record.varying
@@ -152,17 +174,22 @@ class Session:
                 self.cache.save(self, *self.unsaved.popitem())
 
     def call(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
+        return self._call(function.name, self._plan(function), arguments)
+
+    def callee(self, function: FunctionRef) -> Callable[[Sequence[Any]], list[Any]]:
+        return functools.partial(self._call, function.name, self._plan(function))
+
+    def _call(self, name: str, plan: Plan, arguments: Sequence[Any]) -> list[Any]:
         state = self.state
         state.cancellation.check()
-        plan = self._plan(function)
         if len(arguments) != len(plan.record.arguments):
             counts = f"{len(plan.record.arguments)} arguments, not {len(arguments)}"
-            raise InvalidArgumentError(f"function {function.name!r} takes {counts}")
-        state.depth += 1
+            raise InvalidArgumentError(f"function {name!r} takes {counts}")
+        state.depth = depth = state.depth + 1
         try:
-            return self._run_deep(plan, arguments) if state.depth > 32 else plan.run(arguments)
+            return self._run_deep(plan, arguments) if depth > 32 else plan.run(arguments)
         finally:
-            state.depth -= 1
+            state.depth = depth - 1
 
     def vectorized(
         self, function: FunctionRef, columns: Sequence[Array], captured: Sequence[Any]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from headrace.errors import UnimplementedError
@@ -11,10 +11,12 @@ from headrace.ir.core import NotCompilable
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.schedule import Step
+from headrace.ops.tapes import Tapes
 
 
 class _HostStep:
     writes = forwards = is_pure = has_lowering = takes_strings = False
+    tapes: Tapes | None = None
 
     def __init__(self, context: Context, output_count: int) -> None:
         self.context, self.node, self.output_count = context, context.node, output_count
@@ -26,7 +28,7 @@ class _HostStep:
 class UnsupportedStep(_HostStep):
     """Fails only if it is reached, so that it does no harm in a branch that is not taken."""
 
-    def run(self, inputs: list[Any]) -> list[Any]:
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
         error = UnimplementedError("headrace does not support this op")
         raise error.at_node(self.node.name, self.node.op)
 
@@ -40,10 +42,10 @@ class FramesStep(_HostStep):
         self._build = build
         self._steps: dict[str, Step] = {}
 
-    def run(self, inputs: list[Any]) -> list[Any]:
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
         from headrace.runtime.frames import run_frames
 
-        return run_frames(self._body, inputs, self._run_node)
+        return run_frames(self._body, list(inputs), self._run_node)
 
     def _run_node(self, node: Node, inputs: list[Any]) -> list[Any]:
         self.context.host.check_cancellation()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from headrace.ir.core import Program, Role
 from headrace.lower.expectations import Miss
 from headrace.ops.resources import Variable
 from headrace.runtime.records import VariantRecord
+from headrace.runtime.tuples import picker
 
 if TYPE_CHECKING:
     from headrace.runtime.plan import Plan
@@ -30,17 +31,21 @@ class Variant:
         session, sources = plan.session, record.sources
         self.next = plan.stage(record.following)
         self._session, self._store, self._expects = session, session.store, record.expects
-        self._computed, self._known = record.computed, record.known
-        self._forwarded = list(record.forwarded.items())
+        self.computed, self.known, self.forwarded = record.computed, record.known, record.forwarded
         self._weights = [
             x for x, role in sources if role is Role.WEIGHT and isinstance(x, Variable)
         ]
-        self._others = [(x, role) for x, role in sources if role is not Role.WEIGHT]
-        self._ports = [x for x, _ in self._others if isinstance(x, Port)]
-        self._takes_variables = len(self._ports) < len(self._others)
+        others = [(x, role) for x, role in sources if role is not Role.WEIGHT]
+        self.inputs = [x for x, _ in others if isinstance(x, Port)]
+        self.take_inputs = picker(self.inputs)
+        self._variables = [
+            (position, x, role)
+            for position, (x, role) in enumerate(others)
+            if isinstance(x, Variable)
+        ]
         self._writes = any(role is Role.STATE for _, role in sources)
         if session.settings.backend == "xla":  # the interpreter would fetch them from the device
-            compile_now |= self._takes_variables
+            compile_now |= bool(self._variables)
         self._executable = executable = _executable(plan, record, compile_now)
         self._upload = executable.upload if isinstance(executable, OnDevice) else None
         self._prepared: Any = None
@@ -56,35 +61,23 @@ class Variant:
     def specialize(self, symbols: Mapping[str, int]) -> Launch:
         return self._executable.specialize(symbols)
 
-    def run(self, launch: Launch, values: dict[Port, Any]) -> bool:
-        """False, with nothing done, if a variable no longer has the shape that it expects."""
-        cancellation = self._session.state.cancellation
-        if self._takes_variables or self._epoch != self._store.epoch:
-            with self._store.lock:
-                if not self._refresh():
-                    return False
-                prepared = self._prepared
-                arguments = [self._argument(x, role, values) for x, role in self._others]
-                if self._writes:
-                    self._epoch = self._store.epoch  # its own writes change no shape and no weight
-                    results = launch(prepared, arguments, cancellation)
-            if not self._writes:
-                results = launch(prepared, arguments, cancellation)
-        else:
-            results = launch(self._prepared, [values[port] for port in self._ports], cancellation)
-        values.update(zip(self._computed, results))
-        if self._known:
-            values.update(self._known)
-        for port, source in self._forwarded:
-            values[port] = values[source]
-        return True
-
-    def direct(self) -> tuple[list[Port], list[Port], Any, int] | None:
-        """If it is no more than a launch: its inputs, its outputs, its weights and their epoch."""
-        with self._store.lock:
-            if self.next or self._takes_variables or self._known or self._forwarded:
+    def run(
+        self, launch: Launch, inputs: Sequence[Array], cancellation: Cancellation
+    ) -> list[Array] | None:
+        """None, with nothing done, if a variable no longer has the shape that it expects."""
+        store = self._store
+        if self._epoch == store.epoch and not self._variables:
+            return launch(self._prepared, inputs, cancellation)
+        with store.lock:
+            if self._epoch != store.epoch and not self._refresh():
                 return None
-            return self._ports, self._computed, self._prepared, self._epoch
+            prepared, arguments = self._prepared, list(inputs)
+            for position, variable, role in self._variables:
+                arguments.insert(position, self._argument(variable, role))
+            if self._writes:
+                self._epoch = store.epoch  # its own writes change no shape and no weight
+                return launch(prepared, arguments, cancellation)
+        return launch(prepared, arguments, cancellation)
 
     def prepare(self) -> None:
         with self._store.lock:
@@ -94,18 +87,16 @@ class Variant:
         if self._epoch != self._store.epoch:
             if self._expects.changed_variable():
                 return False
-            snapshot = [self._argument(variable, Role.WEIGHT, {}) for variable in self._weights]
+            snapshot = [self._argument(variable, Role.WEIGHT) for variable in self._weights]
             if self._snapshot is None or any(a is not b for a, b in zip(snapshot, self._snapshot)):
                 self._prepared, self._snapshot = self._executable.prepare(snapshot), snapshot
             self._epoch = self._store.epoch
         return True
 
-    def _argument(self, source: Port | Variable, role: Role, values: Mapping[Port, Any]) -> Any:
-        if not isinstance(source, Variable):
-            return values[source]
+    def _argument(self, variable: Variable, role: Role) -> Any:
         if self._upload:
-            return source if role is Role.STATE else source.on_device(self._upload)
-        return source.buffer() if role is Role.STATE else source.read()
+            return variable if role is Role.STATE else variable.on_device(self._upload)
+        return variable.buffer() if role is Role.STATE else variable.read()
 
 
 def _executable(plan: Plan, record: VariantRecord, compile_now: bool) -> Executable:
@@ -160,7 +151,7 @@ class _CompiledWhenHot:
         fast: Launch | None = None
 
         def launch(
-            weights: Any, others: Iterable[Array], cancellation: Cancellation
+            weights: Any, others: Sequence[Array], cancellation: Cancellation
         ) -> list[Array]:
             nonlocal fast
             if slow and self._budget > 0:

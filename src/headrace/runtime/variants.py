@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from numpy import ndarray
 
 from headrace.backends.interface import Launch
+from headrace.dtypes import STRING
 from headrace.errors import InvalidArgumentError
 from headrace.graph.model import Port
 from headrace.ir.core import SMALL, Role
@@ -27,7 +28,7 @@ MAX_PROGRAMS = 16
 MAX_BLAME = 3
 """How many compiles one node or variable may cause, before it is moved to the host."""
 
-_MAX_REMEMBERED_CALLS = 512
+_MAX_REMEMBERED_CALLS = 2048
 _MAX_EXACT_IN_CACHE = 3  # a tool that meets one new size in each process must not compile for ever
 
 
@@ -38,8 +39,12 @@ class Variants:
         self._unused = sorted(stage.variants, key=lambda record: len(record.open))
         """From the cache. Those with exact sizes come first, as their code is the quickest."""
         self._variants: list[Variant] = []
+        self.added = 0
         self._chosen: dict[Hashable, tuple[Variant, Launch]] = {}
+        self._by_type: list[Port] = []
+        """The inputs that some program looks at. The rest only pass by."""
         self._by_element: list[Port] = []
+        self._state = plan.session.state
         self._history = History(plan.record.open_sizes, has_host=True)
         self._blame: Counter[str | Variable] = Counter()
         self._barred: dict[str, str] = {}
@@ -47,9 +52,16 @@ class Variants:
     def run(self, values: dict[Port, Any]) -> Stage | None:
         while True:
             variant, launch = self._chosen.get(self._key(values)) or self.choose(values)
-            if variant.run(launch, values):
-                return variant.next
+            results = variant.run(launch, variant.take_inputs(values), self._state.cancellation)
+            if results is not None:
+                break
             self._chosen.clear()  # a variable has changed its shape
+        values.update(zip(variant.computed, results))
+        if variant.known:
+            values.update(variant.known)
+        for port, source in variant.forwarded.items():
+            values[port] = values[source]
+        return variant.next
 
     def chosen_for(self, values: dict[Port, Any]) -> tuple[Variant, Launch] | None:
         """The choice made earlier, if dtypes and shapes alone decided it."""
@@ -58,13 +70,15 @@ class Variants:
     def _key(self, values: dict[Port, Any]) -> Hashable:
         """Calls with equal keys get the same program and the same sizes."""
         key: list[Hashable] = []
-        for port in self._ports:
+        for port in self._by_type:
             x = values.get(port)
-            is_tensor = type(x) is np.ndarray and not x.dtype.hasobject
-            key.append((x.dtype, x.shape) if is_tensor else identity_of(x))  # type: ignore[union-attr]
+            if type(x) is ndarray and (dtype := x.dtype) is not STRING:
+                key += dtype, x.shape
+            else:
+                key.append(identity_of(x))
         for port in self._by_element:
             x = values[port]
-            key.append(x.tobytes() if isinstance(x, np.ndarray) and x.size <= SMALL else None)
+            key.append(x.tobytes() if isinstance(x, ndarray) and x.size <= SMALL else None)
         return tuple(key)
 
     def choose(self, values: dict[Port, Any]) -> tuple[Variant, Launch]:
@@ -106,11 +120,14 @@ class Variants:
         if self._plan.open_now and not self._is_all:
             self._history.open_leading_axes(values)
         record = self._from_cache(values) or self._lower(values, miss)
-        self._by_element = list(dict.fromkeys([*self._by_element, *record.expects.elements]))
+        expects = record.expects
+        self._chosen.clear()  # before keys change their form
+        self._by_type = list(dict.fromkeys([*self._by_type, *expects.tensors, *expects.objects]))
+        self._by_element = list(dict.fromkeys([*self._by_element, *expects.elements]))
         self._history.observe(values, self._by_element)
         variant = Variant(self._plan, record, compile_now=self._is_all and not record.following)
         del self._variants[MAX_PROGRAMS - 1 :]
-        self._chosen.clear()
+        self.added += 1
         return variant
 
     def _from_cache(self, values: dict[Port, Any]) -> VariantRecord | None:

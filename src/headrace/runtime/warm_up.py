@@ -39,7 +39,7 @@ def warm_up(
             raise ResourceExhaustedError(f"out of memory: {problem}") from None
     session.state.log, session.state.on_host = call.log, False
     first = plan.first
-    if first and first.variants and not first.record.host_nodes:
+    if first and first.variants and not first.host_nodes:
         values = dict(zip(ports, arguments)) | {Port(p.node, LIVENESS): None for p in ports}
         variant, _ = first.variants.choose(values)
         variant.prepare()

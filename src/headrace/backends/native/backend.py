@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import ctypes
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import starmap
 from typing import TYPE_CHECKING, NoReturn
@@ -13,9 +13,11 @@ import numpy as np
 
 from headrace.backends.interface import Cancellation, Launch
 from headrace.backends.native import signals
+from headrace.backends.native.builtins import builtin
 from headrace.backends.native.cores import usable_cores
 from headrace.backends.native.linker import link
 from headrace.backends.native.llvm.convention import CANCELLED, Context
+from headrace.backends.native.llvm.python import REFUSED
 from headrace.backends.native.memory import aligned_bytes
 from headrace.backends.native.prepare import Prepared, Recipe, Weights
 from headrace.backends.native.target import Target, host_target
@@ -31,9 +33,6 @@ from headrace.ir.failure import Failure
 if TYPE_CHECKING:  # code that comes from the cache needs neither the compiler nor LLVM
     from headrace.backends.native.compiler import Generated
     from headrace.backends.native.plan.arena import Arena
-
-_POINTER = ctypes.c_void_p
-_ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, ctypes.py_object, _POINTER)
 
 _MAX_BYTES = 1 << 47
 
@@ -103,7 +102,7 @@ class _Workspace:
         self.context = (ctypes.c_int64 * (Context.DETAILS + 2 * details))()
         self.context[Context.ARENA] = self._arena.ctypes.data
         self.context[Context.WATCH] = signals.RECORD_ADDRESS
-        self.pointer = _POINTER(ctypes.addressof(self.context))
+        self.array = np.frombuffer(memoryview(self.context), np.int64)
         self.cancellation: Cancellation | None = None
         self.has_pool = False
 
@@ -111,7 +110,7 @@ class _Workspace:
 class Linked:
     def __init__(self, backend: NativeBackend, binary: Binary, *exports: str) -> None:
         self._library = link(binary.code, [binary.entry, *exports])
-        self._entry = _ENTRY_TYPE(self._library.address(binary.entry))
+        self._entry = builtin(self._library, binary.entry)
         self._backend, self.binary = backend, binary
         self._pool = shared_pool(backend.folder) if binary.is_parallel else None
         if binary.polls:
@@ -128,15 +127,14 @@ class Linked:
         *offsets, capacity = arena if isinstance(arena, list) else arena.offsets(symbols)
         if capacity > _MAX_BYTES:
             raise ResourceExhaustedError(f"the call needs {capacity} bytes of memory")
-        numbers = [*(symbols[name] for name in binary.symbols), *offsets]
-        table = ctypes.cast((ctypes.c_int64 * len(numbers))(*numbers), _POINTER)
+        table = np.array([*(symbols[name] for name in binary.symbols), *offsets], np.int64)
         types = [
             (tuple(sizes.evaluate(size, symbols) for size in shape), dtype)
             for dtype, shape in binary.results
         ]
-        empty, contiguous = np.empty, np.ascontiguousarray
+        empty, (shape, dtype) = np.empty, types[0] if len(types) == 1 else ((), None)
 
-        def launch(weights: Prepared, others: Iterable[Array], cancel: Cancellation) -> list[Array]:
+        def launch(weights: Prepared, others: Sequence[Array], cancel: Cancellation) -> list[Array]:
             try:
                 space = idle.pop()
             except IndexError:
@@ -144,16 +142,18 @@ class Linked:
             try:
                 if space is None or space.capacity < capacity or space.details < details:
                     space = self._larger_than(space, capacity)
-                results = [*starmap(empty, types)]
-                arrays = (*map(contiguous, others), *results)
+                results = [*starmap(empty, types)] if dtype is None else [empty(shape, dtype)]
             except (MemoryError, ValueError) as problem:
-                raise ResourceExhaustedError(f"out of memory: {problem}") from None
+                raise _out_of_memory(problem) from None
             if space.cancellation is not cancel:
                 space.cancellation, space.context[Context.CANCEL_FLAG] = cancel, cancel.address
             if pool and (pool.threads < threads or not space.has_pool):
                 self._attach_pool(space)
-            if status := entry(space.pointer, weights.pointer, arrays, table):
-                self._fail(status, space, cancel)
+            if status := entry(space.array, weights.table, table, *others, *results):
+                if status == REFUSED:
+                    status = entry(space.array, weights.table, table, *_dense(others), *results)
+                if status:
+                    self._fail(status, space, cancel)
             idle.append(space)
             return results
 
@@ -184,6 +184,17 @@ class Linked:
         raise failure.exception(
             [np.frombuffer(fields, t, 1, at)[0] for t, at in zip(types, starts)]
         )
+
+
+def _dense(arrays: Sequence[Array]) -> list[Array]:
+    try:
+        return [*map(np.ascontiguousarray, arrays)]
+    except (MemoryError, ValueError) as problem:
+        raise _out_of_memory(problem) from None
+
+
+def _out_of_memory(problem: Exception) -> Exception:
+    return ResourceExhaustedError(f"out of memory: {problem}")
 
 
 class Compiled(Linked):

@@ -57,6 +57,7 @@ def generate(
     use_threads: bool,
     timed: bool = False,
     set_apart: Callable[[list[Step]], list[Buffer]] | None = None,
+    for_python: bool = True,
 ) -> Generated:
     """`set_apart` picks temporaries that the caller will supply, after the results."""
     plan, recipes = plan_of(program, target, exact=exact)
@@ -76,7 +77,8 @@ def generate(
         timed=timed,
     )
     entry.emit(plan.steps, ENTRY)
-    export_python_entry(module, PYTHON_ENTRY, ENTRY, len(arguments))
+    if for_python:
+        export_python_entry(module, PYTHON_ENTRY, ENTRY, len(arguments))
     return Generated(
         module.text(),
         recipes,

@@ -77,14 +77,14 @@ class Guarded(Compiled):
         symbols: Mapping[str, int],
         context: object,
         weights: object,
-        arrays: tuple[Array, ...],
         table: object,
+        *arrays: Array,
     ) -> int:
         given, results = arrays[: len(self._roles)], arrays[len(self._roles) :]
         copies = [self._copy(x, is_writable=r is Role.STATE) for x, r in zip(given, self._roles)]
         copies += [self._poisoned(x.nbytes).view(x.dtype).reshape(x.shape) for x in results]
         temporaries = [self._temporary(buffer, symbols) for buffer in self._temporaries]
-        status = entry(context, weights, (*copies, *temporaries), table)
+        status = entry(context, weights, table, *copies, *temporaries)
         for array, guarded in zip(arrays, copies):
             if guarded.flags.writeable:
                 array[...] = guarded

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import hashlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -167,5 +166,4 @@ class Prepared:
 
     def __init__(self, weights: list[Weight]) -> None:
         self._weights = weights
-        self._table = np.array([weight.array.ctypes.data for weight in weights], np.uint64)
-        self.pointer = ctypes.c_void_p(self._table.ctypes.data)
+        self.table = np.array([weight.array.ctypes.data for weight in weights], np.uint64)

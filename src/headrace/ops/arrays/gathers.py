@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import operator
+from typing import Any
 
+from headrace.dtypes import STRING, Array
 from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 from headrace.ir.core import Value
@@ -19,7 +21,8 @@ from headrace.ops.arrays.checks import (
     validate_policy,
 )
 from headrace.ops.builder import OpBuilder
-from headrace.ops.registry import lowering
+from headrace.ops.host_arrays import flat_positions
+from headrace.ops.registry import host_kernel, lowering
 
 
 def gather_along(b: OpBuilder, params: Value, indices: Value, axis: int, batch: int = 0) -> Value:
@@ -74,3 +77,10 @@ def gather_nd(
     for axis, index in enumerate(at):
         check_range(b, index, params.shape[axis], f"along axis {axis}, index")
     return taken
+
+
+@host_kernel("GatherNd", types={"Tparams": lambda dtype: dtype == STRING})
+def usual_gather_nd(params: Array, indices: Array) -> Any:
+    """Dense strings become sparse this way, in a number that differs from call to call."""
+    flat = flat_positions(indices, params.shape)
+    return NotImplemented if flat is None else params.take(flat)

@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
+import numpy as np
+
 from headrace import dtypes
+from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
 from headrace.ops.arrays.checks import (
@@ -15,7 +21,8 @@ from headrace.ops.arrays.checks import (
 )
 from headrace.ops.arrays.combining import scatter
 from headrace.ops.builder import OpBuilder
-from headrace.ops.registry import lowering
+from headrace.ops.host_arrays import flat_positions
+from headrace.ops.registry import host_kernel, lowering
 
 _KINDS = {"Update": "set", "Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div"}
 _KINDS |= {"Max": "max", "Min": "min"}
@@ -119,3 +126,16 @@ def sparse_to_dense(
         previous = b.pad(flat, [1], [0], -1)[:-1]
         b.check(b.all(previous < flat), "the indices are out of order or repeated")
     return b.reshape(b.scatter("set", b.reshape(dense, [dense.size]), values, flat), dense.shape)
+
+
+@host_kernel("SparseToDense")
+def usual_sparse_to_dense(indices: Array, shape: Array, values: Array, default: Array) -> Any:
+    """Parsed strings come this way, in a number that differs from call to call."""
+    if shape.ndim != 1 or default.ndim or values.shape != indices.shape[:1]:
+        return NotImplemented
+    flat = flat_positions(indices, sizes := shape.tolist())
+    if flat is None or np.count_nonzero(flat[1:] <= flat[:-1]):
+        return NotImplemented
+    dense = default.repeat(math.prod(sizes))
+    dense[flat] = values
+    return dense.reshape(sizes)

@@ -12,13 +12,15 @@ from headrace.errors import InvalidArgumentError
 from headrace.ir.shaping import normalize_axis
 from headrace.ops.host_arrays import require_below, require_rank, widened
 from headrace.ops.registry import host_kernel
+from headrace.ops.routines import Routines
 
 
 @host_kernel("Where")
 def where(condition: Array) -> Array:
     if not condition.ndim:
         raise InvalidArgumentError("the condition must not be a scalar")
-    return np.ascontiguousarray(np.argwhere(condition != 0), np.int64)
+    axes = (condition if condition.dtype is dtypes.BOOL else condition != 0).nonzero()
+    return np.array(axes, np.int64).T.copy()
 
 
 def _comparable(x: Array) -> Array:
@@ -61,7 +63,11 @@ def unique_with_counts(
 
 
 @host_kernel("Unique", "UniqueV2")
-def unique(x: Array, axis: Array | None = None, *, out_idx: DType) -> tuple[Array, Array]:
+def unique(
+    x: Array, axis: Array | None = None, *, out_idx: DType, routines: Routines | None
+) -> tuple[Array, Array]:
+    if routines and axis is None and x.ndim == 1 and (found := routines.unique(x)):
+        return found[0], found[1].astype(out_idx, copy=False)
     return unique_with_counts(x, axis, out_idx=out_idx)[:2]
 
 

@@ -13,6 +13,7 @@ from headrace.ops.arrays.checks import require_shape
 from headrace.ops.arrays.segments import WEIGHTINGS
 from headrace.ops.host_arrays import require_below, widened
 from headrace.ops.registry import host_kernel
+from headrace.ops.routines import Routines
 
 _COMBINE: dict[str, np.ufunc] = {"Prod": np.multiply, "Max": np.maximum, "Min": np.minimum}
 
@@ -53,7 +54,11 @@ def reduce_segments(word: str, data: Array, ids: Array) -> Array:
     return result
 
 
-def reduce_sparse_segments(word: str, data: Array, indices: Array, ids: Array) -> Array:
+def reduce_sparse_segments(
+    word: str, data: Array, indices: Array, ids: Array, *, routines: Routines | None
+) -> Array:
+    if routines and (sums := routines.sum_segments(data, indices, ids, word)) is not None:
+        return sums
     _require_indices(indices, _row_count(data), "index")
     return reduce_segments(word, data.take(indices, 0), ids)
 

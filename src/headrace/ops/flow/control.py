@@ -109,12 +109,13 @@ def while_on_host(
     context: Context, state: list[Any], *, cond: FunctionRef, body: FunctionRef
 ) -> list[Any]:
     varying = [i for i in context.host.varying(body) if i < len(state)]
+    goes_on, advance = context.host.callee(cond), context.host.callee(body)
     while True:
         for i in varying:
             state[i] = dereferenced(state[i])
-        if not _is_true(_only(context.call(cond, state))):
+        if not _is_true(_only(goes_on(state))):
             return state
-        state = context.call(body, state)
+        state = advance(state)
 
 
 def _check_range(b: OpBuilder, bounds: Sequence[Any]) -> list[Value]:

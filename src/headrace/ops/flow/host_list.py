@@ -46,6 +46,19 @@ class HostList(TensorList):
             items[index] = item
         return items
 
+    @property
+    def is_full(self) -> bool:
+        return self.limit is not None and self.length >= self.limit
+
+    def with_item(self, index: int, item: Any) -> Self:
+        """It grows to have the index."""
+        length, items = max(self.length, index + 1), self.items.put(index, item)
+        return type(self)(self.dtype, self.declared, self.limit, length, items)
+
+    def without_last(self) -> Self:
+        last = self.length - 1
+        return type(self)(self.dtype, self.declared, self.limit, last, self.items.put(last, None))
+
     def count(self, b: OpBuilder) -> Value:
         return b.const(self.length, dtypes.INT32)
 
@@ -59,20 +72,18 @@ class HostList(TensorList):
         return variants.zeros(b, require_complete(shape), self.dtype)
 
     def set(self, b: OpBuilder, index: Value, item: Any) -> Self:
-        return replace(self, items=self.items.put(self._in_range(b.integer(index)), b.unwrap(item)))
+        return self.with_item(self._in_range(b.integer(index)), b.unwrap(item))
 
     def push(self, b: OpBuilder, item: Any) -> Self:
-        if self.limit is not None and self.length >= self.limit:
+        if self.is_full:
             raise InvalidArgumentError(FULL.format(self.limit))
-        items = self.items.put(self.length, b.unwrap(item))
-        return replace(self, length=self.length + 1, items=items)
+        return self.with_item(self.length, b.unwrap(item))
 
     def pop(self, b: OpBuilder, element_shape: Value) -> tuple[Self, Any]:
         if not self.length:
             raise InvalidArgumentError(EMPTY)
-        last = self.length - 1
-        rest = replace(self, length=last, items=self.items.put(last, None))
-        if (item := self.items.get(last)) is not None:
+        rest = self.without_last()
+        if (item := self.items.get(rest.length)) is not None:
             return rest, _lent(b, item)
         shape = require_complete(self.narrowed(b, element_shape))
         return rest, variants.zeros(b, shape, self.dtype)

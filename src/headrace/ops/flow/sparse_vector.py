@@ -65,4 +65,10 @@ class SparseVector:
 
 
 def _path(index: int) -> list[int]:
-    return [index >> _SHIFTS[0], *(index >> shift & _MASK for shift in _SHIFTS[1:])]
+    return [
+        index >> 24,
+        index >> 18 & _MASK,
+        index >> 12 & _MASK,
+        index >> 6 & _MASK,
+        index & _MASK,
+    ]

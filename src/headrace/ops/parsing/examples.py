@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from headrace.formats import example
 from headrace.graph.model import PartialShape
 from headrace.ops.host_arrays import elements, map_elements, rows_as_sparse, scalar, splits_of
 from headrace.ops.registry import host_kernel
+from headrace.ops.routines import Routines
 
 
 def transposed(rows: Iterable[Sequence[Array]], width: int) -> list[Sequence[Array]]:
@@ -31,32 +32,53 @@ def per_key(keys: Iterable[bytes | Array], *details: Sequence[Any]) -> Iterable[
 
 
 def records_of(serialized: Array, names: Array | None = None) -> list[bytes]:
+    _check_records(serialized, names)
+    return elements(serialized)
+
+
+def _check_records(serialized: Array, names: Array | None) -> None:
     if serialized.ndim > 1:
         raise InvalidArgumentError(
             f"the records must be a scalar or a vector, not {serialized.shape}"
         )
     if names is not None and names.size not in (0, serialized.size):
         raise InvalidArgumentError(f"there are {names.size} names for {serialized.size} records")
-    return elements(serialized)
+
+
+Feature: TypeAlias = tuple[Array, Array, int, int]
+"""Its values in all records, each record's count or -1 if it lacks it, and the least and most."""
+
+
+def feature_in(records: Sequence[Mapping[str, bytes]], key: str, dtype: DType) -> Feature:
+    features = [record.get(key) or b"" for record in records]
+    values, counts = example.feature_values(features, dtype, key)
+    if not all(features):
+        counts = [count if feature else -1 for count, feature in zip(counts, features)]
+    return values, np.array(counts, INT64), min(counts, default=0), max([0, *counts])
 
 
 class FeatureReader:
     """Reads from a batch, or from one record and then gives no batch axis."""
 
-    def __init__(self, records: Sequence[Mapping[str, bytes]], is_batch: bool) -> None:
-        self._records, self._is_batch = records, is_batch
-
-    def _serialized(self, key: str) -> list[bytes]:
-        return [record.get(key) or b"" for record in self._records]
+    def __init__(
+        self,
+        find: Callable[[str, DType], Feature],
+        is_batch: bool,
+        routines: Routines | None = None,
+    ) -> None:
+        self._find, self._is_batch, self._routines = find, is_batch, routines
 
     def _rows(self, key: str, dtype: DType) -> tuple[Array, Array]:
-        values, counts = example.feature_values(self._serialized(key), dtype, key)
-        return values, np.array(counts, INT64)
+        values, counts, least, _ = self._find(key, dtype)
+        return values, np.maximum(counts, 0) if least < 0 else counts
 
     def sparse(
         self, keys: Iterable[bytes | Array], types: Sequence[DType]
     ) -> list[Sequence[Array]]:
-        found = (rows_as_sparse(*self._rows(key, dtype)) for key, dtype in per_key(keys, types))
+        found = (
+            rows_as_sparse(*self._rows(key, dtype), self._routines)
+            for key, dtype in per_key(keys, types)
+        )
         if not self._is_batch:
             found = ((indices[:, 1:], values, shape[1:]) for indices, values, shape in found)
         return transposed(found, 3)
@@ -86,18 +108,20 @@ class FeatureReader:
         if default.size and default.shape != shape:
             shapes = f"{list(default.shape)}, not {list(shape)}"
             raise InvalidArgumentError(f"the default value of {key!r} has shape {shapes}")
-        features, size = self._serialized(key), math.prod(shape)
-        present = list(filter(None, features))
-        values, counts = example.feature_values(present, default.dtype, key)
-        if wrong := set(counts) - {size}:
+        values, counts, least, most = self._find(key, default.dtype)
+        size = math.prod(shape)
+        if least == most == size:
+            return values.reshape(len(counts), *shape)
+        if wrong := set(counts.tolist()) - {size, -1}:
             raise InvalidArgumentError(f"feature {key!r} has {wrong.pop()} values, not {size}")
+        (present,) = (counts >= 0).nonzero()
         values = values.reshape(len(present), *shape)
-        if len(present) == len(features):
+        if len(present) == len(counts):
             return values
         if not default.size:
             raise InvalidArgumentError(f"feature {key!r} is required, but a record lacks it")
-        batch = default[None].repeat(len(features), axis=0)
-        batch[list(itertools.compress(itertools.count(), features))] = values
+        batch = default[None].repeat(len(counts), axis=0)
+        batch[present] = values
         return batch
 
     def _padded(self, key: str, shape: tuple[int, ...], padding: Array) -> Array:
@@ -113,10 +137,22 @@ class FeatureReader:
         return batch.reshape(len(counts), longest // max(step, 1), *shape[1:])
 
 
-def _reader(serialized: Array, names: Array | None = None) -> FeatureReader:
-    return FeatureReader(
-        example.parse_examples(records_of(serialized, names)), serialized.ndim == 1
-    )
+def _reader(
+    serialized: Array,
+    names: Array | None,
+    routines: Routines | None,
+    keys: Sequence[bytes],
+    types: Sequence[DType],
+) -> FeatureReader:
+    """`keys` and `types` are all that it will be asked for."""
+    _check_records(serialized, names)
+    wanted = dict(zip(keys, types))
+    is_regular = len(wanted) == len(keys) == len(types)
+    if routines and is_regular and (features := routines.example_features(serialized, wanted)):
+        by_key = dict(zip(map(bytes.decode, keys), features))
+        return FeatureReader(lambda key, _: by_key[key], serialized.ndim == 1, routines)
+    records = example.parse_examples(elements(serialized))
+    return FeatureReader(partial(feature_in, records), serialized.ndim == 1)
 
 
 @host_kernel("ParseExample")
@@ -129,10 +165,13 @@ def parse_example(
     *,
     sparse_types: Sequence[DType],
     dense_shapes: Sequence[PartialShape],
+    Tdense: Sequence[DType],
+    routines: Routines | None,
 ) -> tuple[Sequence[Array], ...]:
     if serialized.ndim != 1:
         raise InvalidArgumentError(f"the records must be a vector, not {list(serialized.shape)}")
-    read = _reader(serialized, names)
+    keys = [scalar(key, "a key") for key in (*sparse_keys, *dense_keys)]
+    read = _reader(serialized, names, routines, keys, [*sparse_types, *Tdense])
     return *read.sparse(sparse_keys, sparse_types), read.dense(dense_keys, dense_shapes, defaults)
 
 
@@ -149,8 +188,11 @@ def parse_example_v2(
     ragged_value_types: Sequence[DType],
     ragged_split_types: Sequence[DType],
     dense_shapes: Sequence[PartialShape],
+    Tdense: Sequence[DType],
+    routines: Routines | None,
 ) -> tuple[Sequence[Array], ...]:
-    read = _reader(serialized, names)
+    keys = [*sparse_keys.flat, *dense_keys.flat, *ragged_keys.flat]
+    read = _reader(serialized, names, routines, keys, [*sparse_types, *Tdense, *ragged_value_types])
     return (
         *read.sparse(sparse_keys.flat, sparse_types),
         read.dense(dense_keys.flat, dense_shapes, defaults),
@@ -167,9 +209,13 @@ def parse_single_example(
     dense_keys: Sequence[bytes],
     sparse_types: Sequence[DType],
     dense_shapes: Sequence[PartialShape],
+    Tdense: Sequence[DType],
+    routines: Routines | None,
 ) -> tuple[Sequence[Array], ...]:
     scalar(serialized, "serialized")
-    read = _reader(serialized)
+    read = _reader(
+        serialized, None, routines, [*sparse_keys, *dense_keys], [*sparse_types, *Tdense]
+    )
     return *read.sparse(sparse_keys, sparse_types), read.dense(dense_keys, dense_shapes, defaults)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from headrace.ops.host_arrays import (
     row_ids_of,
     splits_of,
 )
-from headrace.ops.parsing.examples import FeatureReader, per_key, records_of, transposed
+from headrace.ops.parsing.examples import FeatureReader, feature_in, per_key, records_of, transposed
 from headrace.ops.registry import host_kernel
 
 
@@ -87,7 +88,8 @@ class _ListReader:
 
 def _readers(serialized: Array, names: Array) -> tuple[FeatureReader, _ListReader]:
     contexts, lists = example.parse_sequences(records_of(serialized, names))
-    return FeatureReader(contexts, serialized.ndim == 1), _ListReader(lists, serialized.ndim == 1)
+    is_batch = serialized.ndim == 1
+    return FeatureReader(partial(feature_in, contexts), is_batch), _ListReader(lists, is_batch)
 
 
 @host_kernel("ParseSequenceExampleV2")

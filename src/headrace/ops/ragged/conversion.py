@@ -9,15 +9,16 @@ import numpy as np
 from headrace.dtypes import INT64, Array
 from headrace.errors import InvalidArgumentError
 from headrace.ops.host_arrays import (
+    coordinates_of,
     elements,
     ranges,
     require_below,
     require_rank,
-    row_ids_of,
     row_lengths,
     scalar,
 )
 from headrace.ops.registry import host_kernel
+from headrace.ops.routines import Routines
 
 
 def nested_lengths(nested_splits: Sequence[Array], values: Array) -> list[Array]:
@@ -45,19 +46,25 @@ def to_sparse(nested_splits: list[Array], values: Array) -> tuple[Array, Array, 
     return np.stack(_coordinates(levels), axis=1), values.ravel(), np.array(shape, INT64)
 
 
-def _partition(kind: str, partition: Array, row_count: int) -> tuple[Array, Array, int]:
+def _partition(
+    kind: str, partition: Array, row_count: int, routines: Routines | None
+) -> tuple[Array, Array, int]:
     """Each item's row and its position there, and the length of the longest row."""
     require_rank(1, row_partition=partition)
     if kind == "ROW_SPLITS":
         lengths = row_lengths(partition)
         if len(lengths) > row_count:
             raise InvalidArgumentError(f"there are splits for {len(lengths)} of {row_count} rows")
-        return row_ids_of(lengths), ranges(0, lengths), int(lengths.max(initial=0))
+        indices, longest = coordinates_of(lengths, routines)
+        return indices[:, 0], indices[:, 1], longest
     if kind != "VALUE_ROWIDS":
         raise InvalidArgumentError(f"a row partition cannot be of type {kind} here")
     require_below(row_count, partition, "row id")
-    lengths = np.diff(np.flatnonzero(np.diff(partition, prepend=-1, append=-1)))
-    return partition, ranges(0, lengths), int(lengths.max(initial=0))
+    is_bound = np.ones(len(partition) + 1, bool)
+    np.not_equal(partition[1:], partition[:-1], out=is_bound[1:-1])
+    (bounds,) = is_bound.nonzero()
+    indices, longest = coordinates_of(bounds[1:] - bounds[:-1], routines)
+    return partition, indices[:, 1], longest
 
 
 @host_kernel("RaggedTensorToTensor")
@@ -68,6 +75,7 @@ def to_tensor(
     partitions: list[Array],
     *,
     row_partition_types: Sequence[str],
+    routines: Routines | None,
 ) -> Array:
     levels = list(zip(row_partition_types, partitions, strict=True))
     if levels[0][0] == "FIRST_DIM_SIZE":
@@ -80,7 +88,7 @@ def to_tensor(
         raise InvalidArgumentError("the inputs do not make a ragged tensor")
     columns, natural = [np.arange(row_count)], [row_count]
     for kind, partition in levels:
-        rows, positions, longest = _partition(kind, partition, len(columns[0]))
+        rows, positions, longest = _partition(kind, partition, len(columns[0]), routines)
         columns = [*(column[rows] for column in columns), positions]
         natural.append(longest)
     if len(columns[0]) > len(values):

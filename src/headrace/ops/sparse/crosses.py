@@ -11,6 +11,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import INT64, UINT64, Array, DType
 from headrace.errors import InvalidArgumentError
+from headrace.hash_functions import MASK, combine_fingerprints
 from headrace.ops.host_arrays import (
     elements,
     ranges,
@@ -23,12 +24,13 @@ from headrace.ops.host_arrays import (
     vector,
 )
 from headrace.ops.registry import host_kernel
+from headrace.ops.routines import Routines
 from headrace.ops.sparse.coordinates import checked
-from headrace.ops.strings.hashes import MASK, combine_fingerprints, fingerprints, keyed_hashes
-from headrace.ops.strings.hashing import buckets_of
+from headrace.ops.strings.hashes import buckets_of, hashes
 
 _SEPARATOR = b"_X_"
 _LARGEST = (1 << 63) - 1
+_ONE = np.int64(1).tobytes()
 
 
 class _Column(NamedTuple):
@@ -38,7 +40,7 @@ class _Column(NamedTuple):
 
 def _dense_column(x: Array) -> _Column:
     require_rank(2, dense_input=x)
-    return _Column(x.ravel(), np.full(len(x), x.shape[1]))
+    return _Column(x.ravel(), np.array([x.shape[1]]).repeat(len(x)))
 
 
 def _sparse_column(indices: Array, values: Array, shape: Array) -> _Column:
@@ -68,6 +70,9 @@ def _cross(
     """What each column gives to each combination, and how many combinations each row has."""
     if len({len(column.lengths) for column in columns}) != 1:
         raise InvalidArgumentError("there must be inputs, all with the same number of rows")
+    ones = _ONE * len(columns[0].lengths)
+    if all(column.lengths.tobytes() == ones for column in columns):
+        return [encode(column.values) for column in columns], columns[0].lengths
     all_lengths = [column.lengths for column in columns]
     if np.prod(all_lengths, axis=0, dtype=float).sum() > _LARGEST / 2:
         raise MemoryError("the cross has too many combinations")
@@ -83,8 +88,14 @@ def _as_text(values: Array) -> Array:
     return values if values.dtype == dtypes.STRING else vector(map(b"%d".__mod__, values.tolist()))
 
 
-def _as_hashes(values: Array) -> Array:
-    return fingerprints(values.tolist()) if values.dtype == dtypes.STRING else values.astype(UINT64)
+def _as_hashes(routines: Routines | None, values: Array) -> Array:
+    is_text = values.dtype == dtypes.STRING
+    return hashes("farm", values, routines).view(UINT64) if is_text else values.astype(UINT64)
+
+
+def _combined(chosen: Sequence[Array], routines: Routines | None) -> Array:
+    combine = routines.combine_fingerprints if routines else combine_fingerprints
+    return functools.reduce(combine, chosen)
 
 
 def _joined(columns: Sequence[_Column], separator: bytes) -> tuple[Array, Array]:
@@ -92,19 +103,25 @@ def _joined(columns: Sequence[_Column], separator: bytes) -> tuple[Array, Array]
     return vector(map(separator.join, zip(*map(elements, chosen)))), counts
 
 
-def _hashed(columns: Sequence[_Column], key: int, num_buckets: int) -> tuple[Array, Array]:
-    chosen, counts = _cross(columns, _as_hashes)
-    hashes = functools.reduce(combine_fingerprints, chosen, np.array([key & MASK], UINT64))
-    return buckets_of(hashes, num_buckets or _LARGEST), counts
+def _hashed(
+    columns: Sequence[_Column], key: int, num_buckets: int, routines: Routines | None
+) -> tuple[Array, Array]:
+    chosen, counts = _cross(columns, functools.partial(_as_hashes, routines))
+    seeds = np.array([key & MASK], UINT64).repeat(len(chosen[0]))
+    return buckets_of(_combined([seeds, *chosen], routines), num_buckets or _LARGEST), counts
 
 
 @host_kernel("SparseCross")
 def sparse_cross(
-    *inputs: list[Array], out_type: DType, num_buckets: int, hash_key: int
+    *inputs: list[Array],
+    out_type: DType,
+    num_buckets: int,
+    hash_key: int,
+    routines: Routines | None,
 ) -> tuple[Array, Array, Array]:
     if out_type == dtypes.STRING:
-        return rows_as_sparse(*_joined(_columns(*inputs), _SEPARATOR))
-    return rows_as_sparse(*_hashed(_columns(*inputs), hash_key, num_buckets))
+        return rows_as_sparse(*_joined(_columns(*inputs), _SEPARATOR), routines)
+    return rows_as_sparse(*_hashed(_columns(*inputs), hash_key, num_buckets, routines), routines)
 
 
 @host_kernel("SparseCrossV2")
@@ -123,6 +140,8 @@ def sparse_cross_hashed(
     num_buckets: Array,
     strong_hash: Array,
     salt: Array,
+    *,
+    routines: Routines | None,
 ) -> tuple[Array, Array, Array]:
     if salt.size != 2:
         raise InvalidArgumentError(f"the salt must have 2 elements, not {salt.size}")
@@ -130,20 +149,21 @@ def sparse_cross_hashed(
     is_strong = scalar(strong_hash, "strong_hash")
 
     def hashed(column: _Column, is_sparse: bool) -> _Column:
-        items = column.values.tolist()
-        if column.values.dtype != dtypes.STRING:
+        texts = column.values
+        if texts.dtype != dtypes.STRING:
             if not (is_sparse or is_strong):
                 return column
             # TensorFlow hashes only an integer's low half.
-            items = [(item & 0xFFFFFFFF).to_bytes(4, "little") for item in items]
-        hashes = keyed_hashes(items, elements(salt)) if is_strong else fingerprints(items)
-        return _Column(hashes, column.lengths)
+            texts = vector((item & 0xFFFFFFFF).to_bytes(4, "little") for item in texts.tolist())
+        function = "sip" if is_strong else "farm"
+        return _Column(hashes(function, texts, routines, key=elements(salt)), column.lengths)
 
     columns = enumerate(_columns(indices, values, shapes, dense))
-    chosen, counts = _cross([hashed(column, i < len(values)) for i, column in columns], _as_hashes)
-    hashes = functools.reduce(combine_fingerprints, chosen)
+    encoded = [hashed(column, i < len(values)) for i, column in columns]
+    chosen, counts = _cross(encoded, functools.partial(_as_hashes, routines))
     count = scalar(num_buckets, "num_buckets")
-    return rows_as_sparse(buckets_of(hashes, count if count > 0 else _LARGEST), counts)
+    crossed = buckets_of(_combined(chosen, routines), count if count > 0 else _LARGEST)
+    return rows_as_sparse(crossed, counts, routines)
 
 
 @host_kernel("RaggedCross")
@@ -160,6 +180,7 @@ def ragged_cross(
     hash_key: int,
     out_values_type: DType,
     out_row_splits_type: DType,
+    routines: Routines | None,
 ) -> tuple[Array, Array]:
     if sorted(input_order) != [*"D" * len(dense), *"R" * len(ragged_values), *"S" * len(values)]:
         raise InvalidArgumentError(f"input_order {input_order!r} does not suit the inputs")
@@ -170,7 +191,7 @@ def ragged_cross(
     }
     columns = [next(by_kind[kind]) for kind in input_order]
     if out_values_type == INT64:
-        crossed, counts = _hashed(columns, hash_key, num_buckets)
+        crossed, counts = _hashed(columns, hash_key, num_buckets, routines)
     else:
         crossed, counts = _joined(columns, _SEPARATOR)
     return crossed, splits_of(counts, out_row_splits_type)

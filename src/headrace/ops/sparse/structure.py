@@ -41,11 +41,19 @@ def reorder(indices: Array, values: Array, shape: Array) -> tuple[Array, Array]:
     return checked(indices, values, shape).ordered()[:2]
 
 
+def _is_every_row_in_order(rows: Array, row_count: int) -> bool:
+    if not len(rows) or rows.item(0) != 0 or rows.item(-1) != row_count - 1:
+        return False
+    return not np.count_nonzero((rows[1:] - rows[:-1]) >> 1)  # each step is 0 or 1
+
+
 def _fill_empty_rows(
     indices: Array, values: Array, row_count: int, default: Array
 ) -> tuple[Array, Array, Array, Array]:
     require_rank(0, default_value=default)
     rows = indices[:, 0]
+    if _is_every_row_in_order(rows, row_count):
+        return indices, values, np.zeros(row_count, bool), np.arange(len(rows))
     require_below(row_count, rows, "row")
     counts = np.bincount(rows, minlength=row_count)
     is_empty = counts == 0

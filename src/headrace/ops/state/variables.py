@@ -37,13 +37,23 @@ def reference_variable(b: OpBuilder, *, dtype: DType, shape: PartialShape) -> Re
     return Reference(b.context.shared_variable(dtype), declared)
 
 
-@lowering("ReadVariableOp")
-def read_variable(b: OpBuilder, resource: Variable, *, dtype: DType) -> Any:
+def _holding(resource: Variable, dtype: DType) -> Variable:
     variable = variable_of(resource)
     if variable.dtype != dtype:
         types = f"{dtypes.name(variable.dtype)}, not {dtypes.name(dtype)}"
         raise InvalidArgumentError(f"variable {variable.name!r} holds {types}")
-    return b.read(variable)
+    return variable
+
+
+@lowering("ReadVariableOp")
+def read_variable(b: OpBuilder, resource: Variable, *, dtype: DType) -> Any:
+    return b.read(_holding(resource, dtype))
+
+
+@host_kernel("ReadVariableOp")
+def read_variable_on_host(resource: Variable, *, dtype: DType) -> Any:
+    """A host node often waits for the reads of all weights, which a builder would make slow."""
+    return _holding(resource, dtype).read()
 
 
 @lowering("VarIsInitializedOp", "IsVariableInitialized")

@@ -23,6 +23,7 @@ from headrace.ops.host_arrays import (
     vector,
 )
 from headrace.ops.registry import host_kernel
+from headrace.ops.routines import Routines
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _WEB_SAFE_BASE64 = re.compile(rb"(?:[\w-]{4})*+(?:[\w-]{2}(?:==)?|[\w-]{3}=?)?")
@@ -88,39 +89,45 @@ def substr(x: Array, pos: Array, length: Array, *, unit: str) -> Array:
     return vector(pieces).reshape(x.shape)
 
 
-def _split_each(split: Callable[[bytes], list[bytes]], x: Array) -> tuple[Array, Array, Array]:
+def _split_each(
+    split: Callable[[bytes], list[bytes]], x: Array, routines: Routines | None
+) -> tuple[Array, Array, Array]:
     require_rank(1, input=x)
-    return rows_as_sparse(*flatten_rows(list(map(split, x.tolist())), dtypes.STRING))
+    return rows_as_sparse(*flatten_rows(list(map(split, x.tolist())), dtypes.STRING), routines)
 
 
 @host_kernel("StringSplit")
-def string_split(x: Array, delimiter: Array, *, skip_empty: bool) -> tuple[Array, Array, Array]:
+def string_split(
+    x: Array, delimiter: Array, *, skip_empty: bool, routines: Routines | None
+) -> tuple[Array, Array, Array]:
     """Each byte of the delimiter splits. With no delimiter, each byte is a token."""
     delimiters = scalar(delimiter, "delimiter")
     if not delimiters:
-        return _split_each(re.compile(b".", re.DOTALL).findall, x)
+        return _split_each(re.compile(b".", re.DOTALL).findall, x, routines)
     first = delimiters[:1]
     as_first = bytes.maketrans(delimiters, first * len(delimiters))
 
     def split(text: bytes) -> list[bytes]:
         tokens = text.translate(as_first).split(first) if text else []
-        return list(filter(None, tokens)) if skip_empty else tokens
+        return [*filter(None, tokens)] if skip_empty and not all(tokens) else tokens
 
-    return _split_each(split, x)
+    return _split_each(split, x, routines)
 
 
 @host_kernel("StringSplitV2")
-def string_split_v2(x: Array, sep: Array, *, maxsplit: int) -> tuple[Array, Array, Array]:
+def string_split_v2(
+    x: Array, sep: Array, *, maxsplit: int, routines: Routines | None
+) -> tuple[Array, Array, Array]:
     """Like Python's `split`, except where words are counted."""
     separator = scalar(sep, "sep") or None
     if separator or maxsplit < 0:
-        return _split_each(lambda text: text.split(separator, maxsplit), x)
+        return _split_each(lambda text: text.split(separator, maxsplit), x, routines)
 
     def split_words(text: bytes) -> list[bytes]:
         tokens = text.split(None, maxsplit) if maxsplit else [text]
         return [*tokens, b""] if len(tokens) == maxsplit else tokens
 
-    return _split_each(split_words, x)
+    return _split_each(split_words, x, routines)
 
 
 @host_kernel("EncodeBase64")

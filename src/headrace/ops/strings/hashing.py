@@ -4,34 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
-from headrace.ops.host_arrays import elements, scalar
+from headrace.ops.host_arrays import map_elements, scalar, vector
 from headrace.ops.registry import host_kernel
-from headrace.ops.strings.hashes import fingerprints, keyed_hashes, murmur_hashes
-
-
-def buckets_of(hashes: Array, count: int) -> Array:
-    return (hashes % np.uint64(count)).view(dtypes.INT64)
+from headrace.ops.routines import Routines
+from headrace.ops.strings.hashes import hashes
 
 
 @host_kernel("StringToHashBucketFast")
-def hash_bucket_fast(x: Array, *, num_buckets: int) -> Array:
-    return buckets_of(fingerprints(elements(x)), num_buckets).reshape(x.shape)
+def hash_bucket_fast(x: Array, *, num_buckets: int, routines: Routines | None) -> Array:
+    return hashes("farm", x, routines, num_buckets)
 
 
 @host_kernel("_TensorToHashBucketFast")
-def hash_bucket_of_integers(x: Array, *, num_buckets: int) -> Array:
+def hash_bucket_of_integers(x: Array, *, num_buckets: int, routines: Routines | None) -> Array:
     """What TensorFlow's optimiser makes of AsString and StringToHashBucketFast."""
-    return buckets_of(fingerprints([b"%d" % n for n in elements(x)]), num_buckets).reshape(x.shape)
+    return hashes("farm", map_elements(b"%d".__mod__, x), routines, num_buckets)
 
 
 @host_kernel("StringToHashBucket")
-def hash_bucket(x: Array, *, num_buckets: int) -> Array:
-    return buckets_of(murmur_hashes(elements(x)), num_buckets).reshape(x.shape)
+def hash_bucket(x: Array, *, num_buckets: int, routines: Routines | None) -> Array:
+    return hashes("murmur", x, routines, num_buckets)
 
 
 def _check_key(*, key: Sequence[int]) -> None:
@@ -40,19 +35,21 @@ def _check_key(*, key: Sequence[int]) -> None:
 
 
 @host_kernel("StringToHashBucketStrong", validate=_check_key)
-def hash_bucket_strong(x: Array, *, num_buckets: int, key: Sequence[int]) -> Array:
-    return buckets_of(keyed_hashes(elements(x), key), num_buckets).reshape(x.shape)
+def hash_bucket_strong(
+    x: Array, *, num_buckets: int, key: Sequence[int], routines: Routines | None
+) -> Array:
+    return hashes("sip", x, routines, num_buckets, key)
 
 
 @host_kernel("Fingerprint")
-def fingerprint(data: Array, method: Array) -> Array:
+def fingerprint(data: Array, method: Array, *, routines: Routines | None) -> Array:
     if (name := scalar(method, "method")) != b"farmhash64":
         raise InvalidArgumentError(f"the only method is farmhash64, not {name!r}")
     if not data.ndim:
         raise InvalidArgumentError("the data must have at least one axis")
     is_text = data.dtype == dtypes.STRING
     if is_text:
-        data = fingerprints(elements(data)).reshape(data.shape)
+        data = hashes("farm", data, routines)
     if not (is_text and data.size == len(data)):
-        data = fingerprints([row.tobytes() for row in data])
+        data = hashes("farm", vector(row.tobytes() for row in data), routines)
     return data.reshape(-1).view(dtypes.UINT8).reshape(-1, 8)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable
@@ -38,14 +39,34 @@ def compile_pattern(pattern: bytes) -> Any:
         raise InvalidArgumentError(f"the pattern {pattern!r} is not valid: {error}") from None
 
 
+@functools.lru_cache(maxsize=128)
+def _matcher(pattern: bytes, anchor: str) -> Callable[[bytes, int, int], list[tuple[int, int]]]:
+    """Gives the span of each group between two positions, or -1s.
+
+    The binding's public methods wrap this call, at several times its cost.
+    """
+    import re2
+
+    regex = compile_pattern(pattern)
+    with contextlib.suppress(AttributeError):
+        return functools.partial(regex._regexp.Match, getattr(re2._Anchor, anchor))
+    find = regex.search if anchor == "UNANCHORED" else regex.fullmatch
+
+    def spans(text: bytes, start: int, end: int) -> list[tuple[int, int]]:
+        match = find(text, start, end)
+        return [*map(match.span, range(regex.groups + 1))] if match else [(-1, -1)]
+
+    return spans
+
+
 def _check_pattern(*, pattern: bytes) -> None:
     compile_pattern(pattern)
 
 
 @host_kernel("StaticRegexFullMatch", validate=_check_pattern)
 def static_full_match(x: Array, *, pattern: bytes) -> Array:
-    match = compile_pattern(pattern).fullmatch
-    return map_elements(lambda text: match(text) is not None, x, dtypes.BOOL)
+    match = _matcher(pattern, "ANCHOR_BOTH")
+    return map_elements(lambda text: match(text, 0, len(text))[0][0] == 0, x, dtypes.BOOL)
 
 
 @host_kernel("RegexFullMatch")
@@ -86,22 +107,32 @@ def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[byt
     if highest_group > regex.groups or not (is_valid or everywhere):
         return bytes
 
+    search, is_literal = _matcher(pattern, "UNANCHORED"), len(parts) == 1
+
     def replace_in(text: bytes) -> bytes:
-        pieces, position, last_end = [], 0, -1
-        while position <= len(text) and (match := regex.search(text, position)):
-            start, end = match.span()
+        pieces: list[Any] = []
+        position, last_end, length = 0, -1, len(text)
+        while position <= length:
+            spans = search(text, position, length)
+            start, end = spans[0]
+            if start < 0:
+                break
             if end == last_end:  # an empty match may not touch the one before it
                 character = _ONE_CHARACTER.match(text, position)
                 end = character.end() if character else position + 1
                 pieces.append(text[position:end])
             else:
                 pieces.append(text[position:start])
-                pieces += [(match[p] or b"") if isinstance(p, int) else p for p in parts]
+                pieces += (
+                    parts
+                    if is_literal
+                    else [text[slice(*spans[p])] if isinstance(p, int) else p for p in parts]
+                )
                 last_end = end
             position = end
             if not everywhere:
                 break
-        return b"".join([*pieces, text[position:]])
+        return b"".join([*pieces, text[position:]]) if pieces else text
 
     if not everywhere or b"\\" in rewrite:
         return replace_in

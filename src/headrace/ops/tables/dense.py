@@ -13,7 +13,7 @@ from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
 from headrace.ops.host_arrays import elements, vector
-from headrace.ops.strings.hashes import murmur_hashes
+from headrace.ops.strings.hashes import hashes
 from headrace.ops.tables.storage import MutableTable
 
 
@@ -89,7 +89,7 @@ class DenseTable(MutableTable):
 
 def _hashes(keys: Array) -> Array:
     if keys.dtype == dtypes.STRING:
-        parts = murmur_hashes(elements(keys)).reshape(keys.shape)
+        parts = hashes("murmur", keys, None).view(np.uint64)
     else:
         parts = keys.astype(dtypes.UINT64)
     if keys.shape[1] == 1:

@@ -13,6 +13,7 @@ from headrace.graph.model import PartialShape
 from headrace.ops.context import Context
 from headrace.ops.host_arrays import require_rank
 from headrace.ops.registry import host_kernel
+from headrace.ops.routines import Routines
 from headrace.ops.tables.dense import DenseTable
 from headrace.ops.tables.storage import MutableTable, StaticTable, Table
 
@@ -90,7 +91,11 @@ def dense_table(
 
 
 @host_kernel("LookupTableFind", "LookupTableFindV2", harmless=True)
-def find(table: Table, keys: Array, default: Array) -> Array:
+def find(table: Table, keys: Array, default: Array, *, routines: Routines | None) -> Array:
+    if routines and type(table) is StaticTable:
+        found = table.find_by(routines, keys, default)
+        if found is not None:
+            return found
     return _table(table).find(keys, default)
 
 

@@ -15,6 +15,7 @@ from headrace.dtypes import Array, DType
 from headrace.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from headrace.forking import new_lock
 from headrace.ops.host_arrays import elements, vector
+from headrace.ops.routines import Routines
 
 _WORTH_A_SEARCH = 64
 
@@ -148,6 +149,13 @@ class StaticTable(Table):
         if default.size > 1 and default.shape == keys.shape:
             default = default.ravel()[:1].reshape(())  # TensorFlow reads no further
         return super().find(keys, default)
+
+    def find_by(self, routines: Routines, keys: Array, default: Array) -> Array | None:
+        """None leaves it to `find`. Once filled, the table needs no lock."""
+        is_usual = keys.dtype == self.key_dtype and default.dtype == self.value_dtype
+        if not (self.is_initialized and is_usual) or default.ndim:
+            return None
+        return routines.look_up(self._rows, self._values, keys, default)
 
     def export(self) -> tuple[Array, Array]:
         self._require_initialized()

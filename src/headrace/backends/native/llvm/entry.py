@@ -9,6 +9,7 @@ from headrace.backends.native.llvm.convention import CANCELLED, Context, flushin
 from headrace.backends.native.llvm.frame import Frame
 from headrace.backends.native.llvm.launcher import Launcher
 from headrace.backends.native.llvm.polling import has_raised
+from headrace.backends.native.llvm.python import Builtin
 from headrace.backends.native.llvm.steps import Findings, StepEmitter
 from headrace.backends.native.llvm.timing import Timers
 from headrace.backends.native.plan.arena import Arena, is_on_stack
@@ -85,20 +86,19 @@ class Entry(Frame):
 
 
 def export_python_entry(module: Module, name: str, entry: str, count: int) -> None:
-    """Like the entry, with a tuple of NumPy arrays for its arguments.
+    """Like the entry, with arrays: the context, the weights, the sizes, and then each argument.
 
-    Asking an array for its address from Python takes longer than a small model does. The address is
-    the first field after the object's header, which is part of NumPy's ABI.
+    It refuses an argument that is not a contiguous array.
     """
-    f = Function(module, _PARAMETERS, "i32")
-    context, weights, arrays, sizes = f.parameters
-    items, table = f.at(arrays, "i8", tuple.__basicsize__), f.alloca("ptr", max(count, 1))
+    f = Builtin(module)
+    context, weights, sizes = map(f.elements, range(3))
+    table = f.alloca("ptr", max(count, 1))
     with f.loop(0, count) as each:
-        array = f.load(f.at(items, "ptr", each.index), "ptr")
-        f.store(
-            f.load(f.at(array, "i8", object.__basicsize__), "ptr"), f.at(table, "ptr", each.index)
-        )
-    status = f.value(f"call i32 @{entry}({context}, {weights}, {table}, {sizes})", "i32")
+        array = f.argument(each.index + 3)
+        f.require(f.compare("eq", f.type_of(array), f.type_of(f.argument(0))))
+        f.require_contiguous(array)
+        f.put(table, each.index, f.elements(each.index + 3))
+    with f.without_gil():
+        status = f.value(f"call i32 @{entry}({context}, {weights}, {table}, {sizes})", "i32")
     # The workers that a handler's exception should have stopped may have ended without it.
-    f.do(f"ret {f.select(has_raised(context), CANCELLED, status)}")
-    module.export(name, f)
+    f.export(name, f.cast("sext", f.select(has_raised(context), CANCELLED, status), "i64"))

@@ -40,7 +40,9 @@ def library_text(
     for method in methods:
         programs.append([])
         for case in method.cases:
-            generated = generate(case.program, target, exact=exact, use_threads=True)
+            generated = generate(
+                case.program, target, exact=exact, use_threads=True, for_python=False
+            )
             scope = f"program{sum(map(len, programs))}"
             _include(module, generated.text, scope)
             constants = {

@@ -1,0 +1,43 @@
+"""The inner loops of host kernels, as the native back end has them in generated code.
+
+A kernel gets them in a keyword named `routines`, which is None on other back ends and until the
+model is hot. Where one may give None, it does so for input that is unusual or wrong. The kernel
+then takes its own way in NumPy, which raises the errors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from headrace.dtypes import Array, DType
+
+
+class Routines(Protocol):
+    def holds_bytes(self, array: Array) -> bool:
+        """Whether each element of an array of objects is `bytes`."""
+
+    def hashes(self, function: str, texts: Array, buckets: int, key: Sequence[int]) -> Array | None:
+        """See `ops.strings.hashes.hashes`."""
+
+    def combine_fingerprints(self, first: Array, second: Array) -> Array:
+        """Of two vectors of 64-bit integers, of one length."""
+
+    def look_up(
+        self, rows: dict[Any, int], values: Array, keys: Array, default: Array
+    ) -> Array | None:
+        """`values[rows[key]]` for each key, or the scalar default. `values` is a vector."""
+
+    def coordinates(self, lengths: Array) -> tuple[Array, int]:
+        """The row and the column of each item in rows of these lengths, and the longest length."""
+
+    def unique(self, x: Array) -> tuple[Array, Array] | None:
+        """A vector's different elements in order of appearance, and which of them each one is."""
+
+    def sum_segments(self, data: Array, indices: Array, ids: Array, word: str) -> Array | None:
+        """What the op `SparseSegment{word}` gives."""
+
+    def example_features(
+        self, records: Array, types: Mapping[bytes, DType]
+    ) -> list[tuple[Array, Array, int, int]] | None:
+        """For each key, the fields of an `ops.parsing.examples.Feature`."""
