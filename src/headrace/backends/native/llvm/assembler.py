@@ -298,8 +298,10 @@ class Function:
             return pointer
         return self.pure(f"getelementptr {kind}, {pointer}, {index}", "ptr", index.lanes)
 
-    def load(self, pointer: Reg, kind: str, lanes: int = 1) -> Reg:
-        return self.value(f"load {type_name(kind, lanes)}, {pointer}, align 1", kind, lanes)
+    def load(self, pointer: Reg, kind: str, lanes: int = 1, *, in_order: bool = False) -> Reg:
+        """`in_order` keeps LLVM from gathering neighbouring loads, which takes registers."""
+        load = "load volatile" if in_order else "load"
+        return self.value(f"{load} {type_name(kind, lanes)}, {pointer}, align 1", kind, lanes)
 
     def store(self, x: Reg, pointer: Reg) -> None:
         self.do(f"store {x}, {pointer}, align 1")

@@ -1,21 +1,20 @@
 """The one kernel behind matrix products and convolutions: register tiles, then a fused epilogue.
 
 Rows are found through a table of offsets, so the left operand may be any view, such as the windows
-of an image. The right operand lies in panels of a few vectors' width. A task fills a small block
-on the stack, which is still in the first cache when the epilogue reads it.
+of an image. The right operand lies in panels of a few vectors' width.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 from headrace.backends.native.llvm.assembler import Module, Reg
 from headrace.backends.native.llvm.conversions import memory_kind
+from headrace.backends.native.llvm.epilogues import Block, epilogue_for
 from headrace.backends.native.llvm.frame import Kernel, KernelFrame
-from headrace.backends.native.llvm.nests import NestEmitter
 from headrace.backends.native.plan import shapes
-from headrace.backends.native.plan.loops import Expr, Loop, Nest, stride_of, transform
+from headrace.backends.native.plan.loops import Expr, Loop, Nest, stride_of
 from headrace.backends.native.plan.tiles import tiling
 from headrace.ir import sizes
 from headrace.ir.sizes import Size
@@ -28,6 +27,13 @@ def product_kernel(module: Module, nest: Nest) -> Kernel:
     return _ProductEmitter(module, nest).emit()
 
 
+class _Pointers(NamedTuple):
+    rows: list[Reg]
+    panels: list[Reg]
+    ahead: Reg | None
+    """What to prefetch."""
+
+
 class _ProductEmitter:
     def __init__(self, module: Module, nest: Nest) -> None:
         assert nest.product
@@ -35,14 +41,12 @@ class _ProductEmitter:
         self._frame = KernelFrame(module)
         self._f, self._dtype = self._frame.f, product.tile.dtype
         self._kind, self._lanes = memory_kind(self._dtype), module.target.lanes(self._dtype)
-        self._batch, self._column = nest.loops[: product.batch], nest.loops[-1]
+        self._batch = nest.loops[: product.batch]
         self._depth, operands = shapes.joined(product.contracted, [product.left, product.right])
         self._left, self._right = operands
         # The left operand and the epilogue may each be able to join different row loops.
         rows = nest.loops[product.batch : -1]
         self._left_rows, (self._left,) = shapes.joined(rows, [self._left])
-        self._out_rows, roots = shapes.joined(rows, nest.roots)
-        self._epilogue = replace(nest.rewritten([self._column], roots), product=None)
         self._row_count, self._width = _count(rows), int(product.lane.extent)
         self._rows_lead = not self._batch or (
             all(_outermost(x, nest.loops[:-1]) in rows for x in (product.left, nest.targets[0]))
@@ -59,6 +63,7 @@ class _ProductEmitter:
             has_weights=product.right.memory.home is None,
             rows_lead=self._rows_lead,
         )
+        self._epilogue = epilogue_for(self._frame, nest, self._tiling, _likely(self._depth))
 
     def _left_bytes(self) -> int:
         assert self._left.buffer
@@ -68,8 +73,6 @@ class _ProductEmitter:
 
     def emit(self) -> Kernel:
         frame, f, tile, product = self._frame, self._f, self._tiling, self._product
-        product.tile.size = tile.block_rows * tile.block_panels * self._width
-        frame.allocate(product.tile)
         blocks = [
             sizes.ceildiv(self._row_count, tile.block_rows),
             sizes.ceildiv(product.panel.extent, tile.block_panels),
@@ -91,8 +94,10 @@ class _ProductEmitter:
             panels = frame.size(product.panel.extent)
             end_panel = f.intrinsic("smin", first_panel + tile.block_panels, panels)
             with frame.binding({loop.name: digit for loop, digit in zip(self._batch, digits)}):
-                self._multiply(first_row, end_row, first_panel, end_panel)
-                self._finish(first_row, end_row, first_panel * self._width, end_panel * self._width)
+                block = Block(first_row, end_row, first_panel, end_panel)
+                self._epilogue.begin(block)
+                self._multiply(block)
+                self._epilogue.end(block)
         vectors = sizes.product([_count(self._batch), self._row_count, product.panel.extent])
         cycles = vectors * (_count(self._depth) + 8) * max(self._width // self._lanes // 2, 1)
         is_thin = isinstance(self._row_count, int) and self._row_count < 3  # loads set its pace
@@ -119,10 +124,10 @@ class _ProductEmitter:
                 f.store(last, f.at(end, "ptr", position))
         return table
 
-    def _multiply(self, first_row: Reg, end_row: Reg, first_panel: Reg, end_panel: Reg) -> None:
+    def _multiply(self, block: Block) -> None:
         f, tile, product = self._f, self._tiling, self._product
+        first_row, end_row, first_panel, end_panel = block
         table = self._row_table(first_row, end_row)
-        stride = tile.block_panels * self._width
         with f.loop(first_panel, end_panel, tile.panels) as panel:
             panels = []
             for position in range(tile.panels):
@@ -131,15 +136,12 @@ class _ProductEmitter:
                     panels.append(self._start(self._right, [*self._depth, product.lane]))
             with f.loop(0, end_row - first_row, tile.rows) as row:
                 rows = [f.load(f.at(table, "ptr", row.index + i), "ptr") for i in range(tile.rows)]
-                count = tile.rows * tile.panels * self._width // self._lanes
-                sums = [f.const(0, self._kind, self._lanes)] * count
-                ahead = self._prefetch_start(panels[0], row.index)
-                sums = self._accumulate(self._depth, rows, panels, ahead, sums)
-                corner = row.index * stride + (panel.index - first_panel) * self._width
-                block = f.at(self._frame.pointer(product.tile), self._kind, corner)
-                for position, total in enumerate(sums):
-                    i, j = divmod(position, count // tile.rows)
-                    f.store(total, f.at(block, self._kind, i * stride + j * self._lanes))
+                count = tile.panels * self._width // self._lanes
+                sums = [f.const(0, self._kind, self._lanes)] * (tile.rows * count)
+                at = _Pointers(rows, panels, self._prefetch_start(panels[0], row.index))
+                sums = self._accumulate(self._depth, at, sums)
+                by_row = [sums[i * count : (i + 1) * count] for i in range(tile.rows)]
+                self._epilogue.take(block, row.index, panel.index, by_row)
 
     def _prefetch_start(self, panel: Reg, row: Reg) -> Reg | None:
         """While a panel's tiles run, each asks for its share of the next panel."""
@@ -153,58 +155,50 @@ class _ProductEmitter:
         return self._f.at(self._f.at(panel, self._kind, size), "i8", row * share)
 
     def _prefetch_step(self) -> int:
-        tiles = self._tiling.block_rows // self._tiling.rows
+        tiles = max(self._tiling.block_rows // self._tiling.rows, 1)
         return min(-(-self._width * self._dtype.itemsize // tiles), _LINE)
 
-    def _accumulate(
-        self,
-        depth: list[Loop],
-        rows: list[Reg],
-        panels: list[Reg],
-        ahead: Reg | None,
-        sums: list[Reg],
-    ) -> list[Reg]:
-        f, kind, lanes = self._f, self._kind, self._lanes
+    def _accumulate(self, depth: list[Loop], at: _Pointers, sums: list[Reg]) -> list[Reg]:
         if not depth:
-            if ahead:
-                f.call("llvm.prefetch.p0", "void", [ahead, "i32 0", "i32 2", "i32 1"])
-            offsets = range(0, self._width, lanes)
-            columns = [f.load(f.at(p, kind, j), kind, lanes) for p in panels for j in offsets]
-            totals = iter(sums)
-            scalars = (f.splat(f.load(row, kind), lanes) for row in rows)
-            return [f.fma(x, column, next(totals)) for x in scalars for column in columns]
-        name = depth[0].name
-        strides = (stride_of(x.offset, name) for x in (self._left, self._right))
-        left, right = (self._frame.size(stride or 0) for stride in strides)
-        with f.loop(0, self._frame.size(depth[0].extent), 1, sums) as loop:
-            rows = [f.at(row, kind, loop.index * left) for row in rows]
-            panels = [f.at(panel, kind, loop.index * right) for panel in panels]
-            if ahead:
-                ahead = f.at(ahead, "i8", loop.index * (self._prefetch_step() * _likely(depth[1:])))
-            loop.values = self._accumulate(depth[1:], rows, panels, ahead, loop.values)
-        return loop.values
+            return self._outer_product(at, sums)
+        f, frame, extent = self._f, self._frame, depth[0].extent
+        unroll = 1
+        if len(depth) == 1 and self._tiling.rows > 2:
+            exact = (n for n in (4, 3) if sizes.same(sizes.mod(extent, n), 0))
+            unroll = next(exact, 4 if depth[0].likely_extent >= 16 else 1)
+        whole = frame.size(extent - sizes.mod(extent, unroll))
+        per_line = _LINE // self._prefetch_step()
+        for start, stop, step in (f.const(0), whole, unroll), (whole, frame.size(extent), 1):
+            if start.name == stop.name:
+                continue
+            with f.loop(start, stop, step, sums) as loop:
+                here = self._moved(at, depth, loop.index)
+                for i in range(step):
+                    there = self._moved(here, depth, f.const(i))
+                    there = there._replace(ahead=None) if i % per_line else there
+                    loop.values = self._accumulate(depth[1:], there, loop.values)
+            sums = loop.values
+        return sums
 
-    def _finish(self, first_row: Reg, end_row: Reg, first_column: Reg, end_column: Reg) -> None:
-        frame, f, tile, column = self._frame, self._f, self._product.tile, self._column
-        stride = self._tiling.block_panels * self._width
-        corner = sizes.symbol("corner", 0)
+    def _moved(self, at: _Pointers, depth: list[Loop], steps: Reg) -> _Pointers:
+        f, kind = self._f, self._kind
+        strides = (stride_of(x.offset, depth[0].name) for x in (self._left, self._right))
+        left, right = (steps * self._frame.size(stride or 0) for stride in strides)
+        return _Pointers(
+            [f.at(row, kind, left) for row in at.rows],
+            [f.at(panel, kind, right) for panel in at.panels],
+            at.ahead and f.at(at.ahead, "i8", steps * (self._prefetch_step() * _likely(depth[1:]))),
+        )
 
-        def in_block(expr: Expr) -> Expr:
-            return replace(expr, offset=expr.offset + corner) if expr.buffer is tile else expr
-
-        epilogue = self._epilogue.rewritten([column], transform(self._epilogue.roots, in_block))
-        plan = shapes.vectorization(epilogue, f.target, only=column)
-        # The width divides the block's, so that only the last block can have a remainder.
-        widths = (w for w in (4 * self._lanes, self._width, 2 * self._lanes) if stride % w == 0)
-        plan.lanes = next((w for w in widths if w <= 3 * plan.lanes // 2), self._lanes)
-        is_whole = isinstance(column.extent, int) and column.extent <= stride
-        stop = f.intrinsic("smin", end_column, frame.size(column.extent))
-        extents = [loop.extent for loop in self._out_rows]
-        with frame.odometer(extents, first_row, end_row) as (row, digits):
-            indices = {loop.name: digit for loop, digit in zip(self._out_rows, digits)}
-            with frame.binding(indices | {"corner": (row - first_row) * stride - first_column}):
-                ranges = {} if is_whole else {column.name: (first_column, stop)}
-                NestEmitter(frame, epilogue, plan).emit(ranges)
+    def _outer_product(self, at: _Pointers, sums: list[Reg]) -> list[Reg]:
+        f, kind, lanes = self._f, self._kind, self._lanes
+        if at.ahead:
+            f.call("llvm.prefetch.p0", "void", [at.ahead, "i32 0", "i32 2", "i32 1"])
+        starts = (f.at(panel, kind, j) for panel in at.panels for j in range(0, self._width, lanes))
+        columns = [f.load(start, kind, lanes, in_order=True) for start in starts]
+        totals = iter(sums)
+        scalars = (f.splat(f.load(row, kind), lanes) for row in at.rows)
+        return [f.fma(x, column, next(totals)) for x in scalars for column in columns]
 
 
 def _outermost(access: Expr, loops: Sequence[Loop]) -> Loop:

@@ -21,6 +21,7 @@ from headrace.ir.sizes import Shape, Size
 
 _FEW_PRODUCTS = 256
 _ROWS_WORTH_PACKING = 32
+_COMPACT = 64  # rows that lie further apart crowd into a few sets of the cache
 
 
 def lower_products(program: Program, target: Target) -> Program:
@@ -109,9 +110,9 @@ class _Lowering(Rewriter):
         if not _moves_evenly(left, range(len(outer), left.rank)):
             left = self.b.emit("copy", [left])
         width = panel_width(count, left.dtype, self._target)
-        is_worth_packing = is_reused or (
-            not _at_most(rows, _ROWS_WORTH_PACKING) and not _at_most(count, 64)
-        )
+        spacing = _strides(right)[-2] if contract else 0
+        is_compact = spacing is not None and _at_most(spacing, _COMPACT)
+        is_worth_packing = is_reused or not (_at_most(rows, _ROWS_WORTH_PACKING) or is_compact)
         if is_worth_packing or not _lies_in_panels(right, batch, width):
             right = self._packed(right, batch, width)
         product = self.b.emit("dot", [left, right], batch=batch, contract=contract)

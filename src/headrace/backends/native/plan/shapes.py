@@ -185,7 +185,7 @@ def vectorization(nest: Nest, target: Target, only: Loop | None = None) -> Vecto
         return Vectorization(best, lanes, _jam_factor(others[-1].extent), cycles)
     everything = list(walk(roots))
     is_heavy = _step_cost(everything, best.name, lanes) > 40
-    is_strided = any(x.op == "load" and not _is_unit(x.stride(best.name)) for x in everything)
+    is_strided = any(x.op == "load" and not is_unit(x.stride(best.name)) for x in everything)
     has_latency = not is_heavy if reductions else any(_COSTS.get(x.op) for x in everything)
     most = 1 if is_strided or len(nest.targets) > 4 else 4 if has_latency else 2
     return Vectorization(best, widest(best.extent, lanes, most), 1, cycles)
@@ -207,7 +207,7 @@ def _lies_across(access: Expr, inner: Loop, outer: Loop, lanes: int) -> bool:
     return is_far and sizes.same(access.stride(outer.name) or 0, 1)
 
 
-def _is_unit(stride: Size | None) -> bool:
+def is_unit(stride: Size | None) -> bool:
     return isinstance(stride, int) and stride in (-1, 0, 1)
 
 
