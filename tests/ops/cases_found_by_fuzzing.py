@@ -1,8 +1,9 @@
 """One case for each kind of fault that random graphs have shown."""
 
 import numpy as np
+import tensorflow as tf
 from arrays import normal
-from op_cases import Case, Refused, i32
+from op_cases import Case, Program, Refused, i32, integers
 
 UNIT = [1, 1, 1, 1]
 
@@ -26,6 +27,12 @@ CASES = [
         filter=normal(3, 3, 2, 4),
         strides=UNIT,
         padding="SAME",
+    ),
+    Program(
+        "Einsum",
+        "depths_that_only_a_guard_makes_equal",
+        lambda x: tf.einsum("ab,aby->ay", x[:, ::2], integers(-3, 4, 2, 3, 5)),
+        [(integers(-3, 4, 2, 6),), (integers(-3, 4, 2, 5),)],
     ),
     *(
         Refused(f"Resize{kind}", "no_channels", images=normal(1, 2, 2, 0), size=[3, 3])

@@ -39,6 +39,8 @@ def check(seed, announce=lambda phase: None):
                 treat_small_as_large(patch)
                 patch.setattr(winograd, "_WORTH_IT", 1000)
             run = _load(graph, *names, settings)
+            if backend == "native":
+                assert getattr(run.session.backend, "side", "") == guard
             if opens_at_once:
                 _open_varying_sizes(run, drawing.calls)
             for index, call in enumerate(drawing.calls):

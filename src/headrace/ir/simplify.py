@@ -97,8 +97,8 @@ def _convert(b: Builder, x: Value, *, dtype: DType) -> Value | None:
 
 
 def _broadcast(b: Builder, x: Value, *, shape: Shape, axes: Ints) -> Value | None:
-    if len(axes) == len(shape):
-        return x
+    if len(axes) == len(shape):  # not just x, whose sizes may be equal only by a guard
+        return b.emit("reshape", [x], shape=shape)
     if x.op == "broadcast":
         inner = tuple(axes[axis] for axis in x.attrs["axes"])
         return b.emit("broadcast", x.operands, shape=shape, axes=inner)
