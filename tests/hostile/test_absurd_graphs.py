@@ -67,6 +67,22 @@ GRAPHS = {
         ),
         NO_ROOM,
     ),
+    "rows of nothing": (
+        graph(
+            const("rows", FLOAT, [1 << 40, 0]),
+            node(
+                "y",
+                "MapDefun",
+                "rows",
+                Targuments=[FLOAT],
+                output_types=[FLOAT],
+                output_shapes=["shape { unknown_rank: true }"],
+                f=g.func("f"),
+            ),
+            functions=[g.function("f", *g.THROUGH_TEXT)],
+        ),
+        NO_ROOM,
+    ),
     "rank": (g.returned(*g.filled([1] * 100, "x")), "InvalidArgumentError"),
     "outputs": (
         graph(const("a", INT, [], 0), node("y", "Split", "a", "x", T=FLOAT, num_split=1 << 20)),
@@ -132,6 +148,24 @@ def test_the_caps_leave_room_for_a_sound_graph(capped, tmp_path):
     model = g.as_saved_model(tmp_path / "model", g.nest(3, g.calls_twice))
     assert capped("call", model) is None
     assert capped("compile", model, "-o", tmp_path / "library") is None
+
+
+def test_an_empty_matrix_with_a_vast_side_is_not_walked(capped, tmp_path):
+    text = graph(const("a", FLOAT, [7, 0, 1 << 40]), node("y", "Svd", "a", T=FLOAT))
+    assert capped("call", g.as_saved_model(tmp_path, text)) is None
+
+
+def test_an_empty_result_that_numpy_cannot_describe(tmp_path):
+    nodes = (
+        node("a", "Placeholder", dtype=FLOAT),
+        node("i", "Placeholder", dtype=LONG),
+        node("y", "Gather", "a", "i", Tparams=FLOAT, Tindices=LONG),
+    )
+    model = headrace.load(g.as_saved_model(tmp_path, graph(*nodes)), backend="reference")
+    with pytest.raises(headrace.ResourceExhaustedError):
+        model.run(
+            ["y"], {"a": np.empty((3, 0, 1 << 40), np.float32), "i": np.empty((0, 1 << 40), int)}
+        )
 
 
 def test_attrs_that_are_shuffled_without_end(capped, tmp_path):

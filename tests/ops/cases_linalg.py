@@ -256,6 +256,7 @@ CASES = [
         options=same_after(lambda *triples: singular_triples(*triples)[:2]),
     ),
     Case("Svd", "nan", input=f32([NAN_LAST, np.eye(2)]), compute_uv=False, options=VALUES_ONLY),
+    Case("Svd", "no_matrices", input=normal(0, 3, 2)),
     Case("Svd", "empty", input=normal(0, 2), full_matrices=True),
     *(
         Case(

@@ -110,7 +110,12 @@ class _Run:
             update = scatter_in_place if op == "scatter" else update_slice_in_place
             return [update(*operands, **attrs)]
         if op in primitives.PURE:
-            return [evaluate(op, operands, attrs)]
+            try:
+                return [evaluate(op, operands, attrs)]
+            except ValueError as problem:  # NumPy refuses vast shapes even where they are empty
+                if "too big" not in str(problem):
+                    raise
+                raise MemoryError(str(problem)) from None
         if op == "while":
             return self._loop(instruction, operands)
         if op == "case":

@@ -189,9 +189,11 @@ class Kernel:
 
     def _not_tensors(self, inputs: Sequence[Any]) -> list[int]:
         """Asked only after a failure, since some ops pass their handles as strings or floats."""
+        opdef = op_table.find(self.node.op)
+        declared = opdef.input_dtypes(self.node.attrs) if opdef else []
         return [
             position
-            for position, (value, dtype) in enumerate(zip(inputs, self._input_dtypes))
+            for position, (value, dtype) in enumerate(zip(inputs, declared))
             if not isinstance(value, Value | np.ndarray | Reference)
             and dtype not in (dtypes.RESOURCE, dtypes.VARIANT)
         ]

@@ -78,7 +78,10 @@ def rows_of(tensor: Any) -> list[Any]:
     """A host tensor of any dtype, split along its first axis."""
     if isinstance(tensor, VariantTensor):
         return [VariantTensor(row) if tensor.items.ndim > 1 else row for row in tensor.items]
-    return [tensor[i, ...] for i in range(len(tensor))]
+    rows: list[Any] = [None] * len(tensor)  # fails at once where an empty tensor has 2**40 rows
+    for i in range(len(rows)):
+        rows[i] = tensor[i, ...]
+    return rows
 
 
 def stacked(rows: Sequence[Any], shape: Shape, dtype: DType) -> Any:

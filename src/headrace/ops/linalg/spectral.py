@@ -97,6 +97,16 @@ def _finite_part(matrix: Array) -> tuple[Array, Array]:
     return np.where(is_finite, x, 0), np.asarray(is_finite)
 
 
+def _empty_svd(x: Array, full_matrices: bool) -> tuple[Array, Array, Array]:
+    """NumPy would walk the axes that are not empty, however long they are."""
+    *batch, rows, columns = x.shape
+    rank = min(rows, columns)
+    u, v = (np.zeros((*batch, n, n if full_matrices else rank), x.dtype) for n in (rows, columns))
+    for side in u, v:
+        np.einsum("...ii->...i", side[..., : side.shape[-1], :])[...] = 1
+    return u, np.zeros((*batch, rank)), v.swapaxes(-1, -2)
+
+
 @host_kernel("Svd", "BatchSvd")
 def svd(matrix: Array, *, compute_uv: bool, full_matrices: bool) -> tuple[Array, ...]:
     require_matrix(matrix)
@@ -106,11 +116,12 @@ def svd(matrix: Array, *, compute_uv: bool, full_matrices: bool) -> tuple[Array,
             values, *sides = _by_steps(jacobi_svd, x)
             sides = sides if full_matrices else [side[..., : values.shape[-1]] for side in sides]
         else:
-            u, values, v = np.linalg.svd(x, full_matrices)
+            u, values, v = (np.linalg.svd if x.size else _empty_svd)(x, full_matrices)
             sides = [u, host_adjoint(v)]
         vectors = [np.where(is_finite, side, np.nan).astype(dtype) for side in sides]
     else:
-        values, vectors = np.linalg.svd(x, compute_uv=False), [_unasked(dtype) for _ in "uv"]
+        values = np.linalg.svd(x, compute_uv=False) if x.size else _empty_svd(x, False)[1]
+        vectors = [_unasked(dtype) for _ in "uv"]
     return np.where(is_finite[..., 0], values, np.nan).astype(dtype), *vectors
 
 
