@@ -280,6 +280,12 @@ class Function:
         order = self.vector(range(2 * a.lanes), "i32")
         return self.pure(f"shufflevector {a}, {b}, {order}", a.kind, 2 * a.lanes)
 
+    def concat(self, parts: list[Reg]) -> Reg:
+        """Of vectors of one type. The last is repeated, up to a power of two."""
+        while len(parts) > 1:
+            parts = [self.join(a, b) for a, b in zip(parts[::2], [*parts[1::2], parts[-1]])]
+        return parts[0]
+
     def alloca(self, kind: str, count: int) -> Reg:
         pointer = Reg(self, self.fresh(), "ptr")
         self._prologue.append(f"  {pointer.name} = alloca [{count} x {kind}], align 64")

@@ -12,7 +12,9 @@ from headrace.backends.native.llvm.assembler import Reg
 from headrace.backends.native.llvm.frame import Frame
 from headrace.backends.native.plan.loops import Buffer, Expr, Nest, walk
 from headrace.backends.native.plan.shapes import MAX_SHUFFLED_STRIDE
-from headrace.ir import sizes
+from headrace.ir import primitives, sizes
+
+_SIDE_BY_SIDE = 4
 
 Shift = tuple[tuple[str, int], ...]
 """Constant amounts to add to loop indices, for one copy of an unrolled body."""
@@ -71,13 +73,32 @@ class Expressions(ABC):
         return expr, tuple(item for item in shift if item[0] in expr.names) if shift else ()
 
     def values(self, expr: Expr, shifts: Sequence[Shift]) -> list[Reg]:
-        """The copies of a reduction run as one loop, and so share their loads."""
+        """The copies of a reduction run as one loop, and those of a long function side by side."""
         if len(shifts) > 1:
             for inner in walk([expr], into_reductions=False):
                 if inner.op == "reduce" and self._key(inner, shifts[0]) not in self.f.known:
                     results = self.reduce(inner, shifts)
                     self.f.known.update(zip((self._key(inner, s) for s in shifts), results))
+            inside = walk([expr], into_reductions=False)
+            for inner in reversed([x for x in inside if x.op in primitives.TRANSCENDENTAL]):
+                self._side_by_side(inner, shifts)
         return [self.value(expr, shift) for shift in shifts]
+
+    def _side_by_side(self, expr: Expr, shifts: Sequence[Shift]) -> None:
+        """As one wide vector, whose parts hide each other's latency."""
+        f, lanes = self.f, self.vector.lanes if self.vector and self._is_vector(expr) else 1
+        keys = [k for k in dict.fromkeys(self._key(expr, s) for s in shifts) if k not in f.known]
+        if lanes != f.target.lanes(expr.dtype) or len(keys) < 2:
+            return
+        for start in range(0, len(keys), _SIDE_BY_SIDE):
+            group = keys[start : start + _SIDE_BY_SIDE]
+            wide = [
+                f.concat([f.splat(self.value(x, shift), lanes) for _, shift in group])
+                for x in expr.operands
+            ]
+            result = elementwise.apply(expr.op, wide, expr.dtype, expr.dtype)
+            for i, key in enumerate(group):
+                f.known[key] = f.shuffle(result, range(i * lanes, (i + 1) * lanes))
 
     def value(self, expr: Expr, shift: Shift = ()) -> Reg:
         key = self._key(expr, shift)
@@ -219,11 +240,9 @@ class Expressions(ABC):
     def _store_interleaved(self, target: Expr, x: Reg, shift: Shift, others: list[Reg]) -> None:
         assert self.vector
         f, lanes, count = self.f, self.vector.lanes, 1 + len(others)
-        parts = [f.splat(part, lanes) for part in (x, *others, *others[-1:] * (count % 2))]
-        while len(parts) > 1:
-            parts = [f.join(a, b) for a, b in zip(parts[::2], parts[1::2])]
+        whole = f.concat([f.splat(part, lanes) for part in (x, *others)])
         order = [part * lanes + lane for lane in range(lanes) for part in range(count)]
-        f.store(f.shuffle(parts[0], order), self._address(target, shift))
+        f.store(f.shuffle(whole, order), self._address(target, shift))
 
     def _store(self, target: Expr, x: Reg, shift: Shift) -> None:
         f = self.f

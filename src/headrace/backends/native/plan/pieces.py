@@ -50,7 +50,7 @@ def is_only_moved(x: Value, stored: Collection[Value]) -> bool:
 
 class Box(NamedTuple):
     loops: list[Loop]
-    index: Shape
+    position: Shape
     tracer: Tracer
     element: Expr
     band: tuple[tuple[Size, Size], ...]

@@ -39,9 +39,9 @@ def fuse_rows(steps: list[Step], target: Target) -> None:
             fused.append(seed)
             continue
         group = [seed]
-        while fused and _can_join(seed.loops, [fused[-1], *group]):
+        while fused and _can_join(seed.loops, [fused[-1], *group], target):
             group.insert(0, fused.pop())  # type: ignore[arg-type]
-        while position < len(steps) and _can_join(seed.loops, [*group, steps[position]]):
+        while position < len(steps) and _can_join(seed.loops, [*group, steps[position]], target):
             group.append(steps[position])  # type: ignore[arg-type]
             position += 1
         fused.append(_rows(seed.loops, group, users, steps) if len(group) > 1 else seed)
@@ -60,7 +60,7 @@ def _accesses(nests: list[Nest]) -> Iterator[Expr]:
         yield from nest.loads()
 
 
-def _can_join(loops: list[Loop], group: list[Step]) -> bool:
+def _can_join(loops: list[Loop], group: list[Step], target: Target) -> bool:
     """Each row must touch only its own part of whatever the group writes."""
     nests = [step for step in group if isinstance(step, Nest) and not step.product]
     extents = [loop.extent for loop in loops]
@@ -70,8 +70,18 @@ def _can_join(loops: list[Loop], group: list[Step]) -> bool:
         for nest in nests
     ):
         return False
-    written = {target.memory for nest in nests for target in nest.targets}
+    if any(_interleaves_rows(nest, loops, target) for nest in (nests[0], nests[-1])):
+        return False
+    written = {x.memory for nest in nests for x in nest.targets}
     return all(_stays_in_row(x, loops) for x in _accesses(nests) if x.memory in written)
+
+
+def _interleaves_rows(nest: Nest, loops: list[Loop], target: Target) -> bool:
+    """As a depthwise convolution does, which would be slow on one row at a time."""
+    if len(nest.loops) != len(loops) + 1 or all(x.op != "reduce" for x in nest.expressions()):
+        return False
+    plan = vectorization(nest, target)
+    return plan.loop is nest.loops[-1] and plan.jam > 1
 
 
 def _row_length(buffer: Buffer, loops: list[Loop]) -> Size:

@@ -24,6 +24,7 @@ UNROLLED_TERMS = 9
 
 MAX_SHUFFLED_STRIDE = 4
 
+_MAX_JAM = 7  # sums and the window that slides past them share sixteen registers
 _MAX_SPLITS = 6
 _DIVISION_CYCLES = 4
 _COSTS = dict.fromkeys(primitives.TRANSCENDENTAL, 12) | {"div": 4, "sqrt": 5, "constant": 0}
@@ -231,4 +232,5 @@ def _slides(loop: Loop, reductions: list[Expr]) -> bool:
 def _jam_factor(extent: Size) -> int:
     if not isinstance(extent, int):
         return 4
-    return next((count for count in (8, 7, 6, 5, 4) if extent % count == 0), min(extent, 4))
+    parts = -(-extent // _MAX_JAM)
+    return next((count for count in (8, 7, 6) if extent % count == 0), -(-extent // parts))
