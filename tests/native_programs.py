@@ -8,7 +8,7 @@ from headrace.backends.native.backend import NativeBackend
 from headrace.backends.native.compiler import plan_of
 from headrace.backends.native.llvm import launcher, nests
 from headrace.backends.native.passes import reductions
-from headrace.backends.native.plan import pieces, slabs, swaps
+from headrace.backends.native.plan import ensembles, pieces, slabs, swaps
 from headrace.backends.native.plan.loops import Slabs, blocks_of
 from headrace.backends.native.target import host_target
 from headrace.backends.reference import ReferenceBackend
@@ -42,6 +42,8 @@ def treat_small_as_large(monkeypatch):
     monkeypatch.setattr(slabs, "_ENOUGH_SLABS", 2)
     monkeypatch.setattr(pieces, "_MIN_ELEMENTS", 0)
     monkeypatch.setattr(pieces, "_MIN_ROW", 0)
+    monkeypatch.setattr(ensembles, "_MIN_WORK", 0)
+    monkeypatch.setattr(ensembles, "_MAX_COMMON", 1)
     monkeypatch.setattr(swaps, "_MIN_BYTES", 0)
     monkeypatch.setattr(reductions, "_LARGE", 64)
     monkeypatch.setattr(reductions, "_ROWS_OF_A_COLUMN", 4)

@@ -12,10 +12,12 @@ from headrace.backends.native.passes.products import lower_products
 from headrace.backends.native.passes.projections import hoist_projections
 from headrace.backends.native.passes.reductions import split_reductions
 from headrace.backends.native.passes.scales import fold_scales
+from headrace.backends.native.passes.scans import turn_scans
 from headrace.backends.native.passes.weights import split_weights
 from headrace.backends.native.passes.winograd import use_winograd
 from headrace.backends.native.plan.arena import Arena
 from headrace.backends.native.plan.copies import remove_copies
+from headrace.backends.native.plan.ensembles import split_ensembles
 from headrace.backends.native.plan.loops import Buffer, Step
 from headrace.backends.native.plan.maps import lay_out_maps
 from headrace.backends.native.plan.rows import fuse_rows
@@ -108,6 +110,7 @@ def plan_of(program: Program, target: Target, *, exact: bool) -> tuple[Steps, li
     merge_siblings(plan.steps, target)
     remove_copies(plan.steps)  # a merged nest reads all its old state before it writes any
     fuse_rows(plan.steps, target)
+    split_ensembles(plan.steps)
     cut_into_slabs(plan.steps)
     swap_loop_state(plan.steps)
     lay_out_maps(plan.steps)
@@ -126,4 +129,6 @@ def _optimized(program: Program, target: Target, *, exact: bool) -> Program:
         program = use_winograd(program)
     if ops & {"conv", "dot"}:
         program = lower_products(program, target)
+    if "cumulative" in ops:
+        program = turn_scans(program)
     return split_reductions(program)

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
+from headrace.backends.native.plan.cutting import cut, nests_of, ranges_of, touched_by
 from headrace.backends.native.plan.loops import (
     Buffer,
     Expr,
@@ -20,7 +22,6 @@ from headrace.backends.native.plan.loops import (
     accesses,
     blocks_of,
     buffers_of,
-    transform,
 )
 from headrace.backends.native.plan.maps import as_slabs
 from headrace.ir import sizes
@@ -92,11 +93,7 @@ def _loops_of(step: Nest | Rows) -> list[Loop]:
     """The last loop is left whole for the vectors, unless it is the only one."""
     if isinstance(step, Rows) or (len(step.loops) == 1 and not (step.product or step.is_ordered)):
         return step.loops
-    return [] if step.is_ordered else step.loops[:-1]
-
-
-def _nests_of(step: Nest | Rows) -> list[Nest]:
-    return step.nests if isinstance(step, Rows) else [step]
+    return list(takewhile(lambda loop: not loop.is_ordered, step.loops[:-1]))
 
 
 @dataclass
@@ -130,9 +127,9 @@ class _Chain:
 
     def _with_loop(self, step: Nest | Rows, loop: Loop) -> _Chain | None:
         buffers = buffers_of(step)
-        touched = [x for nest in _nests_of(step) for x in (*nest.targets, *nest.loads())]
+        touched = touched_by(step)
         scattered = {x.memory for x in touched if not self._stays_in_slab(x, loop)} & {*buffers}
-        written = {x.memory for nest in _nests_of(step) for x in nest.targets}
+        written = {x.memory for nest in nests_of(step) for x in nest.targets}
         dense = sum(sizes.hint(b.bytes) for b in buffers if b not in scattered)
         chain = _Chain(
             self.extent,
@@ -171,17 +168,14 @@ class _Chain:
 
     def slabs(self, home: list[Step]) -> Slabs:
         thickness, steps = self._thickness(), list[Step]()
-        slab = Loop(SLAB, sizes.ceildiv(self.extent, thickness))
-        start = slab.index * thickness
-        is_whole = sizes.same(sizes.mod(self.extent, thickness), 0)
-        extent = thickness if is_whole else sizes.minimum(thickness, self.extent - start)
+        slab, start, extent = ranges_of(SLAB, self.extent, thickness)
         shrunk = {
             buffer: Buffer(
                 buffer.dtype, sizes.floordiv(buffer.size, self.extent) * thickness, steps
             )
             for buffer in self.private
         }
-        steps += (_cut(step, loop, start, extent, shrunk) for step, loop in self.members)
+        steps += (cut(step, loop, start, extent, shrunk) for step, loop in self.members)
         return as_slabs(slab, steps, home)
 
 
@@ -192,30 +186,3 @@ def _thinnest_slab(step: Nest | Rows, loop: Loop) -> int:
     rows = sizes.product(x.extent for x in step.loops[step.product.batch : -1] if x is not loop)
     is_small = sizes.hint(step.product.right.memory.bytes) <= _SMALL_WEIGHTS
     return 1 if is_small else -(-_ROWS_PER_WEIGHT // max(sizes.hint(rows), 1))
-
-
-def _cut(
-    step: Nest | Rows, loop: Loop, start: Size, extent: Size, shrunk: dict[Buffer, Buffer]
-) -> Nest | Rows:
-    """The step's work on one slab."""
-    short = Loop(loop.name, extent)
-    kept = [] if sizes.same(extent, 1) else [short]
-    index = short.index if kept else 0
-    loops = [new for old in step.loops for new in (kept if old is loop else [old])]
-
-    def move(expr: Expr) -> Expr:
-        if expr.buffer and expr.memory in shrunk:
-            offset = sizes.substitute(expr.offset, {loop.name: index})
-            return replace(expr, buffer=shrunk[expr.memory], offset=offset)
-        offset = sizes.substitute(expr.offset, {loop.name: start + index})
-        return expr if offset is expr.offset else replace(expr, offset=offset)
-
-    if isinstance(step, Rows):
-        nests = [nest.rewritten(nest.loops, transform(nest.roots, move)) for nest in step.nests]
-        return Rows(loops, nests, step.private)
-    nest = step.rewritten(loops, transform(step.roots, move))
-    if product := step.product:
-        left, right = transform([product.left, product.right], move)
-        lost = len(step.loops) - len(loops) if loop in step.loops[: product.batch] else 0
-        nest.product = replace(product, left=left, right=right, batch=product.batch - lost)
-    return nest
