@@ -217,7 +217,7 @@ def widest(extent: Size, lanes: int, most: int) -> int:
     if not isinstance(extent, int):
         return lanes * min(most, 2)
     widths = [lanes * count for count in range(most, 0, -1) if lanes * count <= extent]
-    return next((width for width in widths if extent % width == 0), widths[0] if widths else lanes)
+    return next((w for w in widths[:2] if extent % w == 0), widths[0] if widths else lanes)
 
 
 def _slides(loop: Loop, reductions: list[Expr]) -> bool:
