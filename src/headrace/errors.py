@@ -21,7 +21,7 @@ class Error(Exception):
 
     def __str__(self) -> str:
         # It quotes the model, and will reach a terminal or a log.
-        return printable(super().__str__(), keep="\n")
+        return printable(Exception.__str__(self), keep="\n")
 
     def at_node(self, name: str, op: str) -> Error:
         """Name the node in the message. The innermost node wins over the calls around it."""

@@ -216,8 +216,6 @@ def _unpickle(version: int, path: str, digest: str, options: Any, state: Any) ->
 class _UnknownName(NotFoundError, KeyError):
     """Also a KeyError, so that `in` and `get` work as on any mapping."""
 
-    __str__ = NotFoundError.__str__
-
 
 class _Signatures(dict[str, Signature]):
     def __missing__(self, key: str) -> Signature:

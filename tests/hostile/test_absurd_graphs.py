@@ -42,6 +42,27 @@ GRAPHS = {
         ),
         "input 0 is a resource",
     ),
+    "resource in a variable": (
+        graph(
+            node("v", "VarHandleOp", dtype=FLOAT, shape="shape {}"),
+            node("set", "AssignVariableOp", "v", "v", dtype=FLOAT),
+            node("y", "Identity", "x", "^set", T=FLOAT),
+        ),
+        "cannot hold a resource",
+    ),
+    "missing attr": (
+        graph(node("c", "Const", dtype=FLOAT), node("y", "AddV2", "x", "c", T=FLOAT)),
+        "attr 'value' is missing",
+    ),
+    "normal integers": (
+        graph(
+            node("v", "VarHandleOp", dtype=LONG, shape=f"shape {{ {g.shape([4])} }}"),
+            longs("state", 1, 2, 3, 4),
+            node("set", "AssignVariableOp", "v", "state", dtype=LONG),
+            node("y", "StatefulStandardNormal", "v", "state", "^set", dtype=INT, shape_dtype=LONG),
+        ).replace("producer: 1000", "producer: 28"),
+        "it draws floats",
+    ),
     "missing function": (graph(g.call("y", "f", "x")), "no function named 'f'"),
     "contradicted shape": (
         g.returned(const("big", FLOAT, [3], 1).replace("float_val: 1", 'tensor_content: "abcd"')),

@@ -77,3 +77,8 @@ def test_python_does_not_run_even_where_its_token_is_alive(tmp_path, wrap):
     with pytest.raises(headrace.UnimplementedError, match="calls Python code"):
         headrace.load(tmp_path / "graph.pb").run(["y"])
     assert not calls
+
+
+def test_an_error_that_is_also_a_key_error_is_not_quoted(tmp_path):
+    with pytest.raises(KeyError, match=r"^the model has no signature"):
+        headrace.load(g.as_saved_model(tmp_path, graph())).signatures["other"]

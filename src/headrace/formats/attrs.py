@@ -44,6 +44,10 @@ def _decode_item(kind: str, item: Any, bindings: Mapping[str, Any]) -> Any:
     return FunctionRef(item.name, {key: decode_attr(item.attr[key], bindings) for key in item.attr})
 
 
+class _MissingAttr(InvalidArgumentError, KeyError):
+    """Also a KeyError, as from any mapping."""
+
+
 class NodeAttrs(Mapping[str, Any]):
     """A node's stored attrs over its op's defaults.
 
@@ -61,9 +65,18 @@ class NodeAttrs(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._decoded:
-            value = self._decode(name) if self._is_stored(name) else self._defaults[name]
+            if self._is_stored(name):
+                value = self._decode(name)
+            elif name in self._defaults:
+                value = self._defaults[name]
+            else:
+                missing = _MissingAttr(f"the required attr {name!r} is missing")
+                raise missing.at_node(self._node.name, self._node.op)
             self._decoded.setdefault(name, value)
         return self._decoded[name]
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
 
     def __contains__(self, name: Any) -> bool:
         return name in self._decoded or name in self._defaults or self._is_stored(name)

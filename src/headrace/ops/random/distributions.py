@@ -32,6 +32,8 @@ def per_block(dtype: DType) -> int:
 
 def unit_floats(b: OpBuilder, words: Sequence[Value], dtype: DType) -> list[Value]:
     """Numbers in [0, 1), from the low bits of one word each, or of two for float64."""
+    if dtype.name not in _MANTISSA_BITS:
+        raise InvalidArgumentError(f"it draws floats, not {dtypes.name(dtype)}")
     bits = _MANTISSA_BITS[dtype.name]
     if dtype == dtypes.FLOAT64:
         one = 1023 << bits

@@ -74,6 +74,8 @@ def disable_copy_on_read(b: OpBuilder, resource: Variable) -> None:
 @lowering("AssignVariableOp", writes=True)
 def assign_variable(b: OpBuilder, resource: Variable, value: Any, *, validate_shape: bool) -> None:
     variable = variable_of(resource)
+    if isinstance(value, Variable) and variable.dtype != dtypes.RESOURCE:
+        raise InvalidArgumentError(f"variable {variable.name!r} cannot hold a resource")
     if validate_shape and b.is_initialized(variable):
         _require_same_shape(b.read(variable), value)
     b.write(variable, value)
