@@ -28,6 +28,16 @@ def test_scale_bias_residual_and_activation_join_the_convolution():
     assert [x.op for x in nest.expressions()].count("mul") == 0
 
 
+def test_thin_products_of_one_input_are_one_product():
+    def gates(b, x, *weights):
+        first, second, third = (x @ w for w in weights)
+        return b.tanh(first) * second, third
+
+    weights = [normal(40, 24), normal(40, 24, seed=1), normal(40, 7)]
+    steps = planned(gates, [normal(2, 40)], weights)
+    assert [step.loops[-1].extent for step in steps if step.product] == [55]
+
+
 def test_softmax_is_one_pass_with_no_stored_temporary():
     (rows,) = planned(softmax, [normal(6, 70)])
     assert isinstance(rows, Rows)

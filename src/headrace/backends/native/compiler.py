@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from headrace.backends.native.llvm.assembler import Module
 from headrace.backends.native.llvm.entry import Entry, export_python_entry
 from headrace.backends.native.passes.fourier.lowering import lower_fourier
+from headrace.backends.native.passes.gates import merge_gates
 from headrace.backends.native.passes.products import lower_products
 from headrace.backends.native.passes.projections import hoist_projections
 from headrace.backends.native.passes.reductions import split_reductions
@@ -125,6 +126,8 @@ def _optimized(program: Program, target: Target, *, exact: bool) -> Program:
         program = hoist_projections(program)
     if ops & {"conv", "dot"} and not exact:
         program = fold_scales(program)
+    if "dot" in ops:
+        program = merge_gates(program)
     if "conv" in ops and not exact:
         program = use_winograd(program)
     if ops & {"conv", "dot"}:

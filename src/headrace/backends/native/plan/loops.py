@@ -295,7 +295,7 @@ def accesses(step: Step) -> tuple[list[Buffer], list[Buffer]]:
         case Copy():
             reads, writes = [step.source], [step.target]
         case Swap():
-            reads = writes = [step.first, step.second]
+            reads, writes = [step.first, step.second], [step.first, step.second]
         case Sort():
             reads, writes = [step.keys], [step.target]
         case Check():
@@ -306,7 +306,8 @@ def accesses(step: Step) -> tuple[list[Buffer], list[Buffer]]:
             reads = [step.index]
     for nested in inner:
         more_reads, more_writes = accesses(nested)
-        reads, writes = reads + more_reads, writes + more_writes
+        reads += more_reads
+        writes += more_writes
     private = step.private if isinstance(step, Rows | Slabs) else ()
     return tuple(  # type: ignore[return-value]
         [buffer for buffer in dict.fromkeys(x.root for x in side) if buffer not in private]
