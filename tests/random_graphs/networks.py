@@ -62,6 +62,8 @@ def convolution(g):
         attrs |= {"padding": "EXPLICIT", "explicit_paddings": amounts}
     if axes == 3:  # more channels would make groups, which headrace has and Eigen's kernel lacks
         g.only_if(lambda: x.shape[-1] <= shape[-2])
+    # Where the result is empty, TensorFlow overlooks outputs that do not divide into the groups.
+    g.only_if(lambda: shape[-1] % max(x.shape[-1] // shape[-2], 1) == 0)
     w = g.fresh(x.dtype, lambda: shape, fixed=0.8)
     _convolve(g, raw(f"Conv{axes}D", **attrs), [x, w], math.prod(shape[:-1]))
 
