@@ -66,7 +66,7 @@ def test_particles_run_in_parts_unless_they_decide_when_to_stop():
     assert not is_split(planned(halving(lambda b, i, x: b.reduce("max", x) > 0.1), [x]))
 
 
-@pytest.mark.parametrize("shape", [(8, 16), (5, 7, 33), (1000, 130)])
+@pytest.mark.parametrize("shape", [(1000,), (8, 16), (5, 7, 33), (1000, 130)])
 def test_running_sums_along_rows_keep_their_order(shape):
     x = normal(*shape)
     (got,) = run(lambda b, x: b.cumulative("add", x, -1), [x])

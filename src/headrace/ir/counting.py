@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
+from collections.abc import Iterator
 
 from headrace.ir import sizes
 from headrace.ir.core import Instruction, Value
@@ -33,16 +34,22 @@ def counters(loop: Instruction) -> list[int]:
     ]
 
 
+def conjuncts(condition: Value) -> Iterator[Value]:
+    parts = [condition]
+    while parts:
+        if (part := parts.pop()).op == "and":
+            parts += part.operands
+        else:
+            yield part
+
+
 def limits(loop: Instruction) -> list[Size | None]:
     """For each part of the condition, the size that it keeps a counter below, or else None."""
     test = loop.blocks[0]
     counting = {test.parameters[i] for i in counters(loop)}
     found: list[Size | None] = []
-    parts = list(test.results)
-    while parts:
-        if (part := parts.pop()).op == "and":
-            parts += part.operands
-        elif part.op == "lt" and part.operands[0] in counting:
+    for part in conjuncts(test.results[0]):
+        if part.op == "lt" and part.operands[0] in counting:
             bound = under(part.operands[1], "convert")
             found.append(bound.attrs["size"] if bound.op == "size" else splat(part.operands[1]))
         else:

@@ -18,6 +18,9 @@ from headrace.ir.sizes import Size
 from headrace.ops.context import Context
 from headrace.ops.resources import Reference, Variable
 
+Ranges = list[tuple[int, Size, Size]]
+"""Each is a factor, and the least and the most that its product with a counter may be."""
+
 
 class OpBuilder(Builder):
     """Adds values known while lowering, and variables, to the IR's builder.
@@ -30,6 +33,8 @@ class OpBuilder(Builder):
         self.context = context
         self.top_node = ""
         """The node being lowered or, inside a function, the node that called it."""
+        self.assumed_ranges: dict[Value, Ranges] = {}
+        """Of the open loops' counters. See `flow.windows`."""
         self._specialize: Specialize | None = None
 
     def sizes(self, value: Value) -> list[Size]:

@@ -13,6 +13,7 @@ from headrace.ir.shaping import slice_bounds
 from headrace.ir.sizes import Shape, Size
 from headrace.ops.arrays.checks import require_rank, require_shape
 from headrace.ops.builder import OpBuilder
+from headrace.ops.flow.windows import moving_length
 from headrace.ops.registry import lowering
 
 _MAX_LOOK_THROUGH = 4
@@ -119,6 +120,14 @@ def _single(b: OpBuilder, index: Size | Value, size: Size, axis: int) -> Span:
     return Span(start, 1)
 
 
+def _moving(b: OpBuilder, begin: Value, end: Value, position: int, size: Size) -> Span | None:
+    if not begin.depth:
+        return None
+    first, last = _element(b, begin, position), _element(b, end, position)
+    length = moving_length(b, first, last, size)
+    return None if length is None else Span(b.convert(first, dtypes.INT64), length)
+
+
 def strided_region(b: OpBuilder, shape: Shape, begin: Value, end: Value, strides: Value) -> Region:
     """The region that the inputs and masks of the node being lowered select."""
     masks = Masks.of_node(b)
@@ -146,6 +155,13 @@ def strided_region(b: OpBuilder, shape: Shape, begin: Value, end: Value, strides
             if step < 0:
                 raise InvalidArgumentError("a single index must have a positive stride")
             spans.append(_single(b, _start_at(b, begin, i), shape[axis], axis))
+        elif (
+            step == 1
+            and not (masks.begin | masks.end) >> i & 1
+            and (span := _moving(b, begin, end, i, shape[axis]))
+        ):
+            spans.append(span)
+            seen.append(span.length)
         else:
             first = None if masks.begin >> i & 1 else _size_at(b, begin, i)
             last = None if masks.end >> i & 1 else _size_at(b, end, i)

@@ -15,7 +15,7 @@ from headrace.ir.core import Block, NotCompilable, Value
 from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
-from headrace.ops.flow import carry
+from headrace.ops.flow import carry, windows
 from headrace.ops.registry import host_kernel, lowering
 from headrace.ops.resources import dereferenced
 
@@ -81,7 +81,8 @@ def _loop(
     # The body may show the shape of a list's elements. It is then lowered again, knowing that.
     for _ in range(_MAX_WIDENINGS):
         with b.nested(carry.parts(state), is_loop=True) as step:
-            results = advance(arguments(step.parameters))
+            with windows.assuming(b, step) as assumed:
+                results = advance(arguments(step.parameters))
             ends = [b.dereference(results[i]) for i in varying]
             starts = carry.with_parts(state, step.parameters)
             differ = "the loop's state changes"
@@ -95,6 +96,7 @@ def _loop(
         raise NotCompilable("the loop's state keeps changing in form")
     with b.nested(carry.parts(state), is_loop=True) as test:
         test.results = [goes_on(arguments(test.parameters))]
+    windows.prove_ranges(b, assumed, carry.parts(state), test, step)
     return arguments(b.loop_of(test, step, carry.parts(state)))
 
 

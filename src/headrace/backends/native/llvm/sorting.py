@@ -1,15 +1,72 @@
-"""`argsort`, by a heap of indices that lives in the result: O(n log k) for the first k of n."""
+"""`argsort`: by radix for most of a long row, and otherwise by a heap that lives in the result."""
 
 from __future__ import annotations
 
 from headrace.backends.native.llvm.assembler import Function, Module, Number, Reg
 from headrace.backends.native.llvm.conversions import memory_kind
 from headrace.backends.native.llvm.frame import Kernel, KernelFrame
-from headrace.backends.native.plan.loops import Sort
+from headrace.backends.native.plan.loops import Buffer, Sort
 from headrace.dtypes import DType
+
+_DIGITS = 256
 
 
 def sort_kernel(module: Module, sort: Sort) -> Kernel:
+    return _by_radix(module, sort, sort.scratch) if sort.scratch else _by_heap(module, sort)
+
+
+def _by_radix(module: Module, sort: Sort, scratch: Buffer) -> Kernel:
+    """A stable pass for each byte of the keys, from the lowest."""
+    frame = KernelFrame(module)
+    f, dtype, length = frame.f, sort.keys.dtype, frame.size(sort.length)
+    kind, passes = memory_kind(dtype), dtype.itemsize
+    starts = f.alloca("i32", passes * _DIGITS)
+    with f.loop(frame.first_task, frame.end_task) as row:
+        keys = f.at(frame.pointer(sort.keys), kind, row.index * length)
+        orders = f.at(frame.pointer(scratch), "i32", row.index * 2 * length)
+
+        def next_place(key: Reg, byte: int) -> Reg:
+            digit = f.cast("zext", f.cast("trunc", key >> 8 * byte, "i8"), "i64")
+            slot = f.at(starts, "i32", digit + byte * _DIGITS)
+            f.store((place := f.load(slot, "i32")) + 1, slot)
+            return place
+
+        with f.loop(0, passes * _DIGITS) as each:
+            f.store(f.const(0, "i32"), f.at(starts, "i32", each.index))
+        with f.loop(0, length) as each:
+            key = _as_unsigned(f.load(f.at(keys, kind, each.index), kind), dtype)
+            for byte in range(passes):
+                next_place(key, byte)
+        order = None
+        for byte in range(passes):
+            with f.loop(byte * _DIGITS, (byte + 1) * _DIGITS, 1, [f.const(0, "i32")]) as each:
+                count = f.load(slot := f.at(starts, "i32", each.index), "i32")
+                f.store(each.values[0], slot)
+                each.values = [each.values[0] + count]
+            new_order = f.at(orders, "i32", length * (byte % 2))
+            with f.loop(0, length) as each:
+                index = f.cast("trunc", each.index, "i32")
+                index = f.load(f.at(order, "i32", each.index), "i32") if order else index
+                key = _as_unsigned(f.load(f.at(keys, kind, index), kind), dtype)
+                f.store(index, f.at(new_order, "i32", next_place(key, byte)))
+            order = new_order
+        count = frame.size(sort.count)
+        target = f.at(frame.pointer(sort.target), "i32", row.index * count)
+        f.call("llvm.memcpy.p0.p0.i64", "void", [target, order, count * 4, "i1 0"])
+    return frame.finish("sort", sort.rows, sort.rows * passes * (8 * sort.length + _DIGITS))
+
+
+def _as_unsigned(key: Reg, dtype: DType) -> Reg:
+    """Bits in the keys' order, with the two zeros equal and NaN last."""
+    f, top = key.f, 8 * dtype.itemsize - 1
+    if not key.is_float:
+        return key ^ (1 << top) if dtype.kind == "i" else key
+    bits = f.cast("bitcast", f.select(f.compare("eq", key, 0.0), 0.0, key), f"i{top + 1}")
+    return f.select(f.compare("ne", key, key), -1, bits ^ ((bits >> top) | (1 << top)))
+
+
+def _by_heap(module: Module, sort: Sort) -> Kernel:
+    """O(n log k) for the first k of n."""
     frame = KernelFrame(module)
     f, dtype = frame.f, sort.keys.dtype
     sift = _sift_down(module, dtype)

@@ -245,6 +245,8 @@ class Sort:
     rows: Size
     length: Size
     count: Size
+    scratch: Buffer | None
+    """Two orders for each row, if it is to be sorted by radix."""
 
 
 @dataclass(eq=False)
@@ -297,7 +299,7 @@ def accesses(step: Step) -> tuple[list[Buffer], list[Buffer]]:
         case Swap():
             reads, writes = [step.first, step.second], [step.first, step.second]
         case Sort():
-            reads, writes = [step.keys], [step.target]
+            reads, writes = [step.keys], [step.target, *filter(None, [step.scratch])]
         case Check():
             reads = [step.condition, *step.details]
         case While():
