@@ -154,7 +154,11 @@ class Model:
         """Compute tensors by name. `targets` are nodes to run for their effects."""
         if type(fetches) in _LISTS and type(targets) in _LISTS and type(feeds) is dict:
             names, shortcut = self._latest
-            if names == (*fetches, None, *targets) and (results := shortcut(feeds)) is not None:
+            try:
+                is_as_before = names == (*fetches, None, *targets)
+            except (TypeError, ValueError):  # a tensor among the names, which is refused below
+                is_as_before = False
+            if is_as_before and (results := shortcut(feeds)) is not None:
                 return results
         if isinstance(fetches, str) or isinstance(targets, str):
             raise InvalidArgumentError("fetches and targets are lists of names, not one string")

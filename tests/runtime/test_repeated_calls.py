@@ -79,6 +79,9 @@ def test_run_takes_the_shortcut_only_for_the_same_names(tmp_path, monkeypatch):
     model.run(fetches, feeds)
     with pytest.raises(headrace.Error, match="'other'"):
         model.run(fetches, feeds | {"other": feeds["x"]})
+    for tensor in feeds["x"], tf.constant(1.0):
+        with pytest.raises(headrace.InvalidArgumentError, match="go by name"):
+            model.run([tensor], feeds)
     forbid(monkeypatch, headrace.Model, "_route_for")
     assert model.run(("square",), feeds)[0].tolist() == [4, 9]
 
