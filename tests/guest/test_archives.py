@@ -79,6 +79,7 @@ def classify(model):
     ("name", "files"),
     [
         ("m.tar.gz", under("./")),
+        ("m.tar", under(".cache/m/") | under(".cache/.old/", BROKEN)),
         ("m.tgz", under("modèle à part/")),
         ("m.tar", under("zoo/saved_model/") | {"zoo/frozen.pb": b"", "zoo/README": b""}),
         ("m.zip", under("m/") | under("__MACOSX/m/", BROKEN) | {"m/assets/": b""}),

@@ -72,7 +72,7 @@ def _newest_version(path: Path) -> Path:
 
 
 def _model_among(files: Iterable[PurePosixPath], archive: Path) -> PurePosixPath:
-    files = sorted(x for x in files if not any(p.startswith((".", "__MACOSX")) for p in x.parts))
+    files = _least_hidden(files)
     folders = {each.parent for each in files if _SAVED_MODEL.fullmatch(each.name)}
     found = sorted(each for each in folders if folders.isdisjoint(each.parents))
     if len({x.parent for x in found}) == 1 and all(_VERSION.fullmatch(x.name) for x in found):
@@ -85,6 +85,13 @@ def _model_among(files: Iterable[PurePosixPath], archive: Path) -> PurePosixPath
     if not found and len(files) != 1:  # of a single file, the reader can say what it is
         raise NotFoundError(f"{archive} holds no model, but {_listed(files)}. {EXPECTED}")
     return (found or files)[0]
+
+
+def _least_hidden(files: Iterable[PurePosixPath]) -> list[PurePosixPath]:
+    """Hidden files are clutter, unless the whole archive was packed from a hidden folder."""
+    depths = {x: sum(part.startswith((".", "__MACOSX")) for part in x.parts) for x in files}
+    least = min(depths.values(), default=0)
+    return sorted(x for x, depth in depths.items() if depth == least)
 
 
 def _listed(paths: list[PurePosixPath]) -> str:
