@@ -25,7 +25,7 @@ def rolled(b, u):
 
 def mirrored(b, u):
     p = b.concat([u[:, 2:0:-1], u, u[:, -2:-4:-1]], 1)
-    return (p[:, 4:] + p[:, ::-1][:, :-4]) / 2
+    return (p[:, 4:] + p[::-1, ::-1][:, :-4]) / 2
 
 
 def repeated(b, step, turns, *state):

@@ -65,6 +65,7 @@ class Kernel:
         self.has_lowering = self._lowering is not None
         self._inputs = _spans(opdef.inputs, node.attrs)
         self._outputs = opdef.outputs
+        self.advice_on_outputs = ""
         self.output_count = sum(arg.count(node.attrs) for arg in opdef.outputs)
         self.writes = any(definition.writes for definition in found)
         self.forwards = any(definition.forwards for definition in found)

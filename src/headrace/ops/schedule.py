@@ -24,6 +24,8 @@ class Step(Protocol):
     forwards: bool
     is_pure: bool
     output_count: int
+    advice_on_outputs: str
+    """For an error, if it may have more outputs than anything declares."""
     has_lowering: bool
     takes_strings: bool
     tapes: Tapes | None
@@ -56,7 +58,8 @@ class Schedule:
         for step in self.by_name.values():
             for port in step.node.inputs:
                 if (source := self.by_name.get(port.node)) and port.output >= source.output_count:
-                    error = InvalidArgumentError(f"its input {port} does not exist")
+                    problem = f"its input {port} does not exist{source.advice_on_outputs}"
+                    error = InvalidArgumentError(problem)
                     raise error.at_node(step.node.name, step.node.op)
 
     def returns_unchanged(self, position: int) -> bool:

@@ -31,7 +31,8 @@ class CustomStep:
         self.context, self.node = context, context.node
         self.has_lowering = op.is_lowering
         self.is_pure = not (op.is_stateful or (definition and definition.stateful))
-        self._is_defined = definition is not None
+        advice = "; name the outputs with register_op(..., outputs=[...])"
+        self.advice_on_outputs = "" if definition else advice
         attrs = self.node.attrs
         with self._located():
             parameters = inspect.signature(op.function).parameters.values()
@@ -71,10 +72,8 @@ class CustomStep:
         outputs = outputs if isinstance(outputs, tuple) else (outputs,)
         if len(outputs) != self.output_count:
             counts = f"its function returned {len(outputs)} outputs, not {self.output_count}"
-            advice = "return a tuple of arrays"
-            if outputs and not self._is_defined:
-                advice = "name them with register_op(..., outputs=[...])"
-            raise InvalidArgumentError(f"{counts}; {advice}")
+            advice = (outputs and self.advice_on_outputs) or "; return a tuple of arrays"
+            raise InvalidArgumentError(counts + advice)
         return zip(outputs, self._dtypes)
 
     @contextmanager

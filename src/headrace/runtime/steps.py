@@ -19,6 +19,7 @@ class _HostStep:
     tapes: Tapes | None = None
 
     def __init__(self, context: Context, output_count: int) -> None:
+        self.advice_on_outputs = ""
         self.context, self.node, self.output_count = context, context.node, output_count
 
     def lower(self, b: OpBuilder, inputs: list[Any]) -> list[Any]:

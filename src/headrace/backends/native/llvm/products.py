@@ -163,7 +163,8 @@ class _ProductEmitter:
             return self._outer_product(at, sums)
         f, frame, extent = self._f, self._frame, depth[0].extent
         unroll = 1
-        if len(depth) == 1 and self._tiling.rows > 2:
+        # Elsewhere LLVM's scheduler is on, and would gather the loads of several steps and spill.
+        if len(depth) == 1 and self._tiling.rows > 2 and f.target.is_x86:
             exact = (n for n in (4, 3) if sizes.same(sizes.mod(extent, n), 0))
             unroll = next(exact, 4 if depth[0].likely_extent >= 16 else 1)
         whole = frame.size(extent - sizes.mod(extent, unroll))
@@ -195,7 +196,7 @@ class _ProductEmitter:
         if at.ahead:
             f.call("llvm.prefetch.p0", "void", [at.ahead, "i32 0", "i32 2", "i32 1"])
         starts = (f.at(panel, kind, j) for panel in at.panels for j in range(0, self._width, lanes))
-        columns = [f.load(start, kind, lanes, in_order=True) for start in starts]
+        columns = [f.load(start, kind, lanes, in_order=f.target.is_x86) for start in starts]
         totals = iter(sums)
         scalars = (f.splat(f.load(row, kind), lanes) for row in at.rows)
         return [f.fma(x, column, next(totals)) for x in scalars for column in columns]
