@@ -65,12 +65,11 @@ def _serve(pipe: Connection, engine: str, folder: Path, cache: str) -> None:
 class Racer:
     """One engine's process. `result` has the key `failed` once it is out of the race."""
 
-    def __init__(self, engine: str, folder: Path) -> None:
+    def __init__(self, engine: str, folder: Path, cache: str) -> None:
         convert(engine, folder / "model")
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
-        self._cache = tempfile.TemporaryDirectory()  # a warm start would save time and memory
-        arguments = far_end, engine, folder, self._cache.name
+        arguments = far_end, engine, folder, cache
         self._process = context.Process(target=_serve, args=arguments, daemon=True)
         self._rounds: list[float] = []
         start = time.perf_counter()
@@ -101,16 +100,20 @@ class Racer:
     def stop(self) -> None:
         self._process.kill()
         self._process.join()
-        self._cache.cleanup()
 
 
-def race(folder: Path, engines: list[str], rounds: int) -> dict[str, Result]:
-    racers = {engine: Racer(engine, folder) for engine in engines}
-    for _ in range(rounds):
+def race(folder: Path, engines: list[str], rounds: int, *, warm: bool = False) -> dict[str, Result]:
+    with tempfile.TemporaryDirectory() as cache:
+        if warm:
+            filler = Racer("headrace", folder, cache)
+            filler.run_round()
+            filler.stop()
+        racers = {engine: Racer(engine, folder, cache) for engine in engines}
+        for _ in range(rounds):
+            for racer in racers.values():
+                racer.run_round()
         for racer in racers.values():
-            racer.run_round()
-    for racer in racers.values():
-        racer.stop()
+            racer.stop()
     return {engine: racer.result for engine, racer in racers.items()}
 
 
@@ -136,6 +139,7 @@ def main() -> int:
     parser.add_argument("roots", nargs="+", type=Path, help="folders that hold workloads")
     parser.add_argument("--engines", default=",".join(ENGINES), help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--warm", action="store_true", help="fill headrace's disk cache first")
     parser.add_argument("--json", type=Path, help="also write the results to this file")
     arguments = parser.parse_args()
     engines = arguments.engines.split(",")
@@ -150,7 +154,7 @@ def main() -> int:
     _print_row("", engines)
     for folder in folders:
         name = f"{folder.parent.name}/{folder.name}"
-        results = report[name] = race(folder, engines, arguments.rounds)
+        results = report[name] = race(folder, engines, arguments.rounds, warm=arguments.warm)
         cells = [_cell(result) for result in results.values()]
         if ratio := speedup(results):
             ratios[folder.parent.name].append(ratio)

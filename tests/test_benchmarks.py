@@ -15,11 +15,12 @@ def script(monkeypatch):
 def test_only_right_answers_get_a_time(script, tmp_path, cache_folder):
     script("make_workloads").save(tmp_path, "ranker")
     assert script("race").race(tmp_path, ["headrace"], rounds=1)["headrace"]["seconds"] > 0
+    assert script("race").race(tmp_path, ["headrace"], 1, warm=True)["headrace"]["seconds"] > 0
     workload = script("workloads").Workload.read(tmp_path)
     dataclasses.replace(workload, expected=workload.expected * np.float32(1.01)).write()
     result = script("race").race(tmp_path, ["headrace"], rounds=1)["headrace"]
     assert (result["failed"], "seconds" in result) == ("wrong", False)
-    assert not any(cache_folder.iterdir())  # every start is cold
+    assert not any(cache_folder.iterdir())  # it has a cache of its own
 
 
 def test_symbolic_times_one_program_of_each_kind(script, tmp_path):
