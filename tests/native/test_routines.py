@@ -43,8 +43,17 @@ def assert_as_protobuf_reads(features, records):
 def test_examples_are_read_as_protobuf_reads_them():
     rng = np.random.default_rng(0)
     records = [random_record(rng) for _ in range(100)]
-    records += map(bytes.__add__, records[:20], records[20:40])  # they merge, and the last key wins
+    filled = [x for x in records if all(example.parse_examples([x])[0].values())]
+    records += map(bytes.__add__, records[:20], filled)  # they merge, and the last key wins
     assert_as_protobuf_reads(ROUTINES.example_features(vector(records), TYPES), records)
+
+
+def test_a_blank_feature_after_a_filled_one_is_left_to_numpy():
+    filled, blank = tf.train.Example(), tf.train.Example()
+    filled.features.feature["int"].int64_list.value.append(5)
+    blank.features.feature.get_or_create("int")
+    record = filled.SerializeToString() + blank.SerializeToString()
+    assert ROUTINES.example_features(vector([record]), TYPES) is None
 
 
 def test_a_damaged_example_is_refused_or_read_as_protobuf_reads_it():

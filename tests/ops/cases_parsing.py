@@ -71,11 +71,14 @@ def examples():
         "x": io.RaggedFeature(tf.float32, row_splits_dtype=tf.int64),
         "one": io.RaggedFeature(tf.string),
     }
+    blanked = BATCH[0] + example(n=None, x=None, s=None, one=None)
     for label, records in {
         "batch": BATCH,
         "two": BATCH[1:3],
         "one": BATCH[0, ...],
         "none": NONE,
+        "blanked": strings([blanked, BATCH[1]]),
+        "one_blanked": strings(blanked),
     }.items():
         yield parse(label, every_kind, records)
         yield parse(f"ragged_{label}", ragged, records)

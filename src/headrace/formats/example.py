@@ -27,6 +27,9 @@ _MESSAGES = {
     # The same on the wire, but each Feature stays bytes until it is asked for.
     "LazyExample": "LazyFeatures features 1",
     "LazyFeatures": "{bytes} feature 1",
+    "ListedExample": "ListedFeatures features 1",
+    "ListedFeatures": "*Entry feature 1",
+    "Entry": "string key 1, bytes value 2",
     "LazySequence": "LazyFeatures context 1, LazyLists feature_lists 2",
     "LazyLists": "{LazyList} feature_list 1",
     "LazyList": "*bytes feature 1",
@@ -63,6 +66,12 @@ def _parse_each(name: str, records: Sequence[bytes]) -> list[schema.Message]:
 def parse_examples(records: Sequence[bytes]) -> list[Mapping[str, bytes]]:
     """Each record's serialised features, by name."""
     return [example.features.feature for example in _parse_each("LazyExample", records)]
+
+
+def parse_without_blanks(record: bytes) -> Mapping[str, bytes]:
+    """A feature of no kind is left out, so it does not hide an earlier one of its name."""
+    (example,) = _parse_each("ListedExample", [record])
+    return {entry.key: entry.value for entry in example.features.feature if entry.value}
 
 
 def parse_sequences(

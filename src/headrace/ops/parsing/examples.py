@@ -65,11 +65,13 @@ class FeatureReader:
         find: Callable[[str, DType], Feature],
         is_batch: bool,
         routines: Routines | None = None,
+        find_dense: Callable[[str, DType], Feature] | None = None,
     ) -> None:
         self._find, self._is_batch, self._routines = find, is_batch, routines
+        self._find_dense = find_dense or find
 
-    def _rows(self, key: str, dtype: DType) -> tuple[Array, Array]:
-        values, counts, least, _ = self._find(key, dtype)
+    def _rows(self, key: str, dtype: DType, *, is_dense: bool = False) -> tuple[Array, Array]:
+        values, counts, least, _ = (self._find_dense if is_dense else self._find)(key, dtype)
         return values, np.maximum(counts, 0) if least < 0 else counts
 
     def sparse(
@@ -108,7 +110,7 @@ class FeatureReader:
         if default.size and default.shape != shape:
             shapes = f"{list(default.shape)}, not {list(shape)}"
             raise InvalidArgumentError(f"the default value of {key!r} has shape {shapes}")
-        values, counts, least, most = self._find(key, default.dtype)
+        values, counts, least, most = self._find_dense(key, default.dtype)
         size = math.prod(shape)
         if least == most == size:
             return values.reshape(len(counts), *shape)
@@ -127,7 +129,7 @@ class FeatureReader:
     def _padded(self, key: str, shape: tuple[int, ...], padding: Array) -> Array:
         if padding.size != 1:
             raise InvalidArgumentError(f"feature {key!r} needs one value to be padded with")
-        values, counts = self._rows(key, padding.dtype)
+        values, counts = self._rows(key, padding.dtype, is_dense=True)
         step = math.prod(shape[1:])
         if (counts % step if step else counts).any():
             raise InvalidArgumentError(f"the values of {key!r} are not a multiple of {step}")
@@ -151,8 +153,19 @@ def _reader(
     if routines and is_regular and (features := routines.example_features(serialized, wanted)):
         by_key = dict(zip(map(bytes.decode, keys), features))
         return FeatureReader(lambda key, _: by_key[key], serialized.ndim == 1, routines)
-    records = example.parse_examples(elements(serialized))
-    return FeatureReader(partial(feature_in, records), serialized.ndim == 1)
+    texts, is_batch = elements(serialized), serialized.ndim == 1
+    records = example.parse_examples(texts)
+
+    def find_filled(key: str, dtype: DType) -> Feature:
+        filled = [
+            example.parse_without_blanks(text) if record.get(key) == b"" else record
+            for text, record in zip(texts, records)
+        ]
+        return feature_in(filled, key, dtype)
+
+    # In TensorFlow, a later feature of no kind hides only a batch's sparse and ragged ones.
+    find = partial(feature_in, records) if is_batch else find_filled
+    return FeatureReader(find, is_batch, find_dense=find_filled)
 
 
 @host_kernel("ParseExample")

@@ -73,11 +73,14 @@ def locate(f: Builtin) -> int:
         with example.each_field() as features, features.each_field() as entry:
             name, feature = entry.field(_FIRST_FIELD), entry.field(_SECOND_FIELD, is_last=True)
             key = f.new("PyBytes_FromStringAndSize", name.data, name.length)
+            hidden = Cell(f, 0)
             with f.number_in(f.argument(1), key) as number:
                 position = 2 * (number * record_count + record.index)
+                hidden.set(f.get(spans, "i64", position))
                 f.put(spans, position, feature.start)
                 f.put(spans, position + 1, feature.end)
             f.release(key)
+            f.require((feature.length > 0) | f.compare("eq", hidden.get(), 0))
     return 0
 
 
