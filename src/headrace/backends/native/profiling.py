@@ -20,6 +20,7 @@ from headrace.backends.native.plan.loops import (
     Slabs,
     Step,
     accesses,
+    iterations,
     walk,
 )
 from headrace.backends.native.plan.slabs import SLAB
@@ -110,13 +111,9 @@ def _nests(step: Step) -> list[Nest]:
     return step.nests if isinstance(step, Rows) else [step] if isinstance(step, Nest) else []
 
 
-def _count(loops: Sequence[Loop]) -> Size:
-    return sizes.product(loop.extent for loop in loops)
-
-
 def _flops_of(values: Sequence[Expr]) -> Size:
     return sizes.total(
-        _count(x.loops) * (1 + _flops_of(x.operands))
+        iterations(x.loops) * (1 + _flops_of(x.operands))
         if x.op == "reduce"
         else (2 if x.op == "fma" else x.op in primitives.ARITHMETIC) * dtypes.is_float(x.dtype)
         for x in walk(values, into_reductions=False)
@@ -127,11 +124,14 @@ def _flops(step: Step) -> Size:
     if isinstance(step, Slabs):
         return step.loop.extent * sizes.total(map(_flops, step.steps))
     each = (
-        _count(nest.loops)
-        * (_flops_of(nest.values) + (2 * _count(nest.product.contracted) if nest.product else 0))
+        iterations(nest.loops)
+        * (
+            _flops_of(nest.values)
+            + (2 * iterations(nest.product.contracted) if nest.product else 0)
+        )
         for nest in _nests(step)
     )
-    return sizes.total(each) * (_count(step.loops) if isinstance(step, Rows) else 1)
+    return sizes.total(each) * (iterations(step.loops) if isinstance(step, Rows) else 1)
 
 
 def _bytes(step: Step) -> Size:
@@ -143,6 +143,6 @@ def _bytes(step: Step) -> Size:
     inner = [*(step.product.contracted if step.product else ())]
     inner += (loop for expr in step.expressions() for loop in expr.loops)
     reads, _ = accesses(step)
-    most = _count([*step.loops, *inner])
+    most = iterations([*step.loops, *inner])
     read = sizes.total(sizes.minimum(b.size, most) * b.dtype.itemsize for b in reads)
-    return read + _count(step.loops) * sum(target.dtype.itemsize for target in step.targets)
+    return read + iterations(step.loops) * sum(target.dtype.itemsize for target in step.targets)

@@ -12,7 +12,7 @@ from headrace.backends.native.llvm.expressions import Shift, Vector
 from headrace.backends.native.llvm.frame import Frame, Kernel, KernelFrame
 from headrace.backends.native.llvm.reductions import Elements
 from headrace.backends.native.plan import shapes
-from headrace.backends.native.plan.loops import Copy, Expr, Loop, Nest, Rows
+from headrace.backends.native.plan.loops import Loop, Nest, Rows
 from headrace.backends.native.plan.shapes import Vectorization
 from headrace.backends.native.plan.stages import STRETCH_START, stages_of
 from headrace.ir import sizes
@@ -51,14 +51,6 @@ def emit_in_line(frame: Frame, nest: Nest) -> None:
     for position in itertools.product(*(range(int(loop.extent)) for loop in nest.loops)):
         with frame.binding({loop.name: frame.f.const(i) for loop, i in zip(nest.loops, position)}):
             elements.assign(nest, [()])
-
-
-def copying(copy: Copy) -> Nest:
-    loop = Loop("i0", copy.source.size)
-    source, target = (
-        Expr("load", x.dtype, buffer=x, offset=loop.index) for x in (copy.source, copy.target)
-    )
-    return Nest([loop], [target], [source], ())
 
 
 def nest_kernel(module: Module, nest: Nest) -> Kernel:

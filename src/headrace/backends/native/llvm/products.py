@@ -14,10 +14,9 @@ from headrace.backends.native.llvm.conversions import memory_kind
 from headrace.backends.native.llvm.epilogues import Block, epilogue_for
 from headrace.backends.native.llvm.frame import Kernel, KernelFrame
 from headrace.backends.native.plan import shapes
-from headrace.backends.native.plan.loops import Expr, Loop, Nest, stride_of
+from headrace.backends.native.plan.loops import Expr, Loop, Nest, iterations, stride_of
 from headrace.backends.native.plan.tiles import tiling
 from headrace.ir import sizes
-from headrace.ir.sizes import Size
 
 _LINE = 64
 _PREFETCHED_BYTES = 256 * 1024  # smaller weights stay in the second cache
@@ -47,7 +46,7 @@ class _ProductEmitter:
         # The left operand and the epilogue may each be able to join different row loops.
         rows = nest.loops[product.batch : -1]
         self._left_rows, (self._left,) = shapes.joined(rows, [self._left])
-        self._row_count, self._width = _count(rows), int(product.lane.extent)
+        self._row_count, self._width = iterations(rows), int(product.lane.extent)
         self._rows_lead = not self._batch or (
             all(_outermost(x, nest.loops[:-1]) in rows for x in (product.left, nest.targets[0]))
         )
@@ -98,8 +97,8 @@ class _ProductEmitter:
                 self._epilogue.begin(block)
                 self._multiply(block)
                 self._epilogue.end(block)
-        vectors = sizes.product([_count(self._batch), self._row_count, product.panel.extent])
-        cycles = vectors * (_count(self._depth) + 8) * max(self._width // self._lanes // 2, 1)
+        vectors = sizes.product([iterations(self._batch), self._row_count, product.panel.extent])
+        cycles = vectors * (iterations(self._depth) + 8) * max(self._width // self._lanes // 2, 1)
         is_thin = isinstance(self._row_count, int) and self._row_count < 3  # loads set its pace
         return frame.finish("product", sizes.product(counts), cycles * (2 if is_thin else 1))
 
@@ -145,7 +144,7 @@ class _ProductEmitter:
 
     def _prefetch_start(self, panel: Reg, row: Reg) -> Reg | None:
         """While a panel's tiles run, each asks for its share of the next panel."""
-        tile, size = self._tiling, _count(self._depth) * self._width
+        tile, size = self._tiling, iterations(self._depth) * self._width
         is_packed = sizes.same(stride_of(self._right.offset, self._product.panel.name) or 0, size)
         if not (is_packed and isinstance(size, int) and tile.block_rows >= 2 * tile.rows):
             return None
@@ -206,9 +205,5 @@ def _outermost(access: Expr, loops: Sequence[Loop]) -> Loop:
     return max(loops, key=lambda loop: sizes.hint(stride_of(access.offset, loop.name) or 0))
 
 
-def _count(loops: Sequence[Loop]) -> Size:
-    return sizes.product(loop.extent for loop in loops)
-
-
 def _likely(loops: Sequence[Loop]) -> int:
-    return max(sizes.hint(_count(loops)), 1)
+    return max(sizes.hint(iterations(loops)), 1)

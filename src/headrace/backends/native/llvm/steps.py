@@ -17,6 +17,7 @@ from headrace.backends.native.llvm.polling import Poller
 from headrace.backends.native.llvm.products import product_kernel
 from headrace.backends.native.llvm.sorting import sort_kernel
 from headrace.backends.native.llvm.timing import Timers
+from headrace.backends.native.plan.copies import as_nest
 from headrace.backends.native.plan.loops import (
     Buffer,
     Case,
@@ -82,7 +83,8 @@ class StepEmitter:
             case Sort():
                 return self._call(sort_kernel(module, step), self.threads)
             case Copy() if sizes.hint(step.source.bytes) > nests.SPREAD_BYTES:
-                return self._call(nests.nest_kernel(module, nests.copying(step)), self.threads)
+                nest = as_nest(step, (step.source.size,))
+                return self._call(nests.nest_kernel(module, nest), self.threads)
             case Slabs():
                 return self._slabs(step)
             case While():

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from headrace.backends.native.plan.indexing import flatten, loops_over
 from headrace.backends.native.plan.loops import (
     Buffer,
     Case,
     Check,
     Copy,
+    Expr,
     Map,
     Nest,
     Step,
@@ -20,6 +22,7 @@ from headrace.backends.native.plan.loops import (
     blocks_of,
 )
 from headrace.ir import sizes
+from headrace.ir.sizes import Shape
 
 
 def remove_copies(steps: list[Step]) -> None:
@@ -28,6 +31,16 @@ def remove_copies(steps: list[Step]) -> None:
             remove_copies(block)
     if any(isinstance(step, Copy) for step in steps):
         _Merger(steps).run()
+
+
+def as_nest(copy: Copy, shape: Shape) -> Nest:
+    """The copy as loops over a shape of its size."""
+    loops, index = loops_over(shape, "i")
+    source, target = (
+        Expr("load", x.dtype, buffer=x, offset=flatten(index, shape))
+        for x in (copy.source, copy.target)
+    )
+    return Nest(loops, [target], [source], ())
 
 
 class _Merger:

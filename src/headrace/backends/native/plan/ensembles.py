@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from headrace.backends.native.plan.copies import as_nest
 from headrace.backends.native.plan.cutting import cut, nests_of, ranges_of, touched_by
 from headrace.backends.native.plan.loops import (
     Buffer,
@@ -23,6 +24,7 @@ from headrace.backends.native.plan.loops import (
     accesses,
     blocks_of,
     buffers_of,
+    iterations,
     stride_of,
 )
 from headrace.ir import sizes
@@ -50,16 +52,13 @@ def split_ensembles(steps: list[Step]) -> None:
 
 
 def _work(step: Step) -> int:
-    if not isinstance(step, Nest | Rows):
-        return 0
     if isinstance(step, Rows):
-        return _count(step.loops) * sum(map(_work, step.nests))
-    each = sum(_count(list(x.loops)) for x in step.expressions())
-    return _count(step.loops) * (each + (_count(step.product.contracted) if step.product else 0))
-
-
-def _count(loops: list[Loop]) -> int:
-    return sizes.hint(sizes.product(loop.extent for loop in loops))
+        return sizes.hint(iterations(step.loops)) * sum(map(_work, step.nests))
+    if not isinstance(step, Nest):
+        return 0
+    each = sizes.total(iterations(x.loops) for x in step.expressions())
+    depth = iterations(step.product.contracted) if step.product else 0
+    return sizes.hint(iterations(step.loops) * (each + depth))
 
 
 def _find(loop: While) -> _Ensemble | None:
@@ -147,12 +146,7 @@ class _Ensemble:
         stride = self.strides.get(copy.source.root) or self.strides[copy.target.root]
         if not sizes.same(copy.source.size, stride * self.members):
             return None
-        loops = [Loop("i0", self.members), *[Loop("i1", stride)] * (stride > 1)]
-        offset = loops[0].index * stride + (loops[1].index if stride > 1 else 0)
-        source, target = (
-            Expr("load", x.dtype, buffer=x, offset=offset) for x in (copy.source, copy.target)
-        )
-        return Nest(loops, [target], [source], ())
+        return as_nest(copy, (self.members, stride))
 
     def _products(self) -> list[Nest]:
         return [x for x, _ in self.parted.values() if isinstance(x, Nest) and x.product]
@@ -183,17 +177,12 @@ class _Ensemble:
         part, start, extent = ranges_of("part", self.members, thickness)
         steps, old = list[Step](), self.loop
         new = While(old.condition, [], [])
+        new_homes = {id(old.test): new.test, id(old.body): new.body}
         own: dict[Buffer, Buffer] = {}  # what stands for a buffer in one part
         after: list[Step] = []
         leaving: list[Step] = []
         for buffer in accesses(old)[1]:
-            inside = (
-                new.test
-                if buffer.home is old.test
-                else new.body
-                if buffer.home is old.body
-                else None
-            )
+            inside = new_homes.get(id(buffer.home))
             if buffer in self.strides:
                 stride = self.strides[buffer]
                 if inside is not None and sizes.same(buffer.size, stride * self.members):

@@ -51,6 +51,10 @@ class Loop:
         return max(self.extent.hint, 16) if isinstance(self.extent, Sym) else self.extent
 
 
+def iterations(loops: Iterable[Loop]) -> Size:
+    return sizes.product(loop.extent for loop in loops)
+
+
 @dataclass(eq=False)
 class Expr:
     """One element. `op` is an elementwise primitive, or one of these:

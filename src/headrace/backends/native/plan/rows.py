@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 
+from headrace.backends.native.plan.cutting import touched_by
 from headrace.backends.native.plan.loops import (
     Buffer,
     Expr,
@@ -54,12 +54,6 @@ def _reduces_rows(nest: Nest, target: Target) -> bool:
     return vectorization(nest, target).loop is None
 
 
-def _accesses(nests: list[Nest]) -> Iterator[Expr]:
-    for nest in nests:
-        yield from nest.targets
-        yield from nest.loads()
-
-
 def _can_join(loops: list[Loop], group: list[Step], target: Target) -> bool:
     """Each row must touch only its own part of whatever the group writes."""
     nests = [step for step in group if isinstance(step, Nest) and not step.product]
@@ -73,7 +67,8 @@ def _can_join(loops: list[Loop], group: list[Step], target: Target) -> bool:
     if any(_interleaves_rows(nest, loops, target) for nest in (nests[0], nests[-1])):
         return False
     written = {x.memory for nest in nests for x in nest.targets}
-    return all(_stays_in_row(x, loops) for x in _accesses(nests) if x.memory in written)
+    touched = (x for nest in nests for x in touched_by(nest))
+    return all(_stays_in_row(x, loops) for x in touched if x.memory in written)
 
 
 def _interleaves_rows(nest: Nest, loops: list[Loop], target: Target) -> bool:
