@@ -115,8 +115,10 @@ def test_splats_stay_small(value, optimised):
     model.run()
 
 
-def test_denormals_are_left_to_tensorflow(optimised):
-    assert optimised(tf.constant(1e-30) * 1e-10).ops == {"Mul": 1}
+def test_denormal_results_fold_to_zero_and_denormal_operands_stay(optimised):
+    model = optimised(tf.constant(1e-30) * 1e-10, tf.sinh(1e-40))
+    assert model.ops == {"Sinh": 1}
+    model.run({})
 
 
 def test_folding_stops_when_its_time_is_up(optimised):

@@ -14,6 +14,7 @@ from headrace.dtypes import Array
 from headrace.ir import primitives, sizes
 from headrace.ir.core import Block, Instruction, Program, Role, Value
 from headrace.ir.evaluate import evaluate, scatter_in_place, update_slice_in_place
+from headrace.subnormals import flushing
 
 
 class ReferenceBackend:
@@ -61,6 +62,7 @@ class Interpreted:
             for instruction in self._program.body.walk()
         }
 
+        @flushing
         def launch(
             weights: Any, others: Iterable[Array], cancellation: Cancellation
         ) -> list[Array]:

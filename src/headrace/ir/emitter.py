@@ -18,6 +18,7 @@ from headrace.ir.evaluate import evaluate
 from headrace.ir.failure import Failure
 from headrace.ir.simplify import simplify, splat
 from headrace.ir.sizes import Shape
+from headrace.subnormals import flushing
 
 if TYPE_CHECKING:
     from headrace.ir.builder import Builder
@@ -106,7 +107,7 @@ class Emitter:
         folded = None
         if count <= FOLD_LIMIT and op != "copy" and _can_fold(operands, attrs, shape):
             with np.errstate(all="ignore"):
-                folded = evaluate(op, arrays, attrs)
+                folded = flushing(evaluate)(op, arrays, attrs)
             if op not in ("broadcast", "iota") or not shape:
                 return self.constant(folded)
         elif not self.allows_strings and any(x.dtype == dtypes.STRING for x in operands):

@@ -15,9 +15,13 @@ from headrace.ir import primitives
 
 Ints = tuple[int, ...]
 
+_BLOCK = 1024  # terms of a product; some BLAS kernels add all that they get in one long chain
+
 
 def evaluate(op: str, operands: Sequence[Array], attrs: dict[str, Any]) -> Array:
-    """The caller silences NumPy's floating-point warnings. The result may be a view."""
+    """The caller flushes subnormals and silences NumPy's warnings. The result may be a view."""
+    if op in primitives.FLUSHED_FIRST:
+        operands = [x * 1 for x in operands]
     result = _RULES[op](*operands, **attrs)
     if isinstance(result, np.ndarray):
         return result
@@ -207,10 +211,24 @@ def _fourier(x: Array, *, kind: str, axes: Ints, length: int) -> Array:
 def _dot(a: Array, b: Array, *, batch: int, contract: int) -> Array:
     leading, rows = a.shape[:batch], a.shape[batch : a.ndim - contract]
     depth, columns = math.prod(b.shape[batch : batch + contract]), b.shape[batch + contract :]
-    left = np.ascontiguousarray(a.reshape(*leading, math.prod(rows), depth))
-    right = np.ascontiguousarray(b.reshape(*leading, depth, math.prod(columns)))
-    product: Array = left @ right
+    left = a.reshape(*leading, math.prod(rows), depth)
+    right = b.reshape(*leading, depth, math.prod(columns))
+    product = _matmul(left[..., :_BLOCK], right[..., :_BLOCK, :])
+    if depth > _BLOCK:
+        total = product.astype(dtypes.FLOAT64 if dtypes.is_float(a.dtype) else a.dtype)
+        for start in range(_BLOCK, depth, _BLOCK):
+            total += _matmul(
+                left[..., start : start + _BLOCK], right[..., start : start + _BLOCK, :]
+            )
+        product = total.astype(a.dtype)
     return product.reshape(leading + rows + columns)
+
+
+def _matmul(left: Array, right: Array) -> Array:
+    """BLAS has threads of its own, which keep subnormals. Times one, they are flushed here."""
+    product: Array = np.multiply(left, 1, order="C") @ np.multiply(right, 1, order="C")
+    product *= 1
+    return product
 
 
 def _conv(x: Array, filters: Array, *, strides: Ints, dilations: Ints, groups: int) -> Array:

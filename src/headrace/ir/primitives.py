@@ -17,6 +17,8 @@ from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Shape, Size
 
+FLUSHED_FIRST = frozenset({"expm1", "log1p", "sin", "tan", "pow", "atan2"})
+"""Their algorithms test a number's bits or hand it back, so a subnormal is first made a zero."""
 TRANSCENDENTAL = frozenset(
     {"exp", "expm1", "log", "log1p", "logistic", "tanh", "erf", "erfc"}
     | {"sin", "cos", "tan", "atan2", "pow"}

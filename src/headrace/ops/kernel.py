@@ -19,6 +19,7 @@ from headrace.errors import (
     UnimplementedError,
 )
 from headrace.graph import op_table
+from headrace.graph.model import FunctionRef
 from headrace.graph.opdef import ArgDef
 from headrace.ir.core import NotCompilable, Value
 from headrace.memory import with_room
@@ -27,6 +28,7 @@ from headrace.ops.context import Context
 from headrace.ops.registry import Definition, definitions
 from headrace.ops.resources import Reference
 from headrace.ops.tapes import Tapes
+from headrace.subnormals import flushing
 
 # What NumPy and Python raise when a kernel meets inputs that its op does not allow.
 _WRONG_KIND = (TypeError, AttributeError, StopIteration)
@@ -89,6 +91,13 @@ class Kernel:
             opdef.stateful or takes_context or any(arg.is_ref for arg in opdef.inputs)
         )
         self.tapes = Tapes(context) if self.is_pure and self.has_lowering else None
+        # Parsers keep subnormals, and the nodes of a function that this one calls decide alone.
+        if (
+            any(dtypes.is_float(x) or dtypes.is_complex(x) for x in self._input_dtypes)
+            and not self.takes_strings
+            and not any(isinstance(x, FunctionRef) for x in _flat(node.attrs.values()))
+        ):
+            self.run = flushing(self.run)  # type: ignore[method-assign]
 
     def _bind(self, definition: Definition | None) -> functools.partial[Any] | None:
         if definition is None:
@@ -213,6 +222,10 @@ class Kernel:
 
 def _unless_ours(error: BaseException) -> BaseException | None:
     return None if isinstance(error, Error) else error
+
+
+def _flat(attrs: Iterable[Any]) -> list[Any]:
+    return [x for attr in attrs for x in (attr if isinstance(attr, list | tuple) else [attr])]
 
 
 def _as_array(scalar: Any) -> Any:

@@ -84,7 +84,7 @@ def _values(sweep: Sweep, node: Node, kernel: Kernel) -> Sequence[Array] | None:
             return None
     if any(is_splat(x) and x.nbytes > SPLAT_LIMIT for x in values):
         return None
-    return None if computes and any(map(_has_denormals, values)) else values
+    return values
 
 
 def _largest_result(sweep: Sweep, node: Node, outcome: Outcome, operands: list[Array]) -> float:
@@ -121,7 +121,7 @@ def _stored_bytes(array: Array) -> int:
 
 
 def _has_denormals(array: Array) -> bool:
-    """TensorFlow's kernels flush them to zero, and NumPy's do not."""
+    """Most of TensorFlow's kernels take them for zero, but not all that call libm."""
     if array.dtype.kind not in "fc" or array.dtype == dtypes.FLOAT16:
         return False
     magnitudes = np.abs(array.flat[:1] if is_splat(array) else array)

@@ -18,6 +18,7 @@ from headrace.cache.packs import Packs
 from headrace.dtypes import Array
 from headrace.ir.core import Value
 from headrace.mapping import mapped_file, release
+from headrace.subnormals import flushing
 
 _NAMED_BY_CONTENT = 1 << 14  # bytes; smaller constants may be folded anew for each program
 
@@ -95,6 +96,7 @@ class Recipe:
                 origins.append(self._constants[position])
         return digest_of(self._digest, origins)
 
+    @flushing
     def compute(self, sources: list[Array]) -> Array:
         """The result may be a view. Each array on the way is freed as soon as it can be."""
         from headrace.ir.evaluate import evaluate

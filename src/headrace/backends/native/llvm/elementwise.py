@@ -47,8 +47,17 @@ def apply(op: str, operands: Sequence[Reg], source: DType, dtype: DType) -> Reg:
     if op == "bitcast":
         return x.f.cast("bitcast", x, conversions.register_kind(dtype))
     if dtypes.is_float(dtype):
-        return _on_floats(op, *operands)
+        is_flushed = op in primitives.FLUSHED_FIRST
+        return _on_floats(op, *(map(_flushed, operands) if is_flushed else operands))
     return _on_integers(op, operands, signed=dtype.kind == "i")
+
+
+def _flushed(x: Reg) -> Reg:
+    """The processor takes a subnormal for zero in a comparison. LLVM would drop `x * 1`."""
+    f = x.f
+    if x.number is not None:
+        return x
+    return f.select(f.compare("eq", x, 0), f.intrinsic("copysign", 0, x), x)
 
 
 def _on_floats(op: str, x: Reg, *others: Reg) -> Reg:
