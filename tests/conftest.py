@@ -7,6 +7,9 @@ import pytest
 
 from headrace.runtime import variant, warm_up
 
+# The oracle is TensorFlow's own kernels. On some processors it would take oneDNN's by default.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _no_cache_of_the_users():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -72,23 +74,64 @@ class UnimplementedError(Error):
 
 
 class InternalError(Error):
-    """A fault in headrace, or one of the few errors that TensorFlow classes as internal."""
+    """A bug in headrace, or one of the few errors that TensorFlow classes as internal."""
 
 
 class DataLossError(Error):
     """A file is cut short or damaged."""
 
 
+class OpInternalError(InternalError):
+    """No bug of ours: bad input that TensorFlow's kernel classes as internal."""
+
+
+OpInternalError.__name__ = InternalError.__name__  # users see TensorFlow's name
+
+MODEL_ERRORS: tuple[type[Error], ...] = (
+    *(kind for kind in Error.__subclasses__() if kind is not InternalError),
+    OpInternalError,
+)
+"""What a model or its inputs can cause. Code that carries on after an error catches these, and not
+`Error`, which would hide a bug."""
+
+PYTHON_ERRORS = (
+    *(MemoryError, ArithmeticError, AssertionError, AttributeError, LookupError, NameError),
+    *(RuntimeError, StopIteration, TypeError, ValueError),
+)
+"""What Python and NumPy raise when our code runs out of room, or is wrong."""
+
+# NumPy has no class of its own for a shape that it cannot hold.
+_TOO_LARGE = ("array is too big", "Maximum allowed dimension exceeded", "Maximum allowed size")
+_TOO_MANY_AXES = ("maximum supported dimension", "number of dimensions must be within")
+
+
 @contextmanager
-def translate_exhaustion() -> Iterator[None]:
-    """For work whose size a model decides."""
+def translate_errors() -> Iterator[None]:
+    """For work on a model, once the caller's arguments have been checked."""
     try:
         yield
-    except (MemoryError, RecursionError) as problem:
-        raise exhausted(problem) from None
+    except PYTHON_ERRORS as problem:
+        raise translated(problem) from problem
 
 
-def exhausted(problem: MemoryError | RecursionError) -> ResourceExhaustedError:
+def translated(problem: Exception) -> Error:
+    """One of `PYTHON_ERRORS` as ours. Raises it again if it is ours, or a signal handler's."""
+    if isinstance(problem, Error) or _is_from_signal_handler(problem):
+        raise problem
     if isinstance(problem, RecursionError):
         return ResourceExhaustedError("the model is nested too deeply for Python's stack")
-    return ResourceExhaustedError(f"out of memory: {problem}".removesuffix(": "))
+    if isinstance(problem, MemoryError) or str(problem).startswith(_TOO_LARGE):
+        return ResourceExhaustedError(f"out of memory: {problem}".removesuffix(": "))
+    if str(problem).startswith(_TOO_MANY_AXES):
+        return InvalidArgumentError(f"a tensor's rank is over the limit: {problem}")
+    return InternalError(f"a bug in headrace: {type(problem).__name__}: {problem}")
+
+
+def _is_from_signal_handler(problem: Exception) -> bool:
+    """A handler runs inside our code, and is known by the frame that Python passes to it."""
+    for frame, _ in traceback.walk_tb(problem.__traceback__):
+        names, rest, _, values = inspect.getargvalues(frame)
+        extra = values.get(rest, ()) if rest else ()
+        if any(map(inspect.isframe, [*map(values.get, names), *extra])):
+            return True
+    return False

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError, NotFoundError, translate_exhaustion
+from headrace.errors import InvalidArgumentError, NotFoundError, translate_errors
 from headrace.forking import new_lock
 from headrace.formats.file_access import require_own_graph
 from headrace.formats.origin import Origin
@@ -38,7 +38,7 @@ _MAX_CALLS = 64
 _LISTS = (list, tuple)
 
 
-@translate_exhaustion()
+@translate_errors()
 def load(
     path: PathLike,
     *,
@@ -183,7 +183,7 @@ class Model:
         self._calls = dict([*self._calls.items(), (key, found)][-_MAX_CALLS:])
         return found
 
-    @translate_exhaustion()
+    @translate_errors()
     def save(self, path: PathLike) -> None:
         """Write a SavedModel with the current values of the variables and tables."""
         from headrace.formats.model_file import write_saved_model

@@ -11,7 +11,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.backends.native.ship.interface import Case, Input, Origin, Result, State, Tensor
 from headrace.dtypes import Array
-from headrace.errors import Error, InvalidArgumentError, UnimplementedError
+from headrace.errors import MODEL_ERRORS, Error, InvalidArgumentError, UnimplementedError
 from headrace.formats.signature_def import SignatureDef, TensorInfo
 from headrace.graph.model import Port
 from headrace.graph.traversal import parse_port
@@ -119,7 +119,7 @@ class _Signature:
                 if not self._regions:
                     raise
                 continue
-            except Error as error:  # the model does not take these sizes
+            except MODEL_ERRORS as error:  # the model does not take these sizes
                 errors.append(error)
                 continue
             if len(self._regions) == MAX_PROGRAMS:

@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from headrace.cli import interrupts
-from headrace.errors import Error, exhausted, printable
+from headrace.errors import Error, printable, translated
 
 # The summaries stand here so that `headrace --help` imports no command.
 COMMANDS = {
@@ -96,7 +96,7 @@ def _message(error: Exception) -> str:
             text = text.replace(phrase, option)
         return f"{public.__name__}: {text}"
     if isinstance(error, MemoryError | RecursionError):
-        return _message(exhausted(error))
+        return _message(translated(error))
     if isinstance(error, OSError):
         return f"Error: {error}"
     advice = "To see where, set HEADRACE_TRACEBACK=1."

@@ -14,7 +14,7 @@ from headrace.data.prefetch import prefetched
 from headrace.data.stored import Stored
 from headrace.data.structure import assembler, width_of
 from headrace.dtypes import Array
-from headrace.errors import DataLossError, UnimplementedError, translate_exhaustion
+from headrace.errors import DataLossError, UnimplementedError, translate_errors
 from headrace.formats.graph_def import parse_graph
 from headrace.graph.traversal import parse_port
 from headrace.ops.datasets.reader import dataset_of
@@ -29,7 +29,7 @@ Watched: TypeAlias = Mapping[str, Callable[[], Array]]
 """By a variable's name, how to read the one in TensorFlow that it is a copy of."""
 
 
-@translate_exhaustion()
+@translate_errors()
 def load(path: PathLike, *, allow_files: Iterable[PathLike] = ()) -> Pipeline:
     """Load what `Pipeline.save` wrote. It may read only the files and folders in `allow_files`."""
     return Pipeline(files.read(as_path(path)), absolute_paths(allow_files), {})

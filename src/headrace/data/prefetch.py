@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from headrace.backends.interface import Cancellation
-from headrace.errors import DataLossError, exhausted
+from headrace.errors import DataLossError, translated
 from headrace.ops.datasets import chunks
 from headrace.ops.datasets.chunks import Chunk
 from headrace.ops.datasets.reader import MANY, Reader
@@ -71,7 +71,7 @@ class _Producer(threading.Thread):
             while self.room.get() and self._send_parcel():
                 self._cancellation.check()
         except (MemoryError, RecursionError) as problem:
-            self.parcels.put(exhausted(problem))
+            self.parcels.put(translated(problem))
         except BaseException as error:
             self.parcels.put(error)
         else:

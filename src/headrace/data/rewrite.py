@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from headrace.data.live import require_dataset, stages_of, tensorflow
 from headrace.data.maps import BatchedMaps
 from headrace.data.stages import kind_of, rebuilt
-from headrace.errors import Error
+from headrace.errors import MODEL_ERRORS
 from headrace.vectorizer.values import Declined, Fallback
 
 D = TypeVar("D")
@@ -91,7 +91,7 @@ class _Rewrite:
                     return self._swapped(run[start:], batch)
                 except Declined as reason:
                     self.notes[id(first)] = f"unchanged: {reason}"
-                except (Error, ValueError, TypeError) as error:
+                except (*MODEL_ERRORS, ValueError, TypeError) as error:
                     problem = str(error).strip().partition("\n")[0]
                     self.notes[id(first)] = f"unchanged: its batched form is not valid: {problem}"
         return None

@@ -10,7 +10,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array
-from headrace.errors import Error, FailedPreconditionError, InvalidArgumentError
+from headrace.errors import MODEL_ERRORS, FailedPreconditionError, InvalidArgumentError
 from headrace.graph.dead import DEAD
 from headrace.graph.model import Function, FunctionRef, Port
 from headrace.ir import known, sizes
@@ -162,13 +162,11 @@ class ProgramBuilder(OpBuilder):
         self._active.append(body)
         try:
             for step in schedule.steps:
-                outputs = self._lower_inner(step, [values[port] for port in step.node.inputs])
+                outputs = self._lower_inner(step, _tensors(body, values, step.node.inputs))
                 values.update((Port(step.node.name, i), x) for i, x in enumerate(outputs))
-        except KeyError as missing:
-            raise InvalidArgumentError(f"function {body.name!r} has no tensor {missing}") from None
         finally:
             self._active.pop()
-        return [values[port] for port in body.results]
+        return _tensors(body, values, body.results)
 
     def _lower_inner(self, step: Step, inputs: list[Any]) -> list[Any]:
         try:
@@ -204,7 +202,7 @@ class ProgramBuilder(OpBuilder):
             ]
             try:
                 results = [self.dereference(x) for x in self.call(function, inner)]
-            except (NotCompilable, Error):
+            except (NotCompilable, *MODEL_ERRORS):
                 return None
             block.results = carry.parts(results)
         return block, results
@@ -212,6 +210,13 @@ class ProgramBuilder(OpBuilder):
     def forget_callees(self) -> None:
         """Needed after an `undo`, which may have dropped constants that they use."""
         self._callees.clear()
+
+
+def _tensors(body: Function, values: Mapping[Port, Any], ports: Sequence[Port]) -> list[Any]:
+    try:
+        return [values[port] for port in ports]
+    except KeyError as missing:
+        raise InvalidArgumentError(f"function {body.name!r} has no tensor {missing}") from None
 
 
 def _is_operand(argument: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.errors import Error, InternalError, InvalidArgumentError
+from headrace.errors import MODEL_ERRORS, Error, InternalError, InvalidArgumentError
 from headrace.graph.dead import DEAD
 from headrace.graph.model import Port
 from headrace.graph.traversal import predecessors
@@ -125,7 +125,7 @@ class _Walk:
                 mark = self.b.mark()
             self._lower(step)
             self.lowered.append(step)
-        except (NotCompilable, Error) as refusal:
+        except (NotCompilable, *MODEL_ERRORS) as refusal:
             self.b.undo(mark)
             self.b.forget_callees()
             # What the node needs may be an input of the next program.

@@ -12,11 +12,12 @@ from numpy import ndarray
 
 from headrace import dtypes
 from headrace.errors import (
+    PYTHON_ERRORS,
     Error,
     InternalError,
     InvalidArgumentError,
-    ResourceExhaustedError,
     UnimplementedError,
+    translated,
 )
 from headrace.graph import op_table
 from headrace.graph.model import FunctionRef
@@ -30,9 +31,7 @@ from headrace.ops.resources import Reference
 from headrace.ops.tapes import Tapes
 from headrace.subnormals import flushing
 
-# What NumPy and Python raise when a kernel meets inputs that its op does not allow.
-_WRONG_KIND = (TypeError, AttributeError, StopIteration)
-_BAD_INPUT = (ValueError, IndexError, ArithmeticError, *_WRONG_KIND)
+_FAILURES = (Error, *PYTHON_ERRORS)
 _SCALARS, _TENSORS = (np.generic, bytes), (Value, ndarray)
 
 
@@ -124,7 +123,7 @@ class Kernel:
             ]
             self._check_dtypes(inputs)
             return self._flatten(self._lowering(b, *self._grouped(inputs)))
-        except (Error, MemoryError, *_BAD_INPUT) as error:
+        except _FAILURES as error:
             raise self._located(error, inputs) from error.__cause__ or _unless_ours(error)
         finally:
             b.context, b.node, b.node_op = outer
@@ -142,7 +141,7 @@ class Kernel:
             if self._has_one_output and type(returned) is ndarray:
                 return [returned]
             outputs = None if returned is NotImplemented else self._flatten(returned)
-        except (Error, MemoryError, *_BAD_INPUT) as error:
+        except _FAILURES as error:
             raise self._located(error, inputs) from error.__cause__ or _unless_ours(error)
         if outputs is None:
             return self._run_lowering(inputs)
@@ -152,7 +151,7 @@ class Kernel:
         try:
             if self.tapes and (outputs := self.tapes.run(self.lower, inputs)) is not None:
                 return outputs
-        except (MemoryError, *_BAD_INPUT) as error:
+        except PYTHON_ERRORS as error:
             raise self._located(error, inputs) from error
         b = OpBuilder(self.context)
         return self._with_room(map(b.unwrap, self.lower(b, [*map(b.wrap, inputs)])))
@@ -208,15 +207,12 @@ class Kernel:
             and dtype not in (dtypes.RESOURCE, dtypes.VARIANT)
         ]
 
-    def _located(self, error: BaseException, inputs: Sequence[Any] = ()) -> Error:
-        if isinstance(error, MemoryError):
-            error = ResourceExhaustedError(f"out of memory: {error}")
-        elif isinstance(error, _WRONG_KIND) and (misfits := self._not_tensors(inputs)):
-            error = InvalidArgumentError(f"input {misfits[0]} is a resource or a variant")
-        elif isinstance(error, AttributeError | StopIteration):
-            error = InternalError(f"an input is of the wrong kind: {error}")
-        elif not isinstance(error, Error):
-            error = InvalidArgumentError(str(error))
+    def _located(self, error: Exception, inputs: Sequence[Any] = ()) -> Error:
+        """An op checks its own inputs, so what Python or NumPy raises in it is our bug."""
+        if not isinstance(error, Error):
+            error = translated(error)
+            if isinstance(error, InternalError) and (misfits := self._not_tensors(inputs)):
+                error = InvalidArgumentError(f"input {misfits[0]} is a resource or a variant")
         return error.at_node(self.node.name, self.node.op)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from numpy import ndarray
 
 from headrace.dtypes import Array
-from headrace.errors import Error
+from headrace.errors import MODEL_ERRORS
 from headrace.graph.model import FunctionRef, Port
 from headrace.ir import primitives, sizes
 from headrace.ir.core import SMALL, Instruction, NotCompilable, Value
@@ -85,7 +85,7 @@ class _Recorder(OpBuilder):
     def record(self, lower: Lowering, in_key: frozenset[int]) -> _Tape | None:
         try:
             results = lower(self, self._operands)
-        except (NotCompilable, Error):
+        except (NotCompilable, *MODEL_ERRORS):
             return None
         if not (self.by_value <= in_key and all(isinstance(x, Value) for x in results)):
             return None

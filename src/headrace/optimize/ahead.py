@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from headrace.dtypes import Array
-from headrace.errors import Error
+from headrace.errors import MODEL_ERRORS
 from headrace.graph.model import Function, FunctionRef, Graph, Node
 from headrace.graph.traversal import pruned
 from headrace.optimize import bodies
@@ -47,7 +47,7 @@ class AheadOfCompiler:
             for node in users:
                 if weights[node.name]:
                     changed[node.name] = self._bind(node, weights[node.name])
-        except (Error, LookupError):  # a malformed node is reported when it is lowered
+        except (*MODEL_ERRORS, LookupError):  # a malformed node is reported when it is lowered
             return function
         return replace(function, nodes=function.nodes | changed) if changed else function
 

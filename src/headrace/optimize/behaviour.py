@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from headrace import dtypes
 from headrace.dtypes import DType
-from headrace.errors import Error
+from headrace.errors import MODEL_ERRORS
 from headrace.formats.library import hashable
 from headrace.graph.control_flow import CONTROL_TRIGGER, DATAFLOW_OPS, LOOP_COND
 from headrace.graph.model import PLACEHOLDERS, Library, Node
@@ -77,7 +77,7 @@ class Behaviours:
                     self._pure_kernel(node) if is_plain else None,
                 )
             return self._by_content[key]
-        except (Error, KeyError):
+        except (*MODEL_ERRORS, KeyError):
             return _OPAQUE
 
     def _pure_kernel(self, node: Node) -> Kernel | None:
@@ -88,6 +88,6 @@ class Behaviours:
         try:
             # A pure kernel asks nothing of the model that it is in.
             kernel = Kernel(Context(cast(Host, None), node, ""), self._producer)
-        except Error:
+        except MODEL_ERRORS:
             return None
         return kernel if kernel.is_pure else None

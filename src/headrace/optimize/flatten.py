@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from headrace.errors import Error
+from headrace.errors import MODEL_ERRORS
 from headrace.graph.model import ARGUMENT, PLACEHOLDERS, Function, Node, Port
 from headrace.graph.traversal import pruned
 from headrace.optimize.calls import callee_of, is_call
@@ -31,7 +31,7 @@ def inline_functions(function: Function, scope: Scope) -> Function:
             return function
         going = [node for node in calls if callee_of(node, library) in chosen]
         return inline_calls(_shielded(function, scope, going), library, keep)
-    except Error:  # a call that is malformed, or has a type that we lack, stays as it is
+    except MODEL_ERRORS:  # a call that is malformed, or has a type that we lack, stays as it is
         return function
 
 

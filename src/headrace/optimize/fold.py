@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array
-from headrace.errors import Error
+from headrace.errors import MODEL_ERRORS
 from headrace.graph.model import Function, Node
 from headrace.ops.kernel import Kernel
 from headrace.optimize.behaviour import COPIES
@@ -110,7 +110,7 @@ def _evaluate(kernel: Kernel, operands: list[Array]) -> list[Array]:
     try:
         with np.errstate(all="ignore"):
             values = kernel.run(operands)
-    except Error:
+    except MODEL_ERRORS:
         return []
     return values if all(isinstance(x, np.ndarray) for x in values) else []
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array
-from headrace.errors import Error, InvalidArgumentError
+from headrace.errors import MODEL_ERRORS, InvalidArgumentError
 from headrace.ir import primitives, sizes
 from headrace.ir.core import NeedsValue, NotCompilable, Value
 from headrace.ir.guards import Guards
@@ -205,11 +205,10 @@ class Inference:
                 paths.append(_Path(outputs, has_checks, explorer.solved))
             except NeedsValue:
                 return None
-            except (NotCompilable, Error) as error:
-                # An error with a cause is an accident in the lowering, and not the op's verdict.
-                if not isinstance(error, InvalidArgumentError) or error.__cause__:
-                    return Outcome()
+            except InvalidArgumentError:
                 failures += 1
+            except (NotCompilable, *MODEL_ERRORS):
+                return Outcome()
             answers = explorer.answers
             scripts += ([*answers[:i], not answers[i]] for i in range(len(script), len(answers)))
         if not paths:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from headrace.errors import Error, InvalidArgumentError
+from headrace.errors import MODEL_ERRORS, InvalidArgumentError
 from headrace.graph.model import ARGUMENT, Function, Library
 from headrace.graph.traversal import called_functions
 from headrace.optimize.algebra import simplify_algebra
@@ -74,7 +74,7 @@ def count_nodes(function: Function, scope: Scope) -> int:
             if node.op != ARGUMENT and scope.work.behaviours.of(node).calls:
                 try:
                     callees = set(map(library.instantiate, called_functions(node, library)))
-                except Error:
+                except MODEL_ERRORS:
                     continue
                 functions += callees - seen
                 seen |= callees

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from headrace.errors import Error
+from headrace.errors import MODEL_ERRORS
 from headrace.graph.model import ARGUMENT, PLACEHOLDERS, Node, Port
 from headrace.ir import sizes
 from headrace.optimize.behaviour import COPIES
@@ -162,7 +162,7 @@ class Shapes:
 def _constant(node: Node) -> Outcome:
     try:
         value = node.attrs["value"]
-    except Error:
+    except MODEL_ERRORS:
         return Outcome()
     return Outcome([Fact.of(value)], False) if value.dtype == node.attrs["dtype"] else Outcome()
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable
 
 from headrace.dtypes import Array
-from headrace.errors import Error
+from headrace.errors import MODEL_ERRORS
 from headrace.formats.library import hashable
 from headrace.graph.model import Function, FunctionRef, Node, Port
 from headrace.graph.traversal import as_called_by_name, pruned
@@ -40,7 +40,7 @@ def open_bodies(node: Node, work: Workspace) -> list[Function] | None:
             is_plain = as_called_by_name(function, work.library) is function
             if not is_plain and bodies.runs_whole(node):
                 return None
-    except Error:
+    except MODEL_ERRORS:
         return None
     return [pruned(function) for function in functions]
 

@@ -13,10 +13,11 @@ import numpy as np
 from headrace.backends.interface import Cancellation
 from headrace.dtypes import Array
 from headrace.errors import (
+    PYTHON_ERRORS,
     InvalidArgumentError,
     UnimplementedError,
-    exhausted,
-    translate_exhaustion,
+    translate_errors,
+    translated,
 )
 from headrace.forking import new_lock
 from headrace.graph.dead import DEAD
@@ -38,7 +39,7 @@ class UnfedError(InvalidArgumentError):
 
 
 class Call:
-    @translate_exhaustion()
+    @translate_errors()
     def __init__(
         self,
         session: Session,
@@ -124,8 +125,8 @@ class Call:
                 results = self.plan.run(arguments)
         except UnimplementedError as error:
             raise (self._unsupported() or error) from None
-        except (MemoryError, RecursionError) as problem:
-            raise exhausted(problem) from None
+        except PYTHON_ERRORS as problem:
+            raise translated(problem) from problem
         finally:
             if session.unsaved:
                 session.save_plans()
@@ -166,4 +167,4 @@ class Call:
         try:
             return np.array(value, order="C")
         except MemoryError as problem:
-            raise exhausted(problem) from None
+            raise translated(problem) from None

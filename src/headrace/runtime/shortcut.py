@@ -8,7 +8,7 @@ from typing import Any
 from numpy import ndarray
 
 from headrace.dtypes import Array
-from headrace.errors import exhausted
+from headrace.errors import translated
 from headrace.graph.model import Port
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import Feed
@@ -115,7 +115,7 @@ def _with_copies(
             for i in copied:
                 results[i] = results[i].copy()
         except MemoryError as problem:
-            raise exhausted(problem) from None
+            raise translated(problem) from None
         return results
 
     return run_and_copy

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from headrace import dtypes
 from headrace.backends.interface import Cancellation
-from headrace.errors import Error, ResourceExhaustedError
+from headrace.errors import MODEL_ERRORS, ResourceExhaustedError
 from headrace.graph import op_table
 from headrace.graph.model import Port
 from headrace.graph.traversal import reachable_nodes
@@ -51,7 +51,7 @@ def warm_up(
             before = {v: v.read() for v in session.variables.values() if v.content is not None}
             try:
                 # Zeros need not be valid inputs, and a loop need not end on them.
-                with contextlib.suppress(Error), _while_it_compiles(session, call):
+                with contextlib.suppress(*MODEL_ERRORS), _while_it_compiles(session, call):
                     plan.run(arguments)
             finally:
                 for variable in list(session.variables.values()):

@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array, DType
-from headrace.errors import Error
+from headrace.errors import MODEL_ERRORS
 from headrace.graph import op_table
 from headrace.graph.model import ARGUMENT, Function, Node, Port
 from headrace.graph.opdef import OpDef
@@ -130,5 +130,5 @@ class Emitter:
             with np.errstate(all="ignore"):
                 # A pure op asks nothing of its host.
                 return Kernel(Context(cast(Host, None), node, self.name), 0).run(inputs)
-        except Error:
+        except MODEL_ERRORS:
             return None

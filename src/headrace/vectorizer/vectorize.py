@@ -11,7 +11,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array, DType
-from headrace.errors import Error
+from headrace.errors import MODEL_ERRORS
 from headrace.graph.model import Function, FunctionRef, Library, PartialShape
 from headrace.ops.resources import Variable
 from headrace.ops.tables.storage import Table
@@ -85,7 +85,7 @@ def for_arrays(
         return None
     # Results of unknown shape mostly have one shape, but are not worth a try if they are ragged.
     for is_batched in (False, True):
-        with contextlib.suppress(Declined, Error):
+        with contextlib.suppress(Declined, *MODEL_ERRORS):
             result = vectorize(function, library, parameters, is_batched=is_batched)
             return library.define(result.function), result.is_ragged
     return None

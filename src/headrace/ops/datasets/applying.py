@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.dtypes import Array
-from headrace.errors import Error
+from headrace.errors import MODEL_ERRORS, Error
 from headrace.graph.model import FunctionRef
 from headrace.ops.context import Context
 from headrace.ops.datasets import chunks
@@ -109,7 +109,7 @@ class Applied(Reader):
                 results = self._function.on_chunk(form, chunk)
             except INTERRUPTIONS:
                 raise
-            except Error:
+            except MODEL_ERRORS:
                 # The function has no effects, so it can run again to find the element at fault.
                 self._failure_unexplained = True
             else:

@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace.dtypes import Array
 from headrace.errors import (
+    MODEL_ERRORS,
     Error,
     FailedPreconditionError,
     InvalidArgumentError,
@@ -197,7 +198,7 @@ class _Forgiving(Reader):
                 return self._source.read(wanted)
             except (*INTERRUPTIONS, PermissionDeniedError, UnimplementedError):
                 raise  # these come from headrace, and would silently empty the dataset
-            except Error:
+            except MODEL_ERRORS:
                 continue
 
 

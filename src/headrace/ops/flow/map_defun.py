@@ -6,8 +6,9 @@ from typing import Any
 
 from headrace import dtypes
 from headrace.dtypes import DType
-from headrace.errors import InternalError, InvalidArgumentError
+from headrace.errors import InvalidArgumentError, OpInternalError, ResourceExhaustedError
 from headrace.graph.model import FunctionRef, PartialShape
+from headrace.ir import sizes
 from headrace.ir.core import NotCompilable, Value
 from headrace.ir.sizes import Size
 from headrace.ops.builder import OpBuilder
@@ -32,6 +33,8 @@ def _row_count(arguments: list[Any]) -> Size:
         raise InvalidArgumentError(
             f"the arguments must have as many rows, but have shapes {listed}"
         )
+    if sizes.hint(shapes[0][0]) >= 1 << 31:
+        raise ResourceExhaustedError(f"out of memory: there are {shapes[0][0]} rows")
     return shapes[0][0]
 
 
@@ -61,7 +64,7 @@ def map_defun(
         raise NotCompilable("it gives strings or variants")
     rows, first = b.const(count, dtypes.INT32), b.const(0, dtypes.INT32)
     if any(complete(shape) is None for shape in output_shapes):
-        b.check(rows > 0, _NO_ROWS, error=InternalError)
+        b.check(rows > 0, _NO_ROWS, error=OpInternalError)
 
     def results_at(i: Value) -> list[Any]:
         results = b.call(f, [*(row_of(b, x, i) for x in arguments), *captured])
@@ -87,7 +90,7 @@ def map_defun_on_host(
     output_shapes: list[PartialShape],
 ) -> list[Any]:
     if not _row_count(arguments) and any(complete(shape) is None for shape in output_shapes):
-        raise InternalError(_NO_ROWS)
+        raise OpInternalError(_NO_ROWS)
     shapes: list[Declared] = list(output_shapes)
     results = []
     for row in zip(*map(variants.rows_of, arguments)):

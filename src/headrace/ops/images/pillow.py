@@ -11,6 +11,8 @@ from typing import Any
 
 from headrace.errors import InvalidArgumentError, UnimplementedError
 
+_DAMAGE = OSError, SyntaxError, EOFError, IndexError, ValueError, struct.error
+
 
 def image_module() -> ModuleType:
     try:
@@ -26,7 +28,7 @@ def image_module() -> ModuleType:
 def opened(contents: bytes, kind: str) -> Iterator[Any]:
     """An image with its header read. What goes wrong in decoding it is an InvalidArgumentError."""
     module = image_module()
-    damaged = OSError, SyntaxError, EOFError, struct.error, module.DecompressionBombError
+    damaged = *_DAMAGE, module.DecompressionBombError
     try:
         with module.open(io.BytesIO(contents), formats=[kind]) as image:
             yield image

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 
 from headrace import dtypes
-from headrace.errors import Error, InternalError, InvalidArgumentError
+from headrace.errors import Error, InvalidArgumentError, OpInternalError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.shaping import broadcast_shapes
@@ -107,7 +107,7 @@ def floor_divide(b: OpBuilder, x: Value, y: Value) -> Value:
 
 @lowering("TruncateDiv")
 def truncate_divide(b: OpBuilder, x: Value, y: Value) -> Value:
-    _check_divisor(b, x, y, InternalError)
+    _check_divisor(b, x, y, OpInternalError)
     return x / y if dtypes.is_integer(x.dtype) else truncate(b, x / y)
 
 
@@ -130,7 +130,7 @@ def mod(b: OpBuilder, x: Value, y: Value) -> Value:
 
 @lowering("TruncateMod")
 def truncate_mod(b: OpBuilder, x: Value, y: Value) -> Value:
-    _check_divisor(b, x, y, InternalError)
+    _check_divisor(b, x, y, OpInternalError)
     return b.rem(x, y)
 
 

@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 
 from headrace import dtypes
-from headrace.errors import InternalError, InvalidArgumentError
+from headrace.errors import InvalidArgumentError, OpInternalError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Size
@@ -85,7 +85,7 @@ def _standard(stream: Stream, starts: Value, count: Size, low: Value, high: Valu
 
     empty = b.zeros((batches, 1), dtypes.INT32), b.zeros((batches, count), low.dtype)
     _, filled, *outcome = b.while_loop(more, draw, [b.const(0, dtypes.INT64), *empty, starts])
-    b.check(b.all(filled >= count), "no sample was accepted", error=InternalError)
+    b.check(b.all(filled >= count), "no sample was accepted", error=OpInternalError)
     return outcome
 
 

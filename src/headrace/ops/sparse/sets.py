@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import INT64, Array
-from headrace.errors import InternalError, InvalidArgumentError
+from headrace.errors import InvalidArgumentError, OpInternalError
 from headrace.ops.host_arrays import elements, ranges, splits_of
 from headrace.ops.registry import host_kernel
 from headrace.ops.sparse.coordinates import Sparse, checked, distinct, union
@@ -109,7 +109,7 @@ def edit_distance(*parts: Array, normalize: bool) -> Array:
     shape = np.maximum(hypothesis.shape, truth.shape)[:-1]
     indices, places = union(hypothesis.indices[:, :-1], truth.indices[:, :-1])
     if ((indices < 0) | (indices >= shape)).any():
-        raise InternalError(f"a sequence lies outside shape {shape.tolist()}")
+        raise OpInternalError(f"a sequence lies outside shape {shape.tolist()}")
 
     def sequences(x: Sparse, groups: Array) -> list[Array]:
         values = x.values[groups.argsort(kind="stable")]

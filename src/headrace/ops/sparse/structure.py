@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import INT64, Array
-from headrace.errors import InternalError, InvalidArgumentError
+from headrace.errors import InvalidArgumentError, OpInternalError
 from headrace.ir.shaping import normalize_axis
 from headrace.ops.host_arrays import require_below, require_rank, row_ids_of, scalar
 from headrace.ops.registry import host_kernel
@@ -124,7 +124,7 @@ def slice_gradient(gradient: Array, indices: Array, start: Array, kept_indices: 
         raise InvalidArgumentError("the gradient does not suit the slice's indices")
     kept, given = union(kept_indices + start, indices)[1]
     if not np.isin(kept, given).all():
-        raise InternalError("the slice has an entry that its input lacks")
+        raise OpInternalError("the slice has an entry that its input lacks")
     return gradient_at(indices, kept_indices + start, gradient)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace import dtypes
-from headrace.errors import InternalError, InvalidArgumentError
+from headrace.errors import InvalidArgumentError, OpInternalError
 from headrace.ir.core import Value
 from headrace.ir.shaping import normalize_axis
 from headrace.ir.sizes import Size, product
@@ -95,7 +95,7 @@ def reduce_to_dense(
     for axis in kept:
         at = at * sizes[axis] + indices[:, axis]
         inside = inside & (indices[:, axis] >= 0) & (indices[:, axis] < sizes[axis])
-    b.check(b.all(inside), _OUTSIDE, error=InternalError)
+    b.check(b.all(inside), _OUTSIDE, error=OpInternalError)
     result = b.zeros([product(sizes[axis] for axis in kept)], values.dtype)
     if b.node_op == "SparseReduceSum":
         result = b.scatter("add", result, values, at)
