@@ -84,10 +84,10 @@ class Region:
         return self.write(b, x, b.broadcast_to(value, self.shape))
 
 
-def _element(b: OpBuilder, vector: Value, position: int, depth: int = 0) -> Value:
+def element_of(b: OpBuilder, vector: Value, position: int, depth: int = 0) -> Value:
     """`vector[position]`, built so that it does not depend on the other elements."""
     if vector.op in primitives.ELEMENTWISE and depth < _MAX_LOOK_THROUGH:
-        operands = [_element(b, x, position, depth + 1) for x in vector.operands]
+        operands = [element_of(b, x, position, depth + 1) for x in vector.operands]
         return b.emit(vector.op, operands, **vector.attrs)
     return vector[position]
 
@@ -95,14 +95,14 @@ def _element(b: OpBuilder, vector: Value, position: int, depth: int = 0) -> Valu
 def _size_at(b: OpBuilder, vector: Value, position: int) -> Size:
     if vector.constant is not None:
         return int(vector.constant[position])
-    return b.size(_element(b, vector, position))
+    return b.size(element_of(b, vector, position))
 
 
 def _start_at(b: OpBuilder, vector: Value, position: int) -> Size | Value:
     """A size where that costs no recompile, and otherwise an int64 scalar."""
     if vector.constant is not None:
         return int(vector.constant[position])
-    element = _element(b, vector, position)
+    element = element_of(b, vector, position)
     return b.convert(element, dtypes.INT64) if b.peek(element) is None else b.size(element)
 
 
@@ -123,7 +123,7 @@ def _single(b: OpBuilder, index: Size | Value, size: Size, axis: int) -> Span:
 def _moving(b: OpBuilder, begin: Value, end: Value, position: int, size: Size) -> Span | None:
     if not begin.depth:
         return None
-    first, last = _element(b, begin, position), _element(b, end, position)
+    first, last = element_of(b, begin, position), element_of(b, end, position)
     length = moving_length(b, first, last, size)
     return None if length is None else Span(b.convert(first, dtypes.INT64), length)
 
