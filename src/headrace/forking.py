@@ -1,4 +1,4 @@
-"""Locks that a fork waits for.
+"""Locks that a fork waits for, and what a child has to renew.
 
 A child has only the thread that forked. Had another thread been compiling or writing variables, the
 child would find that work half done and its lock taken for ever.
@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from collections.abc import Callable
 
 _PATIENCE_SECONDS = 0.05
 
@@ -16,6 +17,7 @@ _locks: set[weakref.ref[threading.RLock]] = set()
 _making = threading.RLock()
 _held: dict[int, list[threading.RLock]] = {}
 """By the thread that is forking."""
+_renewals: set[weakref.WeakMethod[Callable[[], None]]] = set()
 
 
 def new_lock() -> threading.RLock:
@@ -24,6 +26,11 @@ def new_lock() -> threading.RLock:
     with _making:
         _locks.add(weakref.ref(lock, _locks.discard))
     return lock
+
+
+def in_each_child(method: Callable[[], None]) -> None:
+    """Have a forked child call this bound method, for as long as its object lives."""
+    _renewals.add(weakref.WeakMethod(method, _renewals.discard))
 
 
 def _take_all() -> None:
@@ -58,4 +65,11 @@ def _release_all() -> None:
         lock.release()
 
 
-os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)
+def _start_child() -> None:
+    _release_all()
+    for reference in _renewals.copy():
+        if method := reference():
+            method()
+
+
+os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_start_child)

@@ -319,7 +319,7 @@ def test_a_tf1_variable_as_an_output(tmp_path, compiled):
         assert call(step=[0, 0])["fixed"] == 7
 
 
-def test_only_a_random_op_with_no_seed_differs_between_handles(save, compiled):
+def test_only_a_random_op_with_no_seed_differs_between_handles_and_processes(save, compiled):
     def draw():
         seeds = {"seeded": 5, "fresh": 0}
         return {
@@ -332,6 +332,31 @@ def test_only_a_random_op_with_no_seed_differs_between_handles(save, compiled):
         draws = first(), second(), first()
     assert len({x["fresh"].tobytes() for x in draws}) == 3
     assert [np.array_equal(x["seeded"], want) for x in draws] == [True, True, False]
+    library.run_c(EXPECT + FORKED_DRAWS)
+
+
+FORKED_DRAWS = """
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include "model.h"
+int main(void) {
+    model_handle *handle;
+    model_outputs out;
+    float theirs[16];
+    int ends[2];
+    EXPECT(!model_open("model.weights", 1, &handle, NULL) && !pipe(ends));
+    EXPECT(!model_run(handle, NULL, &out, NULL));
+    int is_child = !fork();
+    EXPECT(!model_run(handle, NULL, &out, NULL));
+    if (is_child)
+        _exit(write(ends[1], out.fresh.data, 32) < 0 || write(ends[1], out.seeded.data, 32) < 0);
+    EXPECT(wait(NULL) > 0 && read(ends[0], theirs, 64) == 64);
+    EXPECT(memcmp(theirs, out.fresh.data, 32) && !memcmp(theirs + 8, out.seeded.data, 32));
+    model_close(handle);
+    return 0;
+}
+"""
 
 
 def test_names_are_only_data(save, compiled):

@@ -144,3 +144,22 @@ def test_nothing_is_written_even_in_the_folder(tmp_path, kind):
     with pytest.raises((headrace.PermissionDeniedError, headrace.UnimplementedError)):
         run_graph(tmp_path / "model", WRITERS[kind], tmp_path / "model/planted")
     assert [path.name for path in (tmp_path / "model").iterdir()] == ["graph.pb"]
+
+
+@pytest.mark.parametrize("kind", READERS)
+def test_a_file_url_is_confined_too_and_other_schemes_are_refused(tmp_path, kind):
+    (tmp_path / "private.txt").write_text("private")
+    with pytest.raises(headrace.PermissionDeniedError, match="outside the model's folder"):
+        run_graph(tmp_path / "local", READERS[kind], f"file://{tmp_path}/private.txt")
+    with pytest.raises(headrace.UnimplementedError, match="only local files"):
+        run_graph(tmp_path / "remote", READERS[kind], "gs://bucket/private.txt")
+
+
+@pytest.mark.parametrize("start", ["", "file://", "file://localhost"])
+def test_reading_a_file_does_not_list_its_folder(reader, monkeypatch, start):
+    (reader / "assets/a%20b").write_text("own")
+    model = headrace.load(reader)
+    model(name=f"{reader}/assets/own.txt")
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "glob", lambda *_: pytest.fail("it lists a folder"))
+        assert model(name=f"{start}{reader}/assets/a%20b")["out"] == b"own"

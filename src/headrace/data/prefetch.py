@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from headrace.backends.interface import Cancellation
-from headrace.errors import DataLossError, translated
+from headrace.errors import DataLossError, FailedPreconditionError, translated
+from headrace.forking import in_each_child
 from headrace.ops.datasets import chunks
 from headrace.ops.datasets.chunks import Chunk
 from headrace.ops.datasets.reader import MANY, Reader
@@ -58,6 +59,12 @@ class _Producer(threading.Thread):
         self.room: SimpleQueue[bool] = SimpleQueue()
         for _ in range(_DEPTH):
             self.room.put(True)
+        in_each_child(self._abandon)
+
+    def _abandon(self) -> None:
+        """A child lacks the thread, and shares its open files with the parent."""
+        self.parcels, self.room = SimpleQueue(), SimpleQueue()
+        self.parcels.put(FailedPreconditionError("this pass began before a fork; start a new one"))
 
     def stop(self) -> None:
         self._cancellation.cancel()

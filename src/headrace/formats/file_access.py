@@ -8,24 +8,52 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from headrace.errors import InvalidArgumentError, PermissionDeniedError
+from headrace.errors import (
+    InvalidArgumentError,
+    NotFoundError,
+    PermissionDeniedError,
+    UnimplementedError,
+)
 from headrace.formats.files import translate_os_errors
 
 _ADVICE = "; to let it be read, load with allow_files=[...]"
 _HUB_REPOSITORIES = "models--", "datasets--", "spaces--"
+_URI = re.compile(rb"([a-zA-Z][0-9a-zA-Z.]*)://[^/]*(.*)", re.DOTALL)
+
+
+def require_file(name: bytes, allowed: Iterable[Path]) -> Path:
+    """The path of one file, if it is allowed, wherever its links point."""
+    _require_allowed(path := _path_of(name), [path], allowed, _ADVICE)
+    return path
 
 
 def require_readable(name: bytes, allowed: Iterable[Path], advice: str = _ADVICE) -> Path:
-    """The path, if all that it leads to is allowed, wherever its links point."""
+    """Like `require_file`, for a name that may be a checkpoint's. It lists the folder."""
+    _require_allowed(path := _path_of(name), _files_behind(path), allowed, advice)
+    return path
+
+
+def _path_of(name: bytes) -> Path:
+    """As in TensorFlow, a `file://` name loses its host, and a `%` in it is no escape."""
     if b"\0" in name:
         raise InvalidArgumentError(f"{name!r} is no file name")
-    path = Path(os.path.normpath(Path(os.fsdecode(name)).absolute()))
+    if uri := _URI.fullmatch(name):
+        if uri[1] != b"file":
+            raise UnimplementedError(f"headrace reads only local files, not {os.fsdecode(name)!r}")
+        if not uri[2]:
+            raise NotFoundError(f"{os.fsdecode(name)!r} names a host, and no file")
+        name = uri[2]
+    return Path(os.path.normpath(Path(os.fsdecode(name)).absolute()))
+
+
+def _require_allowed(
+    path: Path, files: Iterable[Path], allowed: Iterable[Path], advice: str
+) -> None:
     roots = [root for each in allowed for root in _roots(each)]
     with translate_os_errors(path):
-        for file in _files_behind(path):
+        for file in files:
             if problem := _objection(file, roots):
                 raise PermissionDeniedError(problem + advice)
-    return path
 
 
 def are_within(files: Iterable[Path], allowed: Iterable[Path]) -> bool:

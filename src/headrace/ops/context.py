@@ -18,6 +18,9 @@ T = TypeVar("T")
 
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's name for "share with nobody"
 
+COPY_OF = "_copy_of"
+"""An attr: the names of the function and the node whose private variable this node uses."""
+
 
 class Host(Protocol):
     """The runtime's side of a context."""
@@ -45,7 +48,7 @@ class Host(Protocol):
         self, function: FunctionRef, columns: Sequence[Array], captured: Sequence[Any]
     ) -> tuple[FunctionRef, Sequence[bool]] | None: ...
 
-    def readable(self, path: bytes) -> Path: ...
+    def readable(self, path: bytes, is_checkpoint: bool) -> Path: ...
 
     def saved_tensors(self) -> list[tuple[str, str, Array]]: ...
 
@@ -87,13 +90,14 @@ class Context:
 
         The cache pickles `initial`, so it is no lambda.
         """
-        variable = self.host.variable(("private", self._scope, self.node.name), "", dtype)
+        owner = self.node.attrs.get(COPY_OF, (self._scope, self.node.name))
+        variable = self.host.variable(("private", *owner), "", dtype)
         variable.start_as(initial)
         return variable
 
     def call(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
         return self.host.call(function, arguments)
 
-    def readable(self, path: bytes) -> Path:
+    def readable(self, path: bytes, *, is_checkpoint: bool = False) -> Path:
         """The file that a model names. Raises PermissionDeniedError unless it may read it."""
-        return self.host.readable(path)
+        return self.host.readable(path, is_checkpoint)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,10 +13,15 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import FailedPreconditionError, InvalidArgumentError
-from headrace.forking import new_lock
+from headrace.forking import in_each_child, new_lock
 from headrace.graph.model import PartialShape
 from headrace.ir.core import Value
 from headrace.mapping import mapped_file
+
+
+def fresh_seed() -> Array:
+    """The first state of a random op that has no seed: its counter's halves and its key."""
+    return np.frombuffer(bytes(8) + os.urandom(16), np.uint64)
 
 
 class Store:
@@ -35,8 +41,6 @@ class Variable:
         self.is_written_often = False
         self.is_anonymous = False
         """Whether it is made anew in each call, so that no program can be tied to it."""
-        self.is_seed = False
-        """Whether its first value came from the operating system's randomness."""
         self.content: Any = None
         """Only `read` gives the elements: after a write on a device, this has just the type."""
         self.initial: Callable[[], Any] | None = None
@@ -45,10 +49,21 @@ class Variable:
         self._on_device: Any = None
         self._is_behind_device = False
 
+    @property
+    def is_seed(self) -> bool:
+        """Whether its first value comes from the operating system's randomness."""
+        return self.initial is fresh_seed
+
     def start_as(self, initial: Callable[[], Any]) -> None:
         self.initial = initial
         if self.content is None:
-            self.assign(initial())
+            self.start_again()
+            if self.is_seed:
+                in_each_child(self.start_again)
+
+    def start_again(self) -> None:
+        if self.initial:
+            self.assign(self.initial())
 
     def read(self) -> Any:
         with self._store.lock:

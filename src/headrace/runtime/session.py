@@ -13,7 +13,7 @@ from headrace.backends.interface import Backend, Cancellation
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
 from headrace.forking import new_lock
-from headrace.formats.file_access import require_readable
+from headrace.formats.file_access import require_file, require_readable
 from headrace.graph.model import Function, FunctionRef, Graph, Node, Port
 from headrace.ops.resources import Store, Variable
 from headrace.runtime.feeds import Feed, holds_bytes
@@ -108,8 +108,8 @@ class Session:
         fresh.is_anonymous = key is None
         return fresh if key is None else self.variables.setdefault(key, fresh)
 
-    def readable(self, path: bytes) -> Path:
-        wanted = require_readable(path, self.settings.readable)
+    def readable(self, path: bytes, is_checkpoint: bool) -> Path:
+        wanted = (require_readable if is_checkpoint else require_file)(path, self.settings.readable)
         if self.files_read is not None:
             self.files_read.add(wanted)
         return wanted

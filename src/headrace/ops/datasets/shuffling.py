@@ -12,7 +12,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.errors import Error
-from headrace.forking import new_lock
+from headrace.forking import in_each_child, new_lock
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.datasets import chunks
@@ -49,6 +49,18 @@ def _words(context: Context, seed: int, seed2: int) -> Iterator[int]:
             done, count = done + count, min(8 * count, _MOST_BLOCKS)
 
     return itertools.chain.from_iterable(batches())
+
+
+class _Draws:
+    """A generator's words. One that stems from no seed starts anew in a forked child."""
+
+    def __init__(self, context: Context, seeds: tuple[int, int], is_seeded: bool) -> None:
+        self._context, self.words = context, _words(context, *seeds)
+        if not is_seeded:
+            in_each_child(self._reseed)
+
+    def _reseed(self) -> None:
+        self.words = _words(self._context, 0, 0)
 
 
 class _Pool:
@@ -98,9 +110,9 @@ class _Pool:
 
 
 class _Shuffled(Reader):
-    def __init__(self, source: Reader, size: int, words: Iterator[int]) -> None:
+    def __init__(self, source: Reader, size: int, draws: _Draws) -> None:
         super().__init__()
-        self._source, self._size, self._words = source, size, words
+        self._source, self._size, self._draws = source, size, draws
         self._pool = _Pool()
         self._queue: list[int] = []
         """Slots. Each draw is from the first `size` of those after `head`."""
@@ -134,7 +146,7 @@ class _Shuffled(Reader):
                 raise failure
             return None
         count = min(available, wanted if self._pool.is_uniform else 1)
-        for at, word in zip(range(head, head + count), self._words):
+        for at, word in zip(range(head, head + count), self._draws.words):
             other = at + word % (size if end - at > size else end - at)
             queue[at], queue[other] = queue[other], queue[at]
         drawn, self._head = queue[head : head + count], head + count
@@ -162,13 +174,17 @@ def shuffle(
     inner, lock = dataset_of(source), new_lock()
     takes_all = scalar(buffer_size, "buffer_size") == UNKNOWN
     size = sys.maxsize if takes_all else positive(buffer_size, "buffer_size")
-    state = initial_state(scalar(seed, "seed"), scalar(seed2, "seed2")).view(np.int64).tolist()
-    first = state[2], state[1]
-    seeds = _words(context, *first) if reshuffle_each_iteration else itertools.cycle(first)
+    given = scalar(seed, "seed"), scalar(seed2, "seed2")
+    _, second, first = initial_state(*given).view(np.int64).tolist()
+    # An order that is fixed once outlasts a fork, or workers would split the elements differently.
+    is_fixed = any(given) or not reshuffle_each_iteration
+    epochs = _Draws(context, (first, second), is_fixed)
 
     def open_() -> Reader:
         with lock:
-            return _Shuffled(inner.open(), size, _words(context, next(seeds), next(seeds)))
+            words = epochs.words if reshuffle_each_iteration else iter((first, second))
+            seeds = next(words), next(words)
+            return _Shuffled(inner.open(), size, _Draws(context, seeds, is_fixed))
 
     return Dataset(open_, inner.cardinality)
 

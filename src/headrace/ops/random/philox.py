@@ -5,7 +5,6 @@ Words of 32 bits are held in uint64, where one multiplication gives both halves 
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +16,7 @@ from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.ir.core import Operand, Value
 from headrace.ir.sizes import Size
 from headrace.ops.builder import OpBuilder
+from headrace.ops.resources import fresh_seed
 
 PHILOX, _THREEFRY, _AUTO_SELECT = 1, 2, 3  # the values of an `alg` input
 
@@ -68,15 +68,13 @@ class Stream:
 
 def initial_state(seed: int, seed2: int) -> Array:
     """The counter's halves and the key. Two zeros ask for a seed from the operating system."""
-    if seed == 0 and seed2 == 0:
-        seed, seed2 = np.frombuffer(os.urandom(16), np.int64)
-    return np.array([0, seed2, seed], np.int64).view(np.uint64)
+    return np.array([0, seed2, seed], np.int64).view(np.uint64) if seed or seed2 else fresh_seed()
 
 
 def reserve(b: OpBuilder, seed: int, seed2: int, blocks: Size) -> Stream:
     """The node's own stream, whose next call starts `blocks` further on."""
-    variable = b.context.private_variable(dtypes.UINT64, partial(initial_state, seed, seed2))
-    variable.is_seed = seed == 0 and seed2 == 0
+    initial = partial(initial_state, seed, seed2) if seed or seed2 else fresh_seed
+    variable = b.context.private_variable(dtypes.UINT64, initial)
     state = b.read(variable)
     stream = Stream(b, state[2], state[0], state[1])
     after = stream.skip(blocks)

@@ -18,7 +18,7 @@ def restore_v2(
 ) -> list[Array]:
     if not names.size == slices.size == len(dtypes):
         raise InvalidArgumentError(f"it needs {len(dtypes)} names and as many slices")
-    checkpoint = open_checkpoint(context.readable(prefix.item()))
+    checkpoint = open_checkpoint(context.readable(prefix.item(), is_checkpoint=True))
     tensors = []
     for name, spec, dtype in zip(_texts(names), _texts(slices), dtypes):
         tensors.append(checkpoint.read(name, spec))

@@ -42,7 +42,8 @@ class Handle(IntEnum):
     TURN = 5  # which area the next outputs go to
     ARENA = 6
     OUTPUTS = 8  # two areas, so that the outputs of one run can be the inputs of the next
-    WORKERS = 12
+    SEEDED_IN = 12  # the process that drew the seeds
+    WORKERS = 13
     CONTEXT = WORKERS + MAX_THREADS
 
 
@@ -94,17 +95,24 @@ def _fill(module: BaselineModule, layout: Layout, seal: Seal) -> Function:
     with f.loop(0, count) as each:
         weight = f.at(get(handle, Handle.WEIGHTS, "ptr"), "i8", get(offsets, each.index))
         put(handle, each.index + layout.tables, weight)
-    for state, offset in layout.states.items():
-        if state.is_seed:
-            seed = f.at(get(handle, Handle.WEIGHTS, "ptr"), "i8", offset)
-            failed = f.call("getentropy", "i32", [seed, f.const(state.initial.nbytes)]) < 0
-            f.fail_if(failed, Status.FAILED_PRECONDITION, "the system gives no random seed")
     put(handle, Handle.CONTEXT + Context.CANCEL_FLAG, field(handle, Handle.NEVER_CANCELLED))
     put(handle, Handle.THREADS, 1)
     if layout.is_parallel:
         wanted = f.select(threads > 0, threads, _usable_cores(f))
         _start_workers(f, handle, f.intrinsic("smin", wanted, MAX_THREADS))
     return f.finish()
+
+
+def draw_seeds(f: CFunction, handle: Reg, layout: Layout) -> None:
+    """Once in each process, so that a forked child has random numbers of its own."""
+    if not (seeds := {state: at for state, at in layout.states.items() if state.is_seed}):
+        return
+    with f.when(f.compare("ne", get(handle, Handle.SEEDED_IN), process(f))):
+        for state, offset in seeds.items():
+            seed = f.at(get(handle, Handle.WEIGHTS, "ptr"), "i8", offset)
+            failed = f.call("getentropy", "i32", [seed, f.const(state.initial.nbytes)]) < 0
+            f.fail_if(failed, Status.FAILED_PRECONDITION, "the system gives no random seed")
+        put(handle, Handle.SEEDED_IN, process(f))
 
 
 def _usable_cores(f: CFunction) -> Reg:

@@ -23,7 +23,7 @@ from headrace.backends.native.ship.c_function import (
     put,
 )
 from headrace.backends.native.ship.failures import emit_failures
-from headrace.backends.native.ship.handle import Handle, Layout, process
+from headrace.backends.native.ship.handle import Handle, Layout, draw_seeds, process
 from headrace.backends.native.ship.interface import (
     Case,
     Input,
@@ -104,6 +104,7 @@ class _Run(Frame):
         f = self.f
         for tensor, (data, shape) in zip(self._method.inputs, self._inputs):
             self._check_input(tensor, data, shape)
+        draw_seeds(f, self._handle, self._layout)
         for compiled in programs:
             origins = compiled.case.origins
             with self.binding({name: self._value_at(x) for name, x in origins.items()}):
