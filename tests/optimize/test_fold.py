@@ -116,8 +116,8 @@ def test_splats_stay_small(value, optimised):
 
 
 def test_denormal_results_fold_to_zero_and_denormal_operands_stay(optimised):
-    model = optimised(tf.constant(1e-30) * 1e-10, tf.sinh(1e-40))
-    assert model.ops == {"Sinh": 1}
+    model = optimised(tf.constant(1e-30) * 1e-10, tf.sqrt(1e-40))
+    assert model.ops == {"Sqrt": 1}
     model.run({})
 
 
