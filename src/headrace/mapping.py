@@ -1,10 +1,14 @@
-"""Files mapped read-only, and the way from an array back to the file that it lies in."""
+"""Memory that no write to the user's files can change, and the way from an array back to it.
+
+A mapped file shows later writes, and reading past a new end kills the process. So only the cache's
+files are mapped, which are never written in place. Any other file is read.
+"""
 
 from __future__ import annotations
 
 import mmap
 import os
-from pathlib import Path
+from io import FileIO
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -15,7 +19,7 @@ _WORTH_RELEASING = 1 << 16  # bytes
 
 
 class FileIdentity(NamedTuple):
-    """What changes when a file is written or replaced. No program can set `changed` back."""
+    """A change shows that a file was touched. No change proves nothing: an image can fix all."""
 
     device: int
     inode: int
@@ -28,38 +32,47 @@ class FileIdentity(NamedTuple):
         times = status.st_mtime_ns, status.st_ctime_ns
         return cls(status.st_dev, status.st_ino, status.st_size, *times)
 
-    def is_at(self, path: Path) -> bool:
-        try:
-            return self == FileIdentity.of(path.stat())
-        except OSError:
-            return False
-
 
 class MappedFile(mmap.mmap):
-    path: Path
-    identity: FileIdentity | None
-    """None for a file that is never written in place."""
-    address: int
+    """The content of a file, which must not be empty."""
+
+    is_on_disk = False
     digest: str | None = None
     """Stands for the content, if somebody has worked that out."""
 
     @classmethod
     def of(cls, file: BinaryIO) -> MappedFile:
-        """The file must not be empty."""
+        """For a file of the cache. Processes share its pages."""
         mapped = cls(file.fileno(), 0, access=mmap.ACCESS_READ)
-        mapped.path, mapped.identity = Path(file.name), FileIdentity.of(os.fstat(file.fileno()))
-        mapped.address = np.frombuffer(mapped, np.uint8).ctypes.data
+        mapped.is_on_disk = True
         return mapped
 
-    def is_unchanged(self) -> bool:
-        return self.identity is None or self.identity.is_at(self.path)
+    @classmethod
+    def copy_of(cls, file: FileIO, size: int) -> MappedFile:
+        """In plain memory, which only forks share."""
+        mapped, done = cls(-1, size, mmap.MAP_PRIVATE), 0
+        file.seek(0)
+        while done < size:
+            if not (count := file.readinto(memoryview(mapped)[done:])):
+                raise OSError("it was cut short while it was being read")
+            done += count
+        return mapped
 
     def offset_of(self, array: Array) -> int:
-        offset: int = array.ctypes.data - self.address
+        offset: int = array.ctypes.data - np.frombuffer(self, np.uint8).ctypes.data
         return offset
 
+    def release(self, offset: int, size: int) -> None:
+        """Take pages of a file out of this process's memory until they are next read."""
+        if self.is_on_disk and hasattr(mmap, "MADV_DONTNEED"):
+            lead = offset % mmap.PAGESIZE
+            try:
+                self.madvise(mmap.MADV_DONTNEED, offset - lead, lead + size)
+            except OSError:  # the process has locked its memory
+                return
 
-def mapped_file(array: Array) -> MappedFile | None:
+
+def mapped_file(array: Array | memoryview) -> MappedFile | None:
     owner: Any = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
@@ -67,12 +80,6 @@ def mapped_file(array: Array) -> MappedFile | None:
 
 
 def release(array: Array) -> None:
-    """If it is mapped, take its pages out of this process's memory until they are next read."""
     is_worth_it = array.nbytes >= _WORTH_RELEASING and array.flags.c_contiguous
-    if is_worth_it and hasattr(mmap, "MADV_DONTNEED") and (file := mapped_file(array)):
-        offset = file.offset_of(array)
-        lead = offset % mmap.PAGESIZE
-        try:
-            file.madvise(mmap.MADV_DONTNEED, offset - lead, lead + array.nbytes)
-        except OSError:  # the process has locked its memory
-            return
+    if is_worth_it and (file := mapped_file(array)):
+        file.release(file.offset_of(array), array.nbytes)

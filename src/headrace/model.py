@@ -11,7 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError, NotFoundError, translate_errors
+from headrace.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    translate_errors,
+)
 from headrace.forking import new_lock
 from headrace.formats.file_access import require_own_graph
 from headrace.formats.origin import Origin
@@ -64,7 +69,7 @@ def load(
         settings.origin = Origin(as_path(path))
         with settings.origin.reading() as found:
             model = Model(file := open_model(found, tags, settings), settings)
-    dropped.watch(model._session, [model, *model.signatures.values()], file.graph_bytes)
+    dropped.watch(model._session, [model, *model.signatures.values()], file.snapshot.size)
     return model
 
 
@@ -81,10 +86,12 @@ class Model:
     def __init__(self, file: ModelFile | CachedModel, settings: Settings) -> None:
         settings.readable += (file.folder,)
         require_own_graph(file.folder, settings.readable)
+        file.snapshot.complete(file.kind)
         self._source = file
         cached = file if isinstance(file, CachedModel) else None
         plans = cached.plans if cached else None
         self._session = session = Session(lambda: file.graph, settings, plans)
+        session.snapshot = file.snapshot
         self._calls: dict[Any, Route] = {}
         self._latest: tuple[tuple[str | None, ...], Shortcut] = (), no_shortcut
         """The fetches and targets of the latest `run`, and its shortcut."""
@@ -134,7 +141,7 @@ class Model:
         lasting = (x for x in settings.readable if not (unpacked and x.is_relative_to(unpacked)))
         options["allow_files"] = list(map(str, dict.fromkeys(lasting)))
         state = pickling.state_of(self._session, unpacked)
-        return _unpickle, (pickling.VERSION, str(path), pickling.digest_of(path), options, state)
+        return _unpickle, (pickling.VERSION, str(path), pickling.digest_of(file), options, state)
 
     def __repr__(self) -> str:
         origin, folder = self._session.settings.origin, str(self._source.folder)
@@ -208,11 +215,14 @@ def _names(what: str, given: Iterable[str]) -> tuple[str, ...]:
     return names
 
 
-def _unpickle(version: int, path: str, digest: str, options: Any, state: Any) -> Model:
+def _unpickle(version: int, path: str, digest: object, options: Any, state: Any) -> Model:
     from headrace.runtime import pickling
 
-    pickling.require_same(version, Path(path), digest)
-    model = load(path, **options)
+    pickling.require_form(version)
+    with pickling.loading_again(path):
+        model = load(path, **options)
+    if pickling.digest_of(model._source) != digest:
+        raise FailedPreconditionError(f"{path} has changed since the pickled model was loaded")
     pickling.put_state(model._session, state)
     return model
 

@@ -7,7 +7,7 @@ import pytest
 
 import headrace
 from headrace import dtypes
-from headrace.cache import entry, keys
+from headrace.cache import entry
 from headrace.cache.folder import Folder, configured_folder
 from headrace.mapping import mapped_file
 
@@ -48,8 +48,9 @@ def test_damage_anywhere_is_noticed(folder):
     places = [0, LARGE.nbytes // 2, *range(LARGE.nbytes - 1, size)]
     flipped = (sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :] for at in places)
     for content in (b"", sound[:9], sound[:-1], sound + b"\0", *flipped):
+        path.unlink(missing_ok=True)
         path.write_bytes(content)
-        path.chmod(0o600)
+        path.chmod(0o400)
         assert folder.get("x") is None
         assert not path.exists()
 
@@ -64,7 +65,7 @@ def test_it_is_private_and_trusts_nothing_that_others_can_write(folder):
     folder.put("x", 1)
     [(_, _, path)] = folder.usage()
     modes = [stat.S_IMODE(each.stat().st_mode) for each in (folder.root, folder.path, path)]
-    assert modes == [0o700, 0o700, 0o600]
+    assert modes == [0o700, 0o700, 0o400]
     path.chmod(0o666)
     assert folder.get("x") is None
     folder.path.chmod(0o777)
@@ -93,26 +94,6 @@ def test_a_failed_write_leaves_the_old_entry_and_nothing_else(folder):
     folder.put("x", 1)
     assert not folder.write("x", fill)
     assert (folder.get("x"), len(folder.usage())) == (1, 1)
-
-
-def test_a_hash_is_remembered_only_while_the_file_stays_as_it_was(folder, tmp_path, monkeypatch):
-    def digest():
-        with path.open("rb") as file:
-            return keys.file_digest(file, folder)[0]
-
-    path = tmp_path / "weights"
-    path.write_bytes(bytes(1 << 18))
-    written = path.stat().st_ctime_ns
-    monkeypatch.setattr(keys.time, "time_ns", lambda: written)
-    first = digest()
-    assert not folder.usage()  # another write could still get the same time
-    monkeypatch.setattr(keys.time, "time_ns", lambda: written + 10**10)
-    assert (digest(), len(folder.usage())) == (first, 1)
-    before = path.stat()
-    while path.stat().st_ctime_ns == written:
-        path.write_bytes(b"\1" * (1 << 18))
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert digest() != first
 
 
 def test_the_environment_chooses_the_folder(monkeypatch, tmp_path):

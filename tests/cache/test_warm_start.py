@@ -21,7 +21,7 @@ from headrace.cli import main
 from headrace.formats import model_file
 from headrace.graph import custom
 from headrace.lower import region
-from headrace.runtime import cached_model, variant
+from headrace.runtime import variant
 from headrace.runtime.scheduler import Scheduler
 
 v1 = tf.compat.v1
@@ -238,30 +238,12 @@ def test_a_damaged_or_missing_model_is_reported(saved):
             call(headrace.load(saved), "dense")
 
 
-@pytest.mark.parametrize("held_in_memory", [1 << 24, 0])
-def test_a_warm_model_outlives_its_files(saved, held_in_memory, monkeypatch):
-    monkeypatch.setattr(cached_model, "_HELD_IN_MEMORY", held_in_memory)
-    headrace.load(saved)
-    model = headrace.load(saved)
-    shutil.rmtree(saved)
-    configured_folder().clear()
-    assert_close(call(model, "dense"), Net().dense(X))
-
-
-def test_a_large_graph_that_is_overwritten_after_loading_is_reported(saved, monkeypatch):
-    monkeypatch.setattr(cached_model, "_HELD_IN_MEMORY", 0)
-    headrace.load(saved)
-    model = headrace.load(saved)
-    (saved / "saved_model.pb").write_bytes(b"other")
-    with pytest.raises(headrace.FailedPreconditionError, match="overwritten"):
-        call(model, "dense")
-
-
 def test_every_damaged_entry_is_rebuilt(saved):
     call(headrace.load(saved), "dense")
     for _, size, path in configured_folder().usage():
         content = bytearray(path.read_bytes())
         content[size // 2] ^= 1
+        path.chmod(0o600)
         path.write_bytes(content)
     assert_close(call(headrace.load(saved), "dense"), Net().dense(X))
     with forbidden():

@@ -73,10 +73,11 @@ def test_tensorflow_reads_an_index_of_several_blocks(tmp_path):
     assert len(open_checkpoint(tmp_path / "c").keys()) == 2500
 
 
-def test_weights_map_the_file(tmp_path):
+def test_what_was_read_outlives_the_file(tmp_path):
     tensorflow_save(tmp_path / "c", [("m", "", MATRIX)])
-    checkpoint = open_checkpoint(tmp_path / "c")
-    assert np.shares_memory(checkpoint.read("m"), checkpoint.read("m", "9000 4 5,2:-"))
+    values = open_checkpoint(tmp_path / "c").read("m")
+    (tmp_path / "c.data-00000-of-00001").write_bytes(bytes(MATRIX.nbytes))
+    np.testing.assert_array_equal(values, MATRIX)
 
 
 @pytest.mark.parametrize("save", [tensorflow_save, tensorflow_save_v1, write_checkpoint])

@@ -76,7 +76,7 @@ class Entry:
         self._data = mapped[start : -_TRAILER.size]
         if (magic, version) != (_MAGIC, VERSION) or seal != _seal(name, self._data):
             raise DamagedEntry
-        mapped.identity, mapped.digest = None, seal.hex()
+        mapped.digest = seal.hex()
 
     def content(self, substitute: Substitute | None = None) -> Any:
         return _Unpickler(io.BytesIO(self._data), self, substitute).load()

@@ -8,10 +8,11 @@ import re
 import stat
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from headrace.cache.entry import VERSION, DamagedEntry, Entry, Substitute, Writer
 from headrace.errors import InvalidArgumentError
@@ -92,29 +93,48 @@ class Folder:
 
     def open(self, name: str) -> Entry | None:
         try:
-            with self._path_of(name).open("rb") as file:
-                if not _is_trusted(os.fstat(file.fileno())):
-                    return None
-                with contextlib.suppress(OSError):
-                    os.utime(file.fileno())
-                return Entry(file, name)
+            with self.reading(name) as file:
+                return Entry(file, name) if file else None
         except DamagedEntry:
             self.remove(name)
         except OSError:
             pass
         return None
 
+    @contextlib.contextmanager
+    def reading(self, name: str) -> Iterator[BinaryIO | None]:
+        """None if there is no such file that can be trusted."""
+        try:
+            file = self._path_of(name).open("rb")
+        except OSError:
+            yield None
+            return
+        with file:
+            status = os.fstat(file.fileno())
+            with contextlib.suppress(OSError):  # the time of writing stays, to show damage
+                os.utime(file.fileno(), ns=(time.time_ns(), status.st_mtime_ns))
+            yield file if _is_trusted(status) else None
+
     def write(self, name: str, fill: Callable[[Writer], None]) -> bool:
         """There is no fsync: the checksums show what a crash has torn."""
-        staged = self.path / f"{name}.{os.urandom(8).hex()}{_UNFINISHED}"
+        return self.store(name, lambda file: fill(Writer(file, name, self.limit)))
+
+    def is_writable(self) -> bool:
         try:
             self.root.mkdir(0o700, parents=True, exist_ok=True)
             self.path.mkdir(0o700, exist_ok=True)
-            if not _is_trusted(self.path.stat()):
-                return False
-            staged.touch(0o600, exist_ok=False)
-            with staged.open("r+b") as file:
-                fill(Writer(file, name, self.limit))
+            return _is_trusted(self.path.stat()) and os.access(self.path, os.W_OK)
+        except OSError:
+            return False
+
+    def store(self, name: str, fill: Callable[[BinaryIO], None]) -> bool:
+        """The file is read-only, since a write in place would reach the processes that map it."""
+        if not self.is_writable():
+            return False
+        staged = self.path / f"{name}.{os.urandom(8).hex()}{_UNFINISHED}"
+        try:
+            with open(staged, "xb", opener=partial(os.open, mode=0o400)) as file:
+                fill(file)
                 size = file.tell()
             if size > self.limit:
                 return False
@@ -142,7 +162,7 @@ class Folder:
             if name.endswith((_ENTRY, _UNFINISHED)):
                 with contextlib.suppress(OSError):
                     status = (path := self.path / name).stat()
-                    found.append(Usage(status.st_mtime, status.st_size, path))
+                    found.append(Usage(max(status.st_atime, status.st_mtime), status.st_size, path))
         return sorted(found)
 
     def clear(self) -> list[Usage]:

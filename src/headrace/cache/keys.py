@@ -7,18 +7,11 @@ import hashlib
 import importlib.util
 import os
 import sys
-import time
 from collections.abc import Iterator
-from io import BufferedReader
 from pathlib import Path
 
 import numpy as np
 
-from headrace.cache.folder import Folder
-from headrace.mapping import FileIdentity
-
-_REMEMBERED_FROM = 1 << 18  # bytes; a smaller file is hashed sooner than an entry is read
-_SECOND = 10**9
 _CPU_FIELDS = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU impl", "CPU part")
 _NO_BEARING_ON_CODE = ("HEADRACE_CACHE", "HEADRACE_TRACEBACK")
 
@@ -38,42 +31,44 @@ def environment() -> str:
     return digest(_SOURCE, _libraries(), _processor(), sorted(variables))
 
 
-def file_digest(file: BufferedReader, folder: Folder) -> tuple[str, FileIdentity]:
-    """A hash of the content. That of a large file is remembered for as long as its identity."""
-    start = time.time_ns()
-    identity = FileIdentity.of(os.fstat(file.fileno()))
-    is_large, name = identity.size >= _REMEMBERED_FROM, f"hash-{digest(file.name, identity)}"
-    if is_large and (found := folder.get(name)):
-        return found, identity
-    found = hashlib.file_digest(file, "sha256").hexdigest()
-    # A write in the same tick of the file system's clock as the last would leave no mark.
-    tick = _SECOND // 20 if identity.changed % _SECOND else 2 * _SECOND
-    is_settled = max(identity.changed, identity.modified) + tick < start
-    if is_large and is_settled and identity.is_at(Path(file.name)):
-        folder.put(name, found)
-    return found, identity
+def source_digest(folder: str) -> str:
+    """Of names and content alone, since images and package stores rewrite or fix all times."""
+    hashed = hashlib.sha256()
+    for path in _source_files(folder):
+        hashed.update(os.fsencode(path[len(folder) :]) + b"\0")
+        file = os.open(path, os.O_RDONLY)  # half the time of a file object, for 500 files
+        try:
+            while chunk := os.read(file, 1 << 16):
+                hashed.update(chunk)
+        finally:
+            os.close(file)
+    return hashed.hexdigest()
 
 
-def _source_files(folder: str) -> Iterator[tuple[str, int, int]]:
+def _source_files(folder: str) -> Iterator[str]:
     for each in sorted(os.scandir(folder), key=lambda each: each.name):
-        if each.name.endswith((".py", ".txt")):
-            status = each.stat()
-            yield each.name, status.st_size, status.st_mtime_ns
+        if each.name.endswith((".py", ".pyc", ".txt")):
+            if each.is_file():  # an editor's lock is a link to nowhere
+                yield each.path
         elif each.name != "__pycache__" and each.is_dir():
             yield from _source_files(each.path)
 
 
 # A version number would not tell one edit of the source from the next. This is taken on import,
 # so that it describes the code that runs even if the files change later.
-_SOURCE = digest(*_source_files(str(Path(__file__).parent.parent)))
+_SOURCE = source_digest(str(Path(__file__).parent.parent))
 
 
 @functools.cache
 def _libraries() -> str:
-    """LLVM's version is read from its files, since importing it is what a warm start avoids."""
+    """llvmlite is known by its files, since importing it is what a warm start avoids."""
     spec = importlib.util.find_spec("llvmlite")
-    files = _source_files(str(Path(spec.origin).parent)) if spec and spec.origin else ()
-    return digest(sys.version, np.__version__, *files)
+    assert spec
+    assert spec.origin
+    folder = Path(spec.origin).parent
+    version = [each.read_bytes() for each in sorted(folder.glob("_version.py*"))]
+    builds = sorted((each.name, each.stat().st_size) for each in folder.glob("binding/*llvmlite*"))
+    return digest(sys.version, np.__version__, version, builds)
 
 
 @functools.cache

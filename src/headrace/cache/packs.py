@@ -34,17 +34,12 @@ class Packs:
             self._places = {k: place for k, place in self._places.items() if place[0] != name}
             return None
 
-    def add(
-        self, makers: Mapping[str, Callable[[Writer], Slot]], *, is_sound: Callable[[], bool]
-    ) -> dict[str, Array]:
+    def add(self, makers: Mapping[str, Callable[[Writer], Slot]]) -> dict[str, Array]:
         """Let each maker write its weight. Gives them all mapped, or none if that fails."""
         name = self._prefix + digest(*sorted(makers))
 
         def fill(writer: Writer) -> None:
-            slots = {key: make(writer) for key, make in makers.items()}
-            if not is_sound():
-                raise OSError("the weights changed while they were packed")
-            writer.finish(slots)
+            writer.finish({key: make(writer) for key, make in makers.items()})
 
         if not self.folder.write(name, fill) or not (entry := self.folder.open(name)):
             return {}

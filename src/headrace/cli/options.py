@@ -17,6 +17,7 @@ from headrace.cli.interrupts import interruptible
 from headrace.cli.output import progress
 from headrace.errors import InvalidArgumentError, NotFoundError
 from headrace.formats.origin import Origin
+from headrace.formats.snapshot import Snapshot
 from headrace.model import Model
 from headrace.runtime.cached_model import open_model
 from headrace.runtime.settings import Settings, absolute_paths
@@ -70,11 +71,11 @@ class Source:
 
     def read(self) -> ModelFile:
         """The graph alone: nothing of the model runs."""
-        from headrace.formats.model_file import read_model
+        from headrace.formats.model_file import decode_model
 
         self._run_plugins()
         with self.origin.reading() as path:
-            return read_model(path, self.tags)
+            return decode_model(Snapshot(path, absolute_paths(self.allow_files)), self.tags)
 
     def _run_plugins(self) -> None:
         for plugin in self.plugins:

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -18,10 +18,11 @@ from headrace.dtypes import Array
 from headrace.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from headrace.formats import schema, tensor_proto
 from headrace.formats.encoding import masked_crc, read_varints, varint
-from headrace.formats.files import map_file, translate_os_errors
+from headrace.formats.files import read_content, translate_os_errors
 from headrace.formats.messages import parse_binary
 from headrace.formats.schema import Message
 from headrace.formats.slices import TensorSlice
+from headrace.formats.snapshot import Readable
 from headrace.formats.stored_tensor import Piece, StoredTensor, decode_key, encode_key
 from headrace.formats.table import encode_table, read_table
 from headrace.mapping import release
@@ -34,19 +35,21 @@ _HEADER_KEY = b""
 _ALIGNMENT = 64  # so that mapped weights suit any vector load
 
 
-def index_path(prefix: Path) -> Path:
-    return Path(f"{prefix}.index")
+P = TypeVar("P", bound=Readable)
 
 
-def _shard_path(prefix: Path, shard: int, shard_count: int) -> Path:
-    return Path(f"{prefix}.data-{shard:05}-of-{shard_count:05}")
+def index_path(prefix: P) -> P:
+    return cast(P, prefix.parent / f"{prefix.name}.index")
+
+
+def _shard_path(prefix: P, shard: int, shard_count: int) -> P:
+    return cast(P, prefix.parent / f"{prefix.name}.data-{shard:05}-of-{shard_count:05}")
 
 
 class BundleReader:
-    def __init__(self, prefix: Path) -> None:
+    def __init__(self, prefix: Readable) -> None:
         self._prefix = prefix
         self._table = read_table(index_path(prefix))
-        self._shards: dict[int, memoryview] = {}
         if _HEADER_KEY not in self._table:
             raise DataLossError(f"{index_path(prefix)} has no header")
         header = parse_binary("BundleHeader", bytes(self._table.pop(_HEADER_KEY)), "the header")
@@ -89,12 +92,11 @@ class BundleReader:
         if not 0 <= entry.shard_id < self._shard_count:
             raise DataLossError(f"it is in shard {entry.shard_id} of {self._shard_count}")
         path = _shard_path(self._prefix, entry.shard_id, self._shard_count)
-        if entry.shard_id not in self._shards:
-            self._shards[entry.shard_id] = map_file(path)
-        shard = self._shards[entry.shard_id]
-        if not 0 <= entry.offset <= entry.offset + entry.size <= len(shard):
+        is_sound = min(entry.offset, entry.size) >= 0
+        content = read_content(path, entry.offset, entry.size) if is_sound else None
+        if content is None or len(content) != entry.size:
             raise DataLossError(f"it lies past the end of {path.name}, which may be cut short")
-        return shard[entry.offset : entry.offset + entry.size]
+        return content
 
 
 def _verify(checksum: int, *parts: bytes | memoryview) -> None:

@@ -12,12 +12,13 @@ from headrace.formats.bundle import BundleReader, Entry, index_path, write_bundl
 from headrace.formats.checkpoint_v1 import V1Reader, shard_paths
 from headrace.formats.files import translate_os_errors
 from headrace.formats.slices import TensorSlice
+from headrace.formats.snapshot import Readable, SnapshotPath
 
 __all__ = ["Checkpoint", "Entry", "checkpoint_exists", "open_checkpoint", "write_checkpoint"]
 
 
 class Checkpoint:
-    def __init__(self, prefix: Path, reader: BundleReader | V1Reader) -> None:
+    def __init__(self, prefix: Readable, reader: BundleReader | V1Reader) -> None:
         self.prefix = prefix
         self._reader = reader
 
@@ -27,7 +28,7 @@ class Checkpoint:
     def read(self, key: str, slice_spec: str = "") -> Array:
         """A tensor, or a slice such as `4 2 1,2:-` of it, with its checksums verified.
 
-        The array is read-only. Where it can, it maps the file, and it may then be unaligned.
+        The array is read-only. Where it can, it is a view of a snapshot, and may be unaligned.
         """
         requested = TensorSlice.parse(slice_spec) if slice_spec else None
         try:
@@ -46,13 +47,13 @@ class Checkpoint:
         )
 
 
-def checkpoint_exists(prefix: Path) -> bool:
+def checkpoint_exists(prefix: Readable) -> bool:
     with translate_os_errors(prefix):
         return index_path(prefix).exists() or bool(shard_paths(prefix))
 
 
-def open_checkpoint(prefix: str | os.PathLike[str]) -> Checkpoint:
-    path = Path(prefix)
+def open_checkpoint(prefix: str | os.PathLike[str] | SnapshotPath) -> Checkpoint:
+    path = prefix if isinstance(prefix, SnapshotPath) else Path(prefix)
     if not checkpoint_exists(path):
         raise NotFoundError(f"there is no checkpoint at {path}: {index_path(path)} does not exist")
     is_bundle = index_path(path).exists()

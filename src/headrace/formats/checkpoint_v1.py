@@ -7,7 +7,6 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from functools import partial
-from pathlib import Path
 
 from headrace.dtypes import Array, DType
 from headrace.errors import DataLossError
@@ -15,22 +14,23 @@ from headrace.formats import tensor_proto
 from headrace.formats.messages import parse_binary
 from headrace.formats.schema import Message
 from headrace.formats.slices import TensorSlice
+from headrace.formats.snapshot import Readable
 from headrace.formats.stored_tensor import Piece, StoredTensor, encode_key
 from headrace.formats.table import read_table
 
 _LISTING_KEY = b""
 
 
-def shard_paths(prefix: Path) -> list[Path]:
+def shard_paths(prefix: Readable) -> list[Readable]:
     if prefix.is_file():
         return [prefix]
     # A sharded saver hands out this pattern in place of a prefix.
     stem = re.sub(r"-\?{5}-of-[\d?]{5}$", "", prefix.name)
-    return sorted(prefix.parent.glob(f"{glob.escape(stem)}-?????-of-?????"))
+    return sorted(prefix.parent.glob(f"{glob.escape(stem)}-?????-of-?????"), key=str)
 
 
 class V1Reader:
-    def __init__(self, paths: Iterable[Path]) -> None:
+    def __init__(self, paths: Iterable[Readable]) -> None:
         self._listings: dict[str, list[tuple[Message, Mapping[bytes, memoryview]]]] = {}
         for path in paths:
             table = read_table(path)

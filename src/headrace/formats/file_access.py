@@ -23,17 +23,17 @@ _URI = re.compile(rb"([a-zA-Z][0-9a-zA-Z.]*)://[^/]*(.*)", re.DOTALL)
 
 def require_file(name: bytes, allowed: Iterable[Path]) -> Path:
     """The path of one file, if it is allowed, wherever its links point."""
-    _require_allowed(path := _path_of(name), [path], allowed, _ADVICE)
+    _require_allowed(path := path_of(name), [path], allowed, _ADVICE)
     return path
 
 
 def require_readable(name: bytes, allowed: Iterable[Path], advice: str = _ADVICE) -> Path:
     """Like `require_file`, for a name that may be a checkpoint's. It lists the folder."""
-    _require_allowed(path := _path_of(name), _files_behind(path), allowed, advice)
+    _require_allowed(path := path_of(name), _files_behind(path), allowed, advice)
     return path
 
 
-def _path_of(name: bytes) -> Path:
+def path_of(name: bytes) -> Path:
     """As in TensorFlow, a `file://` name loses its host, and a `%` in it is no escape."""
     if b"\0" in name:
         raise InvalidArgumentError(f"{name!r} is no file name")
@@ -54,11 +54,6 @@ def _require_allowed(
         for file in files:
             if problem := _objection(file, roots):
                 raise PermissionDeniedError(problem + advice)
-
-
-def are_within(files: Iterable[Path], allowed: Iterable[Path]) -> bool:
-    roots = [root for each in allowed for root in _roots(each)]
-    return not any(_objection(file, roots) for file in files)
 
 
 def require_own_graph(folder: Path, allowed: Sequence[Path], advice: str = _ADVICE) -> None:

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import errno
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from headrace import errors
-from headrace.mapping import MappedFile
+
+if TYPE_CHECKING:
+    from headrace.formats.snapshot import Readable
 
 LFS_POINTER = b"version https://git-lfs"
 
@@ -25,7 +30,7 @@ _ERROR_BY_ERRNO: dict[int | None, type[errors.Error]] = {
 
 
 @contextmanager
-def translate_os_errors(path: Path) -> Iterator[None]:
+def translate_os_errors(path: Readable) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -33,16 +38,19 @@ def translate_os_errors(path: Path) -> Iterator[None]:
         raise error_class(f"{error.filename or path}: {error.strerror or error}") from None
 
 
-def map_file(path: Path) -> memoryview:
-    """The content, read-only. The mapping lasts as long as any view of it."""
+def read_content(path: Readable, start: int = 0, size: int = sys.maxsize) -> memoryview:
+    """Part of a checkpoint's file, read-only. It is shorter than `size` if the file ends sooner."""
     with translate_os_errors(path):
         if not path.is_file():  # opening a pipe would block
             raise errors.NotFoundError(f"the file {path} does not exist")
-        if not path.stat().st_size:
-            return memoryview(b"")
-        with path.open("rb") as file:
-            content = memoryview(MappedFile.of(file))
-    if bytes(content[:64]).startswith(LFS_POINTER):
+        if isinstance(path, Path):
+            with path.open("rb") as file:
+                head, length = file.read(len(LFS_POINTER)), file.seek(0, os.SEEK_END)
+                content = memoryview(file.read(min(size, length - file.seek(min(start, length)))))
+        else:
+            whole = path.content()
+            head, content = bytes(whole[: len(LFS_POINTER)]), whole[start : start + size]
+    if head == LFS_POINTER:
         raise errors.DataLossError(
             f"{path} is a Git LFS pointer. Run `git lfs pull` to get the real file."
         )

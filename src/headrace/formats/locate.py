@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import glob
+import re
 from pathlib import Path
 
 from headrace.errors import NotFoundError, UnimplementedError
@@ -10,6 +12,9 @@ EXPECTED = (
     "Expected a SavedModel folder (with saved_model.pb), a GraphDef (.pb or .pbtxt) "
     "or a MetaGraph (.meta)."
 )
+
+_PART = re.compile(r"|\.index|(\.data)?-\d{5,}-of-\d{5,}")
+"""What follows a checkpoint's prefix in the names of its files."""
 
 
 def find_model_file(path: Path) -> Path:
@@ -33,14 +38,17 @@ def find_model_file(path: Path) -> Path:
     raise NotFoundError(f"the folder {path} has no saved_model.pb. {EXPECTED}{hint}")
 
 
+def checkpoint_prefixes(file: Path) -> tuple[Path, Path]:
+    """Where the checkpoint is if `file` holds a SavedModel, and where if a MetaGraph."""
+    return file.parent / "variables" / "variables", file.parent / file.stem
+
+
 def companion_files(file: Path) -> list[Path]:
     """All that may bear on loading `file`, of whatever kind it is, apart from its assets."""
     folder, found = file.parent, []
-    for prefix in (folder / "variables" / "variables", folder / file.stem):
-        starts = tuple(prefix.name + mark for mark in (".index", ".data-", "-"))
-        for each in prefix.parent.iterdir() if prefix.parent.is_dir() else ():
-            is_shard = each.name.startswith(starts) and each.name[-1].isdigit()
-            if is_shard or each.name in (prefix.name, starts[0]):
+    for prefix in checkpoint_prefixes(file):
+        for each in prefix.parent.glob(f"{glob.escape(prefix.name)}*"):
+            if _PART.fullmatch(each.name, len(prefix.name)):
                 found.append(each)
     found.append(folder / "tfhub_module.pb")
     return sorted({each for each in found if each != file and each.is_file()})

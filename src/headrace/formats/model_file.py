@@ -17,12 +17,13 @@ from headrace.errors import (
 from headrace.formats import schema
 from headrace.formats.checkpoint import Entry, checkpoint_exists
 from headrace.formats.default_saver import add_default_saver
-from headrace.formats.detect import StoredModel, read_stored_model
+from headrace.formats.detect import StoredModel, parse_stored_model
 from headrace.formats.graph_def import decode_graph, parse_port
 from headrace.formats.header import Restore
 from headrace.formats.messages import parse_binary
 from headrace.formats.schema import Message
 from headrace.formats.signature_def import SignatureDef, TensorInfo, decode_signature
+from headrace.formats.snapshot import Snapshot, SnapshotPath
 from headrace.graph.model import Graph
 
 __all__ = ["ModelFile", "Restore", "SignatureDef", "TensorInfo", "read_model", "write_saved_model"]
@@ -38,6 +39,7 @@ class ModelFile:
     kind: str
     """One of SavedModel, GraphDef and MetaGraph."""
     stored: StoredModel = field(repr=False)
+    snapshot: Snapshot = field(repr=False)
     tags: frozenset[str] = frozenset()
     signatures: dict[str, SignatureDef] = field(default_factory=dict)
     asset_feeds: dict[str, Path] = field(default_factory=dict)
@@ -46,23 +48,24 @@ class ModelFile:
     init_ops: list[str] = field(default_factory=list)
     """The nodes to run once, after restoring."""
 
-    @property
-    def graph_bytes(self) -> int:
-        return self.stored.size
+    def own(self, path: Path | str = "") -> SnapshotPath:
+        """A file or folder of the model as it was on loading. By default, the model's folder."""
+        return self.snapshot.complete(self.kind) / path
 
 
 def read_model(path: str | os.PathLike[str], tags: Iterable[str] | None = None) -> ModelFile:
     """With no `tags`, take the only MetaGraph, or else the one that is tagged `serve`."""
-    return decode_model(read_stored_model(Path(path)), tags)
+    return decode_model(Snapshot(Path(path)), tags)
 
 
 def decode_model(
-    stored: StoredModel, tags: Iterable[str] | None, *, has_checkpoint: bool | None = None
+    snapshot: Snapshot, tags: Iterable[str] | None, *, has_checkpoint: bool | None = None
 ) -> ModelFile:
     """`has_checkpoint` is for a model that was restored earlier, whatever is on disk now."""
-    folder = stored.path.parent.resolve()
+    stored = parse_stored_model(snapshot.named, snapshot.content(snapshot.graph))
+    folder = snapshot.folder
     if stored.kind == "GraphDef":
-        return ModelFile(decode_graph(stored.message), folder, stored.kind, stored)
+        return ModelFile(decode_graph(stored.message), folder, stored.kind, stored, snapshot)
 
     if stored.kind == "SavedModel":
         meta_graph = _choose_meta_graph(stored.message.meta_graphs, tags)
@@ -73,7 +76,7 @@ def decode_model(
     graph = decode_graph(meta_graph.graph_def, meta_graph.meta_info_def.stripped_op_list.op)
     # Nothing else would fill the tables of a training graph or a TF1 Hub module.
     has_no_loader = stored.kind == "MetaGraph" or not meta_graph.meta_info_def.tags
-    has_no_loader |= (folder / "tfhub_module.pb").exists()
+    has_no_loader |= snapshot.is_hub_module
     init_ops = _main_op(meta_graph)
     if not init_ops and has_no_loader:
         init_ops = _collection(meta_graph, "table_initializer").node_list.value[:]
@@ -84,6 +87,7 @@ def decode_model(
         folder,
         stored.kind,
         stored,
+        snapshot,
         tags=frozenset(meta_graph.meta_info_def.tags),
         signatures={
             name: decode_signature(meta_graph.signature_def[name], graph)
@@ -107,7 +111,7 @@ def write_saved_model(
             f"{model.stored.path} is a bare GraphDef. It has no signatures and no way to restore "
             "variables, so it cannot be saved as a SavedModel."
         )
-    saved_model_writer.write(model.stored, model.folder, Path(destination), entries)
+    saved_model_writer.write(model.stored, model.own(), Path(destination), entries)
 
 
 def _choose_meta_graph(meta_graphs: Sequence[Message], tags: Iterable[str] | None) -> Message:

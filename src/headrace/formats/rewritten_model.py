@@ -117,10 +117,10 @@ def write(model: ModelFile, rewritten: Rewritten, destination: Path) -> None:
     message = schema.new("SavedModel", saved_model_schema_version=1)
     _fill(message.meta_graphs.add(), model, library, rewritten)
     _serialized(message)
-    stored = replace(model.stored, kind="SavedModel", message=message, text=None)
+    stored = replace(model.stored, kind="SavedModel", message=message, content=None)
     companions = "assets", "assets.extra"
     saved_model_writer.write(
-        stored, model.folder, destination, rewritten.checkpoint or [], companions
+        stored, model.own(), destination, rewritten.checkpoint or [], companions
     )
 
 

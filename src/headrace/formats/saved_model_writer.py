@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from headrace.errors import AlreadyExistsError, PermissionDeniedError
+from headrace.errors import AlreadyExistsError
 from headrace.formats import schema
 from headrace.formats.checkpoint import Entry, write_checkpoint
 from headrace.formats.detect import StoredModel
 from headrace.formats.drafts import hidden_sibling
-from headrace.formats.file_access import require_readable
 from headrace.formats.files import translate_os_errors
+from headrace.formats.snapshot import SnapshotPath
 
 _GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb", "tfhub_module.pb")
@@ -23,7 +22,7 @@ _MODEL_PARTS = {*_GRAPH_FILES, *_COMPANIONS, "variables", "fingerprint.pb"}
 
 def write(
     stored: StoredModel,
-    source: Path,
+    source: SnapshotPath,
     destination: Path,
     entries: Iterable[Entry] | Path,
     companions: Iterable[str] = _COMPANIONS,
@@ -39,10 +38,10 @@ def write(
             _write_graph(stored, staging)
             for name in companions if stored.kind == "SavedModel" else ["assets"]:
                 if (source / name).exists():
-                    _copy(source / name, staging / name, source)
+                    _copy(source / name, staging / name)
             (staging / "variables").mkdir()
             if isinstance(entries, Path):
-                _copy_checkpoint(entries, staging / "variables" / "variables", source)
+                _copy_checkpoint(source / entries, staging / "variables" / "variables")
             elif entries := list(entries):
                 write_checkpoint(staging / "variables" / "variables", entries)
             _replace(destination, staging)
@@ -50,11 +49,11 @@ def write(
             shutil.rmtree(staging, ignore_errors=True)
 
 
-def _copy_checkpoint(prefix: Path, target: Path, model_folder: Path) -> None:
+def _copy_checkpoint(prefix: SnapshotPath, target: Path) -> None:
     for file in prefix.parent.iterdir():
         suffix = file.name.removeprefix(prefix.name)
         if suffix != file.name and suffix[:1] in ("", ".", "-") and suffix != ".meta":
-            _copy(file, target.with_name(target.name + suffix), model_folder)
+            _copy(file, target.with_name(target.name + suffix))
 
 
 def _check_replaceable(destination: Path) -> None:
@@ -75,23 +74,19 @@ def _write_graph(stored: StoredModel, folder: Path) -> None:
         message = schema.new("SavedModel", saved_model_schema_version=1, meta_graphs=[message])
         tags = message.meta_graphs[0].meta_info_def.tags
         tags.extend([] if tags else ["serve"])
-    elif stored.text is not None:
-        (folder / "saved_model.pbtxt").write_bytes(stored.text)
+    elif stored.content is not None:  # parsing text has dropped the fields that we do not model
+        (folder / f"saved_model.{'pbtxt' if stored.is_text else 'pb'}").write_bytes(stored.content)
         return
     (folder / "saved_model.pb").write_bytes(message.SerializeToString(deterministic=True))
 
 
-def _copy(source: Path, target: Path, model_folder: Path) -> None:
-    """Follow links only as far as the model reaches, lest a saved copy carry off other files."""
-    require_readable(os.fsencode(source), [model_folder], advice="")
+def _copy(source: SnapshotPath, target: Path) -> None:
     if not source.is_dir():
-        shutil.copyfile(source, target)
+        target.write_bytes(source.content())
         return
-    if source.is_symlink():  # it could lead back to a folder above it
-        raise PermissionDeniedError(f"{source} is a link to a folder")
     target.mkdir()
     for child in source.iterdir():
-        _copy(child, target / child.name, model_folder)
+        _copy(child, target / child.name)
 
 
 def _replace(destination: Path, staging: Path) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import zlib
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from headrace.errors import DataLossError, InvalidArgumentError, ResourceExhaustedError
 from headrace.formats.files import translate_os_errors
+from headrace.formats.snapshot import Readable
 
 BLOCK_SIZE = 1 << 18
 WINDOW_BITS = {"ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS + 16}
@@ -22,7 +22,7 @@ def require_inflatable(size: int, what: object) -> None:
         raise ResourceExhaustedError(f"{what} inflates to more than {MAX_INFLATED_BYTES:,} bytes")
 
 
-def read_blocks(path: Path, compression: str = "") -> Iterator[bytes]:
+def read_blocks(path: Readable, compression: str = "") -> Iterator[bytes]:
     """The content, inflated. No block is empty."""
     if compression and compression not in WINDOW_BITS:
         raise InvalidArgumentError(f"the compression is '', ZLIB or GZIP, not {compression!r}")
@@ -31,7 +31,7 @@ def read_blocks(path: Path, compression: str = "") -> Iterator[bytes]:
         yield from filter(None, _inflated(blocks, path, compression)) if compression else blocks
 
 
-def _inflated(blocks: Iterable[bytes], path: Path, compression: str) -> Iterator[bytes]:
+def _inflated(blocks: Iterable[bytes], path: Readable, compression: str) -> Iterator[bytes]:
     stream, offset = None, 0
     try:
         for data in blocks:
@@ -51,7 +51,7 @@ def _inflated(blocks: Iterable[bytes], path: Path, compression: str) -> Iterator
         raise DataLossError(f"{where}: {error}") from None
 
 
-def read_lines(path: Path, compression: str = "") -> Iterator[list[bytes]]:
+def read_lines(path: Readable, compression: str = "") -> Iterator[list[bytes]]:
     """Several at a time. As in TensorFlow, every carriage return is dropped."""
     unfinished: list[bytes] = []
     length = 0

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from headrace.errors import DataLossError
 from headrace.formats.encoding import Buffer, masked_crc, read_varint, read_varints, varint
-from headrace.formats.files import map_file
+from headrace.formats.files import read_content
+from headrace.formats.snapshot import Readable
 
 _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER_BYTES = 48
@@ -19,8 +19,8 @@ _MAX_SHARED_BYTES = 1 << 12  # keys share prefixes, so a small file could hold m
 _ENTRIES_PER_BLOCK = 1024
 
 
-def read_table(path: Path) -> dict[bytes, memoryview]:
-    content = map_file(path)
+def read_table(path: Readable) -> dict[bytes, memoryview]:
+    content = read_content(path)
     try:
         return dict(_table_entries(content))
     except DataLossError as error:

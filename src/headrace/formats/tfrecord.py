@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 from headrace.errors import DataLossError
 from headrace.formats.encoding import mask_crc, masked_crc
+from headrace.formats.snapshot import Readable
 from headrace.formats.streams import read_blocks, require_inflatable
 
 _HEADER = struct.Struct("<QI")
@@ -18,7 +18,7 @@ _FRAME_SIZE = _HEADER.size + _CHECKSUM_SIZE
 _MAX_KNOWN_HEADERS = 4096
 
 
-def read_records(path: Path, compression: str = "", start: int = 0) -> Iterator[list[bytes]]:
+def read_records(path: Readable, compression: str = "", start: int = 0) -> Iterator[list[bytes]]:
     """Several at a time, from offset `start`. All that come before a damaged one are given."""
     lengths: dict[bytes, int] = {}
     pieces: list[bytes] = []

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from headrace.dtypes import Array, DType
+from headrace.formats.snapshot import Readable
 from headrace.graph.model import Function, FunctionRef, Node
 from headrace.ops.resources import Variable
 from headrace.ops.routines import Routines
@@ -48,7 +48,7 @@ class Host(Protocol):
         self, function: FunctionRef, columns: Sequence[Array], captured: Sequence[Any]
     ) -> tuple[FunctionRef, Sequence[bool]] | None: ...
 
-    def readable(self, path: bytes, is_checkpoint: bool) -> Path: ...
+    def readable(self, path: bytes, is_checkpoint: bool) -> Readable: ...
 
     def saved_tensors(self) -> list[tuple[str, str, Array]]: ...
 
@@ -98,6 +98,6 @@ class Context:
     def call(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
         return self.host.call(function, arguments)
 
-    def readable(self, path: bytes, *, is_checkpoint: bool = False) -> Path:
+    def readable(self, path: bytes, *, is_checkpoint: bool = False) -> Readable:
         """The file that a model names. Raises PermissionDeniedError unless it may read it."""
         return self.host.readable(path, is_checkpoint)

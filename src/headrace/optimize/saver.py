@@ -14,7 +14,7 @@ from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.errors import UnimplementedError
 from headrace.formats.checkpoint import Entry, open_checkpoint
-from headrace.formats.model_file import Restore
+from headrace.formats.model_file import ModelFile
 from headrace.graph.model import Function, Node, Port
 from headrace.graph.traversal import ancestors, parse_port, pruned, reachable_nodes
 from headrace.optimize.bodies import origin
@@ -53,29 +53,31 @@ class Frozen:
 
 
 def freeze_variables(
-    graph: Function, scope: Scope, restore: Restore, ends: Sequence[str], room: int
+    graph: Function, scope: Scope, model: ModelFile, ends: Sequence[str], room: int
 ) -> Frozen | None:
     """`ends` are the nodes that callers use, and `room` the bytes that constants may take.
 
     None if the saver is not understood, so that it and the checkpoint have to stay as they are.
     """
     try:
-        return _Saver(graph, scope, restore, ends).freeze(room)
+        return _Saver(graph, scope, model, ends).freeze(room)
     except (_Unusual, UnimplementedError):
         return None
 
 
 class _Saver:
     def __init__(
-        self, graph: Function, scope: Scope, restore: Restore, ends: Sequence[str]
+        self, graph: Function, scope: Scope, model: ModelFile, ends: Sequence[str]
     ) -> None:
+        restore = model.restore
+        assert restore
         self._graph, self._scope, self._ends = graph, scope, tuple(ends)
         self._filename = parse_port(restore.filename_tensor)
         self._restore_op, self._save_op = restore.restore_op, parse_port(restore.save_tensor).node
         self._live = {node.name for node in ancestors(graph.nodes, ends)}
         if self._save_op not in graph.nodes or self._live & {self._restore_op, self._save_op}:
             raise _Unusual
-        self._checkpoint = open_checkpoint(restore.prefix)
+        self._checkpoint = open_checkpoint(model.own(restore.prefix))
         self._restoring = ancestors(graph.nodes, [self._restore_op])
         self._restored: dict[Port, Key] = {}
         for node in self._restoring:

@@ -122,7 +122,7 @@ class _Job:
         restore, start = self._model.restore, time.perf_counter()
         if not restore or not self._checkpoint or FREEZE not in self._request.passes:
             return graph
-        result = freeze_variables(graph, self._scope, restore, self._ends, self._room)
+        result = freeze_variables(graph, self._scope, self._model, self._ends, self._room)
         kept = len(self._checkpoint) if isinstance(self._checkpoint, list) else None
         if result is None or len(result.entries) == kept:
             return graph

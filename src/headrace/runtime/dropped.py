@@ -18,10 +18,10 @@ _dropped: dict[weakref.ref[Session], int] = {}
 """The size of each."""
 
 
-def watch(session: Session, holders: Iterable[object], graph_bytes: int) -> None:
+def watch(session: Session, holders: Iterable[object], file_bytes: int) -> None:
     """`holders` are what the user may keep of it."""
     contents = (variable.content for variable in session.variables.values())
-    size = graph_bytes + sum(getattr(content, "nbytes", 0) for content in contents)
+    size = max(file_bytes, sum(getattr(content, "nbytes", 0) for content in contents))
     key = weakref.ref(session, lambda gone: _dropped.pop(gone, None))
     hash(key)  # which a reference can no longer work out once its object has gone
     for holder in holders:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,14 +13,14 @@ import numpy as np
 from headrace.dtypes import Array, DType
 from headrace.errors import Error
 from headrace.formats.header import Restore, SignatureDef
+from headrace.formats.snapshot import Snapshot
 from headrace.graph.model import Graph, PartialShape, Port, parse_port
-from headrace.mapping import MappedFile, mapped_file
+from headrace.mapping import mapped_file
 from headrace.runtime.feeds import PLACEHOLDERS, Feed
 from headrace.runtime.session import Session
 
 if TYPE_CHECKING:
     from headrace.formats.model_file import ModelFile
-    from headrace.runtime.cached_model import ModelFiles
 
 # The ops with state that a restore may use, and still have the same result every time.
 _REPEATABLE = frozenset(
@@ -47,6 +48,7 @@ class StoredVariable(NamedTuple):
 class Manifest:
     """Its paths are relative to the model's folder."""
 
+    kind: str
     signatures: dict[str, SignatureDef]
     asset_feeds: dict[str, Path]
     restore: Restore | None
@@ -64,6 +66,7 @@ class Manifest:
 def manifest_of(file: ModelFile) -> Manifest:
     graph, folder, restore = file.graph, file.folder, file.restore
     return Manifest(
+        file.kind,
         file.signatures,
         {name: path.relative_to(folder) for name, path in file.asset_feeds.items()},
         restore and replace(restore, prefix=restore.prefix.relative_to(folder)),
@@ -91,7 +94,7 @@ def _feeds(graph: Graph) -> dict[Port, tuple[DType, PartialShape]]:
 
 
 def stored_variables(
-    session: Session, manifest: Manifest, files: ModelFiles, files_read: set[Path]
+    session: Session, manifest: Manifest, files: Snapshot, files_read: set[Path]
 ) -> list[StoredVariable] | None:
     """What the restore op has just left in the session, if that stands for running it."""
     if (restore := manifest.restore_in(files.folder)) is None:
@@ -106,8 +109,9 @@ def stored_variables(
         if type(content) not in (np.ndarray, type(None)):
             return None
         mapped = mapped_file(content)
-        if mapped is not None and mapped.digest and content.flags.c_contiguous:
-            content = InFile(files.relative(mapped.path), mapped.offset_of(content), content.shape)
+        if mapped is not None and content.flags.c_contiguous and (path := files.path_of(mapped)):
+            name = str(path.relative_to(files.folder))
+            content = InFile(name, mapped.offset_of(content), content.shape)
         found.append(StoredVariable(key, variable.name, variable.dtype, content))
     return found
 
@@ -124,19 +128,10 @@ def _is_repeatable(session: Session, restore: Restore, assets: Iterable[str]) ->
     return not any((definition := op_table.find(op)) and definition.stateful for op in ops)
 
 
-def map_variables(variables: list[StoredVariable], files: ModelFiles, session: Session) -> bool:
-    """Nothing is read: these very bytes passed their checksums. False if a file has changed."""
-    mapped: dict[str, MappedFile] = {}
-    for name in {x.content.file for x in variables if isinstance(x.content, InFile)}:
-        try:
-            with (files.folder / name).open("rb") as file:
-                mapped[name] = MappedFile.of(file)
-        except (OSError, ValueError):
-            return False
-        if not files.vouch_for(mapped[name]):
-            return False
+def map_variables(variables: list[StoredVariable], files: Snapshot, session: Session) -> None:
+    """Nothing is read: these very bytes passed their checksums."""
+    content_of = functools.cache(lambda name: files.content(files.folder / name))
     for key, name, dtype, content in variables:
         if isinstance(content, InFile):
-            content = np.ndarray(content.shape, dtype, mapped[content.file], content.offset)
+            content = np.ndarray(content.shape, dtype, content_of(content.file), content.offset)
         session.variable(key, name, dtype).restore(content)
-    return True

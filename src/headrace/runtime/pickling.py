@@ -2,32 +2,47 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Hashable
+import contextlib
+from collections.abc import Hashable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from headrace.dtypes import DType
-from headrace.errors import FailedPreconditionError
-from headrace.formats.files import translate_os_errors
+from headrace.errors import (
+    DataLossError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+)
 from headrace.ops.tables.storage import Table
 from headrace.runtime.session import Session
 
-VERSION = 1
+if TYPE_CHECKING:
+    from headrace.formats.model_file import ModelFile
+    from headrace.runtime.cached_model import CachedModel
+
+VERSION = 2
 
 
-def digest_of(path: Path) -> str:
-    with translate_os_errors(path), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def digest_of(source: ModelFile | CachedModel) -> tuple[str, bool]:
+    """The checkpoint's content does not count, since the pickle's state takes its place."""
+    return source.snapshot.digest_without_checkpoint(), source.restore is not None
 
 
-def require_same(version: int, path: Path, digest: str) -> None:
+def require_form(version: int) -> None:
     if version != VERSION:
         raise FailedPreconditionError(f"the model was pickled in form {version}, not {VERSION}")
-    if digest_of(path) != digest:
-        raise FailedPreconditionError(f"{path} has changed since the model was pickled")
+
+
+@contextlib.contextmanager
+def loading_again(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (NotFoundError, DataLossError, InvalidArgumentError) as error:
+        problem = f"{path} has changed since the pickled model was loaded"
+        raise FailedPreconditionError(f"{problem}: {error}") from None
 
 
 def state_of(session: Session, unpacked: Path | None) -> dict[str, Any]:

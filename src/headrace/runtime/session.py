@@ -13,7 +13,8 @@ from headrace.backends.interface import Backend, Cancellation
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
 from headrace.forking import new_lock
-from headrace.formats.file_access import require_file, require_readable
+from headrace.formats.file_access import path_of, require_file, require_readable
+from headrace.formats.snapshot import Readable, Snapshot
 from headrace.graph.model import Function, FunctionRef, Graph, Node, Port
 from headrace.ops.resources import Store, Variable
 from headrace.runtime.feeds import Feed, holds_bytes
@@ -62,6 +63,8 @@ class Session:
         self.unsaved: dict[str, PlanRecord] = {}
         self.files_read: set[Path] | None = None
         """Filled while it is a set."""
+        self.snapshot: Snapshot | None = None
+        """The model's own files, which are never read from the disk again."""
         self.store = Store()
         self.variables: dict[Hashable, Variable] = {}
         self.state = CallState()
@@ -108,10 +111,12 @@ class Session:
         fresh.is_anonymous = key is None
         return fresh if key is None else self.variables.setdefault(key, fresh)
 
-    def readable(self, path: bytes, is_checkpoint: bool) -> Path:
-        wanted = (require_readable if is_checkpoint else require_file)(path, self.settings.readable)
+    def readable(self, path: bytes, is_checkpoint: bool) -> Readable:
+        own = self.snapshot.find(path_of(path)) if self.snapshot else None
+        require = require_readable if is_checkpoint else require_file
+        wanted = own or require(path, self.settings.readable)
         if self.files_read is not None:
-            self.files_read.add(wanted)
+            self.files_read.add(Path(str(wanted)))
         return wanted
 
     def saved_tensors(self) -> list[Entry]:

@@ -144,11 +144,8 @@ def _from_disk(
     packs.look_for_more()
     found = {key: array for key in wanted if (array := packs.find(key)) is not None}
     if new := {key: recipe for key, recipe in wanted.items() if key not in found}:
-        files = set(map(mapped_file, parameters))
-        found |= packs.add(
-            {key: partial(_write, x, x.sources(parameters)) for key, x in new.items()},
-            is_sound=lambda: all(file.is_unchanged() for file in files if file is not None),
-        )
+        makers = {key: partial(_write, x, x.sources(parameters)) for key, x in new.items()}
+        found |= packs.add(makers)
     return found
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
+from headrace.formats.snapshot import Readable
 from headrace.formats.streams import read_lines
 from headrace.formats.tfrecord import read_records
 from headrace.ops.context import Context
@@ -95,7 +95,7 @@ class _Files(Reader):
 
 
 def _of_files(
-    context: Context, filenames: Array, read: Callable[[int, Path], Iterator[list[bytes]]]
+    context: Context, filenames: Array, read: Callable[[int, Readable], Iterator[list[bytes]]]
 ) -> Dataset:
     if filenames.ndim > 1:
         raise InvalidArgumentError("the file names must be a scalar or a vector")
