@@ -223,3 +223,65 @@ def test_the_manual(cli, tmp_path, digits):
     expected = names["copy"](**np.load(digits / "held_out.npz"))["digit"].tolist()
     assert [row["digit"] for row in read_lines("digits.jsonl")] == expected
     assert np.load("digits.npz")["digit"].tolist() == expected
+
+
+@pytest.fixture(scope="module")
+def weighted(tmp_path_factory):
+    specs = tf.TensorSpec([None], name="x"), tf.TensorSpec([None], name="weight")
+    one, zero = tf.constant([1.0]), tf.constant(0.0)
+
+    @tf.function(input_signature=[*specs, tf.TensorSpec([], name="bias")], autograph=False)
+    def signature(x, weight=one, bias=zero):
+        return {"y": x * weight + bias}
+
+    tf.saved_model.save(tf.Module(), str(path := tmp_path_factory.mktemp("weighted")), signature)
+    return path
+
+
+def scores(cli, model, *options):
+    cli("run", model, "--batch", "in", "-o", "out.jsonl", "--backend=reference", *options)
+    return [row["y"] for row in read_lines("out.jsonl")]
+
+
+@pytest.mark.parametrize("form", ["lines", "records"])
+def test_a_rows_value_beats_a_default(cli, weighted, form):
+    rows = [{"x": 2.0, "weight": 10.0}, {"x": 3.0, "weight": 100.0}, {"x": 4.0}]
+    rows += [{"x": 5.0, "bias": 0.5}, {"x": 6.0, "bias": 0.25}]
+    if form == "lines":
+        write_lines("in", rows)
+    else:
+        write_records("in", [example(**row) for row in rows])
+    assert scores(cli, weighted) == [20, 300, 4, 5.5, 6.25]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "expected"),
+    [
+        ({}, [2, 3]),
+        ({"weight": [10, 100]}, [20, 300]),
+        ({"bias": 1}, [3, 4]),
+        ({"bias": [1, 2]}, [3, 5]),
+    ],
+)
+def test_an_array_beats_a_default(cli, weighted, arrays, expected):
+    with Path("in").open("wb") as file:
+        np.savez(file, x=[2, 3], **arrays)
+    assert scores(cli, weighted) == expected
+
+
+def test_a_row_beats_a_placeholders_default(cli, write_graph):
+    def build():
+        scale = v1.placeholder_with_default(2.0, [], "scale")
+        tf.multiply(v1.placeholder(tf.float32, [None], "x"), scale, "y")
+
+    write_lines("in", [{"x": 1}, {"x": 1, "scale": 5}])
+    assert scores(cli, write_graph(build)) == [2, 5]
+
+
+def test_a_row_must_not_contradict_the_command(cli, weighted):
+    Path("bias.json").write_text("1")
+    write_lines("in", [2, 3])
+    assert scores(cli, weighted, "-i", "bias=bias.json") == [3, 4]
+    write_lines("in", [{"x": 2, "bias": 1}, {"x": 2, "bias": 7}])
+    call = "run", weighted, "--batch", "in", "-o", "out.jsonl", "-i", "bias=bias.json"
+    assert "line 2: it has a value for 'bias'" in cli(*call, status=1).err

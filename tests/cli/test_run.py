@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from headrace.cli import json_tensors
+
 v1 = tf.compat.v1
 
 X, IDS = [[0.5, -1.0], [2.0, 0.0]], [1, 0]
@@ -30,11 +32,39 @@ def test_classifies_the_example(cli, digits):
         {"x": X, "ids": IDS},
         {"inputs": {"x": X, "ids": IDS}},
         {"instances": ROWS, "signature_name": "serving_default"},
+        {"instances": ROWS, "signature_name": "", "parameters": {}},
+        {"inputs": {"x": X, "ids": IDS, "key": [7]}, "id": "request 1"},
         {"serving_default_x:0": X, "ids": [1.0, 0.0]},
     ],
 )
 def test_json_forms(cli, saved, request_):
     np.testing.assert_allclose(answer(cli, saved, request_, "--backend=reference")["y"], Y, 1e-6)
+
+
+@pytest.mark.parametrize("text", ["YWI", "YWI=", "YW I."])
+def test_base_64_needs_no_padding(cli, saved, text):
+    request = {"signature_name": "words", "instances": [{"b64": text}]}
+    assert answer(cli, saved, request, "--backend=reference")["loud"] == ["AB"]
+
+
+def test_servings_spellings_of_numbers():
+    found = json_tensors.parse(rb'[Inf, -Inf, Infinity, "\"Inf", -NaN, 1e3, true]')
+    assert repr(found) == repr([np.inf, -np.inf, np.inf, '"Inf', np.nan, 1e3, True])
+
+
+def test_a_request_of_examples(cli, write_graph):
+    def build():
+        kinds = {"n": tf.int64, "f": tf.float32, "s": tf.string}
+        features = {key: tf.io.FixedLenFeature([], kind) for key, kind in kinds.items()}
+        records = tf.compat.v1.placeholder(tf.string, [None], "examples")
+        for key, value in tf.io.parse_example(records, features).items():
+            tf.identity(value, key)
+
+    rows = [{"n": 1, "s": "é"}, {"n": True, "s": {"b64": "YQ"}, "f": [2.5]}]
+    request, graph = {"context": {"f": 0.5}, "examples": rows}, write_graph(build)
+    assert answer(cli, graph, request) == {"n": [1, 1], "f": [0.5, 2.5], "s": ["é", "a"]}
+    Path("in.json").write_text('{"examples": [{"n": [1, "a"]}]}')
+    assert "feature 'n' must be" in cli("run", graph, "-i", "in.json", status=1).err
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -101,7 +101,7 @@ def prepare(model: Model, request: Request, *, is_random_by_default: bool = True
 
     given: dict[str, Any] = {}
     for document in documents:
-        for label, value in document.named(infos).items():
+        for label, value in document.named(infos, is_loose=is_loose).items():
             key = input_key(label, declared.inputs | infos, model._file.graph if is_loose else None)
             if key in given:
                 raise InvalidArgumentError(f"input {key!r} is given twice")

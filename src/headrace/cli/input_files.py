@@ -45,14 +45,14 @@ class Document:
         name = self.content.get("signature_name") if is_request else None
         return None if name is None else str(name)
 
-    def named(self, inputs: Mapping[str, TensorInfo]) -> dict[str, Any]:
+    def named(self, inputs: Mapping[str, TensorInfo], *, is_loose: bool = False) -> dict[str, Any]:
         if self.name is not None:
             is_archive = not self.is_json and isinstance(self.content, dict)
             if is_archive and len(self.content) == 1:
                 return {self.name: next(iter(self.content.values()))}
             return {self.name: self.content}
         if self.is_json:
-            values = json_tensors.by_name(self.content, inputs)
+            values = json_tensors.by_name(self.content, inputs, is_loose=is_loose)
         else:
             values = _nested(self.content, inputs)
         if UNNAMED not in values or UNNAMED in inputs:

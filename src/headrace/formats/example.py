@@ -68,6 +68,25 @@ def parse_examples(records: Sequence[bytes]) -> list[Mapping[str, bytes]]:
     return [example.features.feature for example in _parse_each("LazyExample", records)]
 
 
+def serialize_example(features: Mapping[str, Sequence[Any]]) -> bytes:
+    """A feature's values are all text, all integers, or numbers of which one is a float."""
+    example = _message_class("Example")()
+    for key, values in features.items():
+        kinds = set(map(type, values))
+        dtype = dtypes.FLOAT32 if float in kinds else dtypes.INT64
+        field, _ = _KINDS[dtypes.STRING if kinds & {str, bytes} else dtype]
+        try:
+            feature = example.features.feature[key]
+            plain = [x.encode() if type(x) is str else +x if type(x) is bool else x for x in values]
+            if plain:
+                getattr(feature, field).value.extend(plain)
+        except (TypeError, ValueError, OverflowError):
+            problem = f"feature {key!r} must be strings, floats or integers of 64 bits"
+            raise InvalidArgumentError(problem) from None
+    serialized: bytes = example.SerializeToString(deterministic=True)
+    return serialized
+
+
 def parse_without_blanks(record: bytes) -> Mapping[str, bytes]:
     """A feature of no kind is left out, so it does not hide an earlier one of its name."""
     (example,) = _parse_each("ListedExample", [record])

@@ -8,13 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from headrace import dtypes
 from headrace.cli import input_files
 from headrace.cli.batch import parsing, reading
+from headrace.cli.batch.parsing import Columns
 from headrace.cli.batch.reading import RECORDS, Batch, InputFile
 from headrace.cli.entry import Request
 from headrace.cli.random_inputs import parses_examples
-from headrace.cli.signatures import chosen_signature, describe_info
+from headrace.cli.signatures import chosen_signature, describe_info, tensor_info
 from headrace.dtypes import Array
 from headrace.errors import Error, InvalidArgumentError, UnimplementedError
 from headrace.formats.example import parse_examples
@@ -27,6 +30,7 @@ from headrace.signature import Signature, ports_of
 
 DEFAULT_BATCH_SIZE = 128
 
+_WITH_DEFAULT = "PlaceholderWithDefault"
 _CHANGE_TABLES = ("LookupTableInsert", "LookupTableRemove", "LookupTableImport")
 
 
@@ -45,9 +49,8 @@ class Job:
     name: str
     definition: SignatureDef
     shared: Mapping[str, Any]
-    """The inputs that are the same for every row."""
-    per_row: Mapping[str, TensorInfo]
-    """The others, each with an axis for the rows."""
+    """The inputs that the command gives for every row."""
+    columns: Columns
     batch_size: int
     is_padded: bool
     """The model takes just this many rows."""
@@ -58,7 +61,7 @@ class Job:
     changes_state: bool
 
     def batches(self, file: InputFile) -> Iterator[Batch]:
-        return reading.batches(file, self.batch_size, self.per_row)
+        return reading.batches(file, self.batch_size, self.columns.infos, self.columns.uniform)
 
 
 def plan_job(
@@ -66,39 +69,67 @@ def plan_job(
 ) -> Job:
     documents = list(map(input_files.read, request.inputs))
     name, definition = chosen_signature(model, request.signature, (), request.outputs)
-    infos, declared = definition.inputs, model._file.signatures.get(name)
-    shared = {k: x for k, x in declared.defaults.items() if k in infos} if declared else {}
+    graph, declared = model._file.graph, model._file.signatures.get(name)
+    fed, fetched = (
+        list(dict.fromkeys(ports_of(*side.values())))
+        for side in (definition.inputs, definition.outputs)
+    )
+    function = extract(graph, fed, fetched, ())
+    infos = dict(definition.inputs)
+    if request.outputs or not declared:  # any tensor can be fed
+        nodes = function.nodes.values()
+        infos |= {x.name: tensor_info(graph, x.name) for x in nodes if x.op == _WITH_DEFAULT}
+    defaults = {k: x for k, x in declared.defaults.items() if k in infos} if declared else {}
+    shared = {}
     for key, value in (item for each in documents for item in each.named(infos).items()):
         if key not in infos:
             raise InvalidArgumentError(f"there is no input {key!r}; the inputs are {list(infos)}")
+        if key in shared:
+            raise InvalidArgumentError(f"input {key!r} is given twice")
         shared[key] = input_files.as_input(key, infos[key], value)
-    per_row = {key: info for key, info in infos.items() if key not in shared}
-    _refuse_what_has_no_rows(per_row, definition.outputs)
+    free = {key: info for key, info in infos.items() if key not in shared}
+    required = {
+        key: info
+        for key, info in free.items()
+        if key not in defaults and graph.nodes[ports_of(info)[0].node].op != _WITH_DEFAULT
+    }
+    main = required or {key: info for key, info in free.items() if info.shape != ()} or free
+    _refuse_what_has_no_rows(main, definition.outputs)
 
-    takes_scalars = all(info.shape == () for info in per_row.values())
-    if takes_scalars:
-        per_row = {key: replace(info, shape=(1,)) for key, info in per_row.items()}
-    fixed = next((x.shape[0] for x in per_row.values() if x.shape and x.shape[0]), None)
+    takes_scalars = all(info.shape == () for info in main.values())
+    fixed = next((x.shape[0] for x in main.values() if x.shape and x.shape[0]), None)
+    fixed = 1 if takes_scalars else fixed
     if fixed and batch_size not in (None, fixed):
         raise InvalidArgumentError(f"the model fixes the batch size at {fixed}, not {batch_size}")
 
-    graph = model._file.graph
-    fed, fetched = (
-        list(dict.fromkeys(ports_of(*side.values()))) for side in (infos, definition.outputs)
-    )
-    ops = {node.op for _, node in reachable_nodes(extract(graph, fed, fetched, ()), graph.library)}
+    searched = {key: info for key, info in infos.items() if key in main or not info.components}
+    uniform = {
+        key: None if info.shape is None else len(info.shape)
+        for key, info in searched.items()
+        if takes_scalars or key in shared or not _may_have_rows(info, fixed)
+    }
+    uniform |= {key: shared[key].ndim for key in uniform.keys() & shared.keys()}
+    for key in uniform:
+        shape = infos[key].shape
+        searched[key] = replace(infos[key], shape=None if shape is None else (None, *shape))
+    columns = Columns(searched, list(required or (main if len(main) == 1 else ())), uniform)
+    ops = {node.op for _, node in reachable_nodes(function, graph.library)}
     writes = any(each.writes for op in ops for each in definitions().get(op, ()))
     return Job(
         name,
-        definition,
+        SignatureDef(infos, definition.outputs, defaults=defaults),
         shared,
-        per_row,
+        columns,
         batch_size=fixed or batch_size or DEFAULT_BATCH_SIZE,
         is_padded=bool(fixed),
         takes_scalars=takes_scalars,
-        takes_records=_takes_records(per_row, ops, files),
+        takes_records=_takes_records(main, ops, files),
         changes_state=writes or any(op.startswith(_CHANGE_TABLES) for op in ops),
     )
+
+
+def _may_have_rows(info: TensorInfo, batch_size: int | None) -> bool:
+    return info.shape is None or info.shape[:1] in ((None,), (batch_size,))
 
 
 def _refuse_what_has_no_rows(
@@ -126,7 +157,7 @@ def _takes_records(
         return False
     if parses_examples(ops):
         return True
-    starts = (reading.batches(file, 1, ()) for file in files if file.form == RECORDS)
+    starts = (reading.batches(file, 1, (), {}) for file in files if file.form == RECORDS)
     first = next(itertools.chain.from_iterable(starts), None)
     with suppress(InvalidArgumentError):
         return first is None or key not in parse_examples(list(first.rows))[0]  # type: ignore[arg-type]
@@ -155,9 +186,10 @@ class Runner:
         job, count = self._job, len(batch.numbers)
         if job.is_padded and count < job.batch_size:
             batch = batch.taking([min(i, count - 1) for i in range(job.batch_size)])
-        inputs = parsing.inputs_of(batch, job.per_row, whole=job.takes_records)
-        if job.takes_scalars:
-            inputs = {key: x.reshape(()) for key, x in inputs.items()}
+        inputs = parsing.inputs_of(batch, job.columns, whole=job.takes_records)
+        for key in inputs.keys() & job.shared.keys():
+            if not np.array_equal(inputs[key], job.shared[key]):
+                raise InvalidArgumentError(f"it has a value for {key!r}, and --input gives another")
         return {**job.shared, **inputs}
 
     def _outputs(self, batch: Batch, inputs: dict[str, Any]) -> dict[str, Array]:

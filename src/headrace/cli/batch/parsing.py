@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,32 +20,59 @@ from headrace.formats.signature_def import TensorInfo
 from headrace.runtime.feeds import describe
 
 
-def inputs_of(batch: Batch, infos: Mapping[str, TensorInfo], *, whole: bool) -> dict[str, Any]:
-    """Each with the rows as its first axis. With `whole`, a record is the only input's string."""
+@dataclass(frozen=True)
+class Columns:
+    """The inputs that rows are searched for, each with an axis for the rows."""
+
+    infos: Mapping[str, TensorInfo]
+    required: Sequence[str]
+    """A row must have these. The others have a value without it."""
+    uniform: Mapping[str, int | None]
+    """Those that have no such axis in the model, with their ranks. A call takes one row's value."""
+
+
+def inputs_of(batch: Batch, columns: Columns, *, whole: bool) -> dict[str, Any]:
+    """Those that the rows have. With `whole`, a record is the only input's string.
+
+    It also raises if the rows cannot go into one call.
+    """
+    infos, main = columns.infos, columns.required or list(columns.infos)
     values: Mapping[str, Any]
     if isinstance(batch.rows, dict):
         values = batch.rows
     elif batch.file.form == JSON_LINES:
-        values = _from_json(batch.rows, infos)
+        values = _from_json(batch.rows, columns)
     elif whole:
-        [(key, info)] = infos.items()
-        values = {key: _as_rows(key, info, np.array(batch.rows, object), [1] * len(batch.rows))}
+        [key] = main
+        records = np.array(batch.rows, object)
+        values = {key: _as_rows(key, infos[key], records, [1] * len(records))}
     else:
-        values = _from_examples(batch.rows, infos)
-    if UNNAMED in values and len(infos) > 1:
-        raise InvalidArgumentError(f"it has one unnamed value, but the inputs are {list(infos)}")
+        values = _from_examples(batch.rows, columns)
+    if UNNAMED in values and len(main) > 1:
+        raise InvalidArgumentError(f"it has one unnamed value, but the inputs are {list(main)}")
     if UNNAMED in values:
-        values = dict.fromkeys(infos, values[UNNAMED])
-    _require_all(values, infos)
-    return {key: input_files.as_input(key, info, values[key]) for key, info in infos.items()}
+        values = {main[0]: values[UNNAMED]}
+    keys = _keys_in([values], columns)
+    inputs = {key: input_files.as_input(key, infos[key], values[key]) for key in keys}
+    return inputs | {key: _one_for_all(key, inputs[key]) for key in keys if key in columns.uniform}
 
 
-def _require_all(row: Mapping[str, Any], infos: Mapping[str, TensorInfo]) -> None:
-    if missing := [key for key in infos if key not in row]:
-        raise InvalidArgumentError(f"it has no value for {', '.join(map(repr, missing))}")
+def _one_for_all(key: str, rows: Array) -> Array:
+    if len(rows) > 1 and not (rows == rows[0]).all():
+        raise InvalidArgumentError(f"the rows differ in {key!r}")
+    return rows[0, ...]
 
 
-def _from_json(lines: Sequence[bytes], infos: Mapping[str, TensorInfo]) -> dict[str, Any]:
+def _keys_in(rows: Sequence[Mapping[str, Any]], columns: Columns) -> list[str]:
+    """The inputs that the rows have, which must be the same in each."""
+    keys = [key for key in columns.infos if key in columns.required or any(key in x for x in rows)]
+    for row in rows:
+        if missing := [key for key in keys or columns.infos if key not in row]:
+            raise InvalidArgumentError(f"it has no value for {', '.join(map(repr, missing))}")
+    return keys
+
+
+def _from_json(lines: Sequence[bytes], columns: Columns) -> dict[str, Any]:
     try:
         rows = list(map(json_tensors.parse, lines))
     except ValueError as problem:
@@ -52,25 +80,23 @@ def _from_json(lines: Sequence[bytes], infos: Mapping[str, TensorInfo]) -> dict[
         raise InvalidArgumentError(f"it is not valid JSON: {reason}") from None
     if not any(isinstance(row, dict) for row in rows):
         return {UNNAMED: rows}
-    for row in rows:
-        _require_all(row if isinstance(row, dict) else {}, infos)
-    columns: dict[str, Any] = {key: [row[key] for row in rows] for key in infos}
-    for key, column in columns.items():
+    keys = _keys_in([row if isinstance(row, dict) else {} for row in rows], columns)
+    values: dict[str, Any] = {key: [row[key] for row in rows] for key in keys}
+    for key, column in values.items():
         if all(isinstance(x, dict) and x.keys() == {"real", "imag"} for x in column):
-            columns[key] = {part: [x[part] for x in column] for part in ("real", "imag")}
-    return columns
+            values[key] = {part: [x[part] for x in column] for part in ("real", "imag")}
+    return values
 
 
-def _from_examples(records: Sequence[bytes], infos: Mapping[str, TensorInfo]) -> dict[str, Array]:
-    examples, columns = parse_examples(records), {}
-    for example in examples:
-        _require_all(example, infos)
-    for key, info in infos.items():
+def _from_examples(records: Sequence[bytes], columns: Columns) -> dict[str, Array]:
+    examples, found = parse_examples(records), {}
+    for key in _keys_in(examples, columns):
+        info = columns.infos[key]
         stored = dtypes.INT64 if info.dtype.kind in "biu" else dtypes.FLOAT32
         stored = dtypes.STRING if info.dtype == dtypes.STRING else stored
         values, counts = feature_values([example[key] for example in examples], stored, key)
-        columns[key] = _as_rows(key, info, values, counts)
-    return columns
+        found[key] = _as_rows(key, info, values, counts)
+    return found
 
 
 def _as_rows(key: str, info: TensorInfo, values: Array, counts: Sequence[int]) -> Any:

@@ -7,7 +7,7 @@ import itertools
 import math
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -104,9 +104,12 @@ def _is_record(head: bytes) -> bool:
     return len(head) >= 12 and masked_crc(head[:8]) == int.from_bytes(head[8:12], "little")
 
 
-def batches(file: InputFile, size: int, inputs: Collection[str]) -> Iterator[Batch]:
+def batches(
+    file: InputFile, size: int, inputs: Collection[str], ranks: Mapping[str, int | None]
+) -> Iterator[Batch]:
+    """An array that has the rank in `ranks` is not cut: each row gets all of it."""
     if file.form == ARRAYS:
-        yield from _array_batches(file, size, inputs)
+        yield from _array_batches(file, size, inputs, ranks)
         return
     rows = _records(file) if file.form == RECORDS else _lines(file)
     while numbered := list(itertools.islice(rows, size)):
@@ -128,11 +131,16 @@ def _lines(file: InputFile) -> Iterator[tuple[int, bytes]]:
     return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
 
 
-def _array_batches(file: InputFile, size: int, inputs: Collection[str]) -> Iterator[Batch]:
+def _array_batches(
+    file: InputFile, size: int, inputs: Collection[str], ranks: Mapping[str, int | None]
+) -> Iterator[Batch]:
     try:
         with translate_os_errors(file.path), ExitStack() as stack:
-            columns = {key: _Column(x) for key, x in _members(file, inputs, stack).items()}
-            counts = {key: column.count for key, column in columns.items()}
+            members = _members(file, inputs, stack).items()
+            columns = {key: _Column(x, ranks.get(key)) for key, x in members}
+            counts = {key: x.count for key, x in columns.items() if x.count is not None}
+            if not counts:
+                raise ValueError(f"{list(columns)} are the same for all rows, and it has no rows")
             if len(set(counts.values())) > 1:
                 raise ValueError(f"its arrays differ in their numbers of rows: {counts}")
             for start in range(0, count := max(counts.values()), size):
@@ -161,23 +169,27 @@ def _members(file: InputFile, inputs: Collection[str], stack: ExitStack) -> dict
 class _Column:
     """An array in NumPy's format, read some rows at a time."""
 
-    def __init__(self, stream: IO[bytes]) -> None:
+    def __init__(self, stream: IO[bytes], whole_rank: int | None) -> None:
         formats: Any = np.lib.format
         is_first = formats.read_magic(stream) == (1, 0)
         read_header = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
         shape, is_fortran, self._dtype = read_header(stream)
         if self._dtype.hasobject:
             raise ValueError("it holds pickled objects. Save strings as dtype 'S' or 'U'")
-        if not shape:
+        if not shape and whole_rank != 0:
             raise ValueError("it holds a scalar. Give what all rows share with --input")
-        self.count: int = shape[0]
+        self.count: int | None = None if len(shape) == whole_rank else shape[0]
         self._stream, self._row = stream, shape[1:]
         # Its rows are scattered over the file, so it has to be read whole.
         self._rest = self._next(shape[::-1]).T if is_fortran else None
+        if self.count is None and self._rest is None:
+            self._rest = self._next(shape)
 
     def read(self, count: int) -> Array:
         if self._rest is None:
             return self._next((count, *self._row))
+        if self.count is None:
+            return np.broadcast_to(self._rest, (count, *self._rest.shape))
         rows, self._rest = self._rest[:count], self._rest[count:]
         return rows
 
