@@ -12,7 +12,7 @@ import tensorflow as tf
 from arrays import normal
 
 import headrace
-from headrace.backends.native import routines
+from headrace.backends.native import host_loops
 from headrace.backends.native.llvm import toolchain
 from headrace.backends.native.prepare import Recipe
 from headrace.cache import entry, keys
@@ -143,7 +143,7 @@ def test_a_hot_kernel_gets_its_routines_from_the_cache(saved):
     assert not any(each.kind == "code" for each in configured_folder().usage())
     assert serve() == [Net().lookup(tf.constant(WORDS))["out"].numpy().tolist()] * 500
     assert any("find_strings" in each.path.name for each in configured_folder().usage())
-    routines._load.cache_clear()
+    host_loops._load.cache_clear()
     with forbidden():
         serve()
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from headrace.backends.native.routines import NativeRoutines
+from headrace.backends.native.host_loops import NativeRoutines
 from headrace.ops.host_arrays import vector
 from headrace.ops.strings.hashes import hashes
 

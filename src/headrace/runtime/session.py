@@ -93,7 +93,7 @@ class Session:
         self._work += _WORK_OF_A_RUN + strings
         is_hot = self._work > WORK_WORTH_ROUTINES or self.settings.always_compile
         if is_hot and self.settings.backend == "native" and not self._routines:
-            from headrace.backends.native.routines import NativeRoutines
+            from headrace.backends.native.host_loops import NativeRoutines
 
             self._routines = NativeRoutines(self.cache.packs.folder if self.cache else None)
         return self._routines

@@ -16,6 +16,7 @@ from enum import IntEnum
 from headrace.backends.native.llvm.assembler import Function
 
 CANCELLED = -1
+OUT_OF_MEMORY = -3
 
 
 class Context(IntEnum):
@@ -27,8 +28,17 @@ class Context(IntEnum):
     PARALLEL = 3  # the pool's function that runs a job
     THREADS = 4
     WATCH = 5  # points to a `polling.Watch`, or is null
-    RAISED = 6  # by a signal's handler: the type, the value and the traceback
-    DETAILS = 9  # the values for a failed check's message follow, two fields for each
+    REALLOCATE = 6  # a function like libc's `realloc`
+    RAISED = 7  # by a signal's handler: the type, the value and the traceback
+    DETAILS = 10  # the values for a failed check's message follow, two fields for each
+
+
+class Block(IntEnum):
+    """The 8-byte fields of the record of memory that can grow. It keeps it between calls."""
+
+    DATA = 0  # null while the capacity is 0
+    CAPACITY = 1  # in bytes
+    LENGTH = 2  # in elements
 
 
 def flushing_subnormals(f: Function) -> AbstractContextManager[None]:

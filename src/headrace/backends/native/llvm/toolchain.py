@@ -30,16 +30,23 @@ def _machine(target: Target) -> Any:
     )
 
 
-def _optimized(text: str, target: Target) -> Any:
-    """Loops arrive vectorised, unrolled and hoisted, so a short pipeline does as well as -O3."""
+def _optimized(text: str, target: Target, thorough: bool = False) -> Any:
+    """Kernels arrive vectorised, unrolled and hoisted, so a short pipeline does as well as -O3.
+
+    Routines do not, and need the `thorough` one, which is -O2.
+    """
     machine = _machine(target)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1 + thorough))
+    if thorough:
+        passes = builder.getModulePassManager()
+    else:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+    passes.run(module, builder)
     return module
 
 
@@ -54,9 +61,9 @@ def _generating(target: Target) -> Iterator[None]:
             llvm.set_option("headrace", "-enable-misched=True")
 
 
-def object_code(text: str, target: Target) -> bytes:
+def object_code(text: str, target: Target, *, thorough: bool = False) -> bytes:
     with _generating(target):
-        return bytes(_machine(target).emit_object(_optimized(text, target)))
+        return bytes(_machine(target).emit_object(_optimized(text, target, thorough)))
 
 
 def assembly(text: str, target: Target) -> str:

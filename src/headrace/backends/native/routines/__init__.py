@@ -1,125 +1,79 @@
-"""The inner loops of host kernels, in generated code. `ops/routines.py` says what each does."""
+"""Translates routines to LLVM.
+
+    i32 routine(ptr context, ptr arguments)
+
+`arguments` is a table of 8-byte fields: each operand's address and number of elements, and then the
+address of a `Block` for each vector, outputs first. A routine grows a block through
+`Context.REALLOCATE` and never frees it. The status is 0, `OUT_OF_MEMORY`, or the number of a
+failure, from 1, whose details are at `Context.DETAILS`.
+"""
 
 from __future__ import annotations
 
 import functools
-import importlib
-import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import numpy as np
-from numpy import empty
-
-from headrace.backends.native.builtins import builtin
-from headrace.backends.native.linker import link
+from headrace import dtypes
 from headrace.backends.native.llvm.assembler import Module
-from headrace.backends.native.llvm.python import REFUSED, Builtin
-from headrace.backends.native.support_code import support_code
+from headrace.backends.native.routines.code import Code, FailureKind
+from headrace.backends.native.routines.containers import SpanValue, VectorValue
+from headrace.backends.native.routines.statements import Body
+from headrace.backends.native.routines.values import Value
+from headrace.backends.native.target import Target
 from headrace.cache.folder import Folder
-from headrace.dtypes import FLOAT32, INT32, INT64, STRING, Array, DType
-
-FEATURE_TAGS = {STRING: 0x0A, FLOAT32: 0x12, INT64: 0x1A}
-"""The byte that announces each kind of list in a tf.train.Feature."""
-
-WEIGHTINGS = "Sum", "Mean", "SqrtN"
+from headrace.cache.keys import digest, environment
+from headrace.dtypes import DType
+from headrace.ir.routine import Routine
+from headrace.ir.routine.faults import Fault
 
 
-class _Functions(dict[str, Callable[..., int]]):
-    """By `module.function`, which writes it. Each is compiled or read when it is first needed."""
+@dataclass(frozen=True)
+class Translation:
+    symbol: str
+    text: str
+    """A module that exports only `symbol`, and needs only libc and libm."""
+    target: Target
+    blocks: int
+    failures: list[FailureKind]
 
-    def __init__(self, folder: Folder | None) -> None:
-        self._folder = folder
+    def object_code(self, folder: Folder | None) -> bytes:
+        return _object_code(self.text, self.target, folder)
 
-    def __missing__(self, name: str) -> Callable[..., int]:
-        return self.setdefault(name, _load(name, self._folder))
+
+def translate(routine: Routine, operand_dtypes: Sequence[DType], target: Target) -> Translation:
+    """Raises `SyntaxError`, with the file and line, for what is outside the subset."""
+    return _translate(routine, tuple(operand_dtypes), target)
 
 
 @functools.cache
-def _load(name: str, folder: Folder | None) -> Callable[..., int]:
-    source, function = name.split(".")
+def _translate(routine: Routine, operand_dtypes: tuple[DType, ...], target: Target) -> Translation:
+    output_dtypes = routine.output_dtypes(operand_dtypes)
+    symbol = ".".join(["routine", routine.name, *map(dtypes.name, operand_dtypes)])
+    f = Code(Module(target), symbol, len(operand_dtypes))
+    operands: list[Value] = []
+    for position, (parameter, dtype) in enumerate(zip(routine.operands, operand_dtypes)):
+        span = SpanValue(dtype, *f.operand(position))
+        if parameter.container is None:
+            f.require(f.compare("eq", span.length, 1), Fault.SCALAR, span.length)
+        operands.append(span if parameter.container else span.get(f.const(0)))
+    outputs = [VectorValue(f, dtype) for dtype in output_dtypes]
+    Body(f, routine.function).run([*operands, *outputs])
+    for output in outputs:
+        output.publish()
+    f.do("ret i32 0")
+    f.module.export(symbol, f)
+    return Translation(symbol, f.module.text(), target, f.blocks, f.failures)
 
-    def emit(module: Module) -> None:
-        write = getattr(importlib.import_module(f"{__name__}.{source}"), function)
-        f = Builtin(module)
-        f.export(function, write(f))
 
-    return builtin(link(support_code(f"{source}-{function}", emit, folder), [function]), function)
+@functools.cache
+def _object_code(text: str, target: Target, folder: Folder | None) -> bytes:
+    name = f"code-{digest(text, target, environment())}"
+    code: bytes | None = folder.get(name) if folder else None
+    if code is None:
+        from headrace.backends.native.llvm import toolchain
 
-
-class NativeRoutines:
-    def __init__(self, folder: Folder | None) -> None:
-        self._code = _Functions(folder)
-
-    def holds_bytes(self, array: Array) -> bool:
-        return self._code["strings.holds_bytes"](array.ravel()) != REFUSED
-
-    def hashes(self, function: str, texts: Array, buckets: int, key: Sequence[int]) -> Array | None:
-        out = empty(texts.shape, INT64)
-        status = self._code["hashing." + function](texts.ravel(), out, buckets, *key)
-        return None if status == REFUSED else out
-
-    def combine_fingerprints(self, first: Array, second: Array) -> Array:
-        out = empty(len(first), INT64)
-        self._code["hashing.combine"](first.ravel(), second.ravel(), out)
-        return out
-
-    def look_up(
-        self, rows: dict[Any, int], values: Array, keys: Array, default: Array
-    ) -> Array | None:
-        if values.dtype.hasobject or values.itemsize not in (4, 8):
-            return None
-        if keys.dtype is STRING:
-            look_up = self._code["tables.find_strings"]
-        elif keys.dtype is INT64 or keys.dtype is INT32:
-            look_up, keys = self._code["tables.find_integers"], keys.astype(INT64, copy=False)
-        else:
-            return None
-        out = empty(keys.shape, values.dtype)
-        status = look_up(keys.ravel(), rows, values, values.itemsize, default, out)
-        return None if status == REFUSED else out
-
-    def coordinates(self, lengths: Array) -> tuple[Array, int]:
-        lengths = np.ascontiguousarray(lengths, INT64)
-        out = empty((self._code["indexing.total"](lengths), 2), INT64)
-        return out, self._code["indexing.coordinates"](lengths, out)
-
-    def unique(self, x: Array) -> tuple[Array, Array] | None:
-        if x.dtype is not INT64 and x.dtype is not INT32:
-            return None
-        found, which = empty(len(x), INT64), empty(len(x), INT64)
-        slots = np.zeros(4 << len(x).bit_length() >> 1, INT64)
-        count = self._code["indexing.unique"](np.ascontiguousarray(x, INT64), slots, found, which)
-        return None if count == REFUSED else (found[:count].astype(x.dtype), which)
-
-    def sum_segments(self, data: Array, indices: Array, ids: Array, word: str) -> Array | None:
-        is_usual = data.dtype is FLOAT32 and data.ndim and indices.ndim == 1
-        if not (is_usual and data.flags.c_contiguous and ids.shape == indices.shape and ids.size):
-            return None
-        if (last := ids.item(-1)) < 0:
-            return None
-        out = np.zeros((last + 1, *data.shape[1:]), FLOAT32)
-        indices, ids = np.ascontiguousarray(indices, INT64), np.ascontiguousarray(ids, INT64)
-        details = math.prod(data.shape[1:]), WEIGHTINGS.index(word)
-        status = self._code["indexing.sum_segments"](data, indices, ids, out, *details)
-        return None if status == REFUSED else out
-
-    def example_features(
-        self, records: Array, types: Mapping[bytes, DType]
-    ) -> list[tuple[Array, Array, int, int]] | None:
-        shape, tags = (len(types), records.size), [*map(FEATURE_TAGS.__getitem__, types.values())]
-        spans, counts = np.zeros((*shape, 2), INT64), empty(shape, INT64)
-        summaries, numbers = empty((len(types), 3), INT64), dict(zip(types, range(len(types))))
-        records = records.flatten()  # the spans point into its strings, so nobody may replace one
-        if (
-            self._code["examples.locate"](records, numbers, spans) == REFUSED
-            or self._code["examples.count"](spans, bytes(tags), counts, summaries) == REFUSED
-        ):
-            return None
-        read, features = self._code["examples.read"], []
-        for number, (dtype, (total, least, most)) in enumerate(
-            zip(types.values(), summaries.tolist())
-        ):
-            read(spans, number, tags[number], values := empty(total, dtype))
-            features.append((values, counts[number], least, most))
-        return features
+        code = toolchain.object_code(text, target, thorough=True)
+        if folder:
+            folder.put(name, code)
+    return code

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from headrace.backends.native.host_loops import WEIGHTINGS
 from headrace.backends.native.llvm.assembler import Reg
 from headrace.backends.native.llvm.python import Builtin, Cell, repeat
-from headrace.backends.native.routines import WEIGHTINGS
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 _PROBES_PER_ELEMENT = 8

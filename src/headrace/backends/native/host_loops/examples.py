@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from headrace.backends.native.host_loops import FEATURE_TAGS
 from headrace.backends.native.llvm.assembler import Number, Reg
 from headrace.backends.native.llvm.python import Builtin, Cell, repeat
-from headrace.backends.native.routines import FEATURE_TAGS
 from headrace.dtypes import FLOAT32, INT64, STRING, DType
 
 _FIRST_FIELD, _SECOND_FIELD = 0x0A, 0x12
