@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from headrace.backends.native.ship import cpu
 from headrace.backends.native.ship.interface import Method
 from headrace.backends.native.ship.library import library_text
 from headrace.errors import InvalidArgumentError
-from headrace.formats.drafts import adding_to
+from headrace.formats.drafts import replacing_in
 from headrace.formats.signature_def import SignatureDef
 from headrace.runtime.session import Session
 
@@ -39,8 +39,9 @@ def write_library(
     folder: Path,
     name: str = "model",
     target: str = "host",
+    inputs: Iterable[Path] = (),
 ) -> Written:
-    """Nothing in `folder` changes until every file has been made."""
+    """The files appear in `folder` all at once, and replace none of `inputs`."""
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
         raise InvalidArgumentError(f"the name must be a C identifier, not {name!r}")
     target = cpu.host_name() if target == "host" else target
@@ -53,14 +54,15 @@ def write_library(
     ]
     if session.settings.on_progress:
         session.settings.on_progress(f"compiling for {target}")
-    with adding_to(folder) as (draft, files):
+    # An old shared library goes also where no new one can be linked.
+    with replacing_in(folder, inputs, lambda file: file.name == f"lib{name}.so") as draft:
         with (draft / f"{name}.weights").open("wb") as file:
             text = library_text(name, methods, machine, file, exact=session.settings.exact)
         (draft / f"{name}.o").write_bytes(toolchain.object_code(text, machine))
         (draft / f"{name}.h").write_text(sources.header(name, target, methods))
         (draft / "example.c").write_text(sources.example(name, methods[0], lowered[0].example))
-        if not_linked := _link(draft, name, machine.triple.split("-")[0]):
-            (folder / f"lib{name}.so").unlink(missing_ok=True)  # it would be of another model
+        not_linked = _link(draft, name, machine.triple.split("-")[0])
+        files = sorted(folder / path.name for path in draft.iterdir())
     return Written(target, methods, files, not_linked)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from headrace import dtypes
 from headrace.backends.xla import require_jax
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, UnimplementedError
-from headrace.formats.drafts import adding_to
+from headrace.formats.drafts import replacing_in
 from headrace.formats.signature_def import SignatureDef, TensorInfo
 from headrace.graph.traversal import parse_port
 from headrace.ops.resources import Variable
@@ -27,9 +27,13 @@ VERSION = 1
 
 
 def write_stablehlo(
-    session: Session, signatures: Mapping[str, SignatureDef], folder: Path, name: str
+    session: Session,
+    signatures: Mapping[str, SignatureDef],
+    folder: Path,
+    name: str,
+    inputs: Iterable[Path] = (),
 ) -> list[Path]:
-    """Nothing in `folder` changes until every file has been made."""
+    """The files appear in `folder` all at once, and replace none of `inputs`."""
     require_jax("--emit stablehlo")
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise InvalidArgumentError(f"the name must be a plain file name, not {name!r}")
@@ -40,11 +44,11 @@ def write_stablehlo(
         module, description, state = _export(session, definition)
     except UnimplementedError as error:
         raise UnimplementedError(f"signature {key!r} cannot be StableHLO, as {error}") from None
-    with adding_to(folder) as (draft, files):
+    with replacing_in(folder, inputs) as draft:
         (draft / f"{name}.mlirbc").write_bytes(module)
         (draft / f"{name}.json").write_text(json.dumps(description, indent=2) + "\n")
         np.savez(draft / f"{name}.npz", *state)
-    return files
+        return sorted(folder / path.name for path in draft.iterdir())
 
 
 def _export(session: Session, definition: SignatureDef) -> tuple[bytes, Any, list[Array]]:

@@ -67,9 +67,9 @@ def command(
         for argument in shapes:
             chosen = _with_shape(chosen, argument)
         if emit == "stablehlo":
-            files = write_stablehlo(model._session, chosen, out, name)
+            files = write_stablehlo(model._session, chosen, out, name, source.files())
         else:
-            written = write_library(model._session, chosen, out, name, target)
+            written = write_library(model._session, chosen, out, name, target, source.files())
     if emit == "c":
         _report(written, as_json)
     elif as_json:

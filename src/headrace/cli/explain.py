@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from headrace.cli import stages
+from headrace.cli import output_files, stages
 from headrace.cli.entry import Request, prepare, request_options
 from headrace.cli.options import PATH, Source, json_option, model_to_run
 from headrace.cli.output import counted, say, say_json, say_table
-from headrace.errors import Error, InvalidArgumentError
+from headrace.errors import Error
 from headrace.runtime.log import Log
 
 
@@ -26,8 +26,8 @@ from headrace.runtime.log import Log
 def command(
     source: Source, request: Request, emit: str | None, html: Path | None, as_json: bool
 ) -> None:
-    if html and source.path.exists() and html.exists() and html.samefile(source.path):
-        raise InvalidArgumentError(f"writing {html} would change the model that is read")
+    if html:
+        source = output_files.writing_to(html, source, request)
     failure: Error | None = None
     with source.loaded(keep_programs=emit is not None) as model:
         entry = prepare(model, request)

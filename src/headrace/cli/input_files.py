@@ -63,10 +63,21 @@ class Document:
         return {next(iter(inputs)): values.pop(UNNAMED), **values}
 
 
-def read(argument: str) -> Document:
+def _name_and_origin(argument: str) -> tuple[str | None, str]:
     name, equals, origin = argument.partition("=")
     if not equals or os.path.exists(argument):  # noqa: PTH110 - false for a name that is too long
-        name, equals, origin = "", "", argument
+        return None, argument
+    return name, origin
+
+
+def file_of(argument: str) -> Path | int:
+    """The file that an `--input` reads, or the descriptor of standard input."""
+    _, origin = _name_and_origin(argument)
+    return 0 if origin == "-" else Path(origin).expanduser()
+
+
+def read(argument: str) -> Document:
+    name, origin = _name_and_origin(argument)
     path = Path(origin).expanduser()
     with translate_os_errors(path):
         data = sys.stdin.buffer.read() if origin == "-" else path.read_bytes()
@@ -80,7 +91,7 @@ def read(argument: str) -> Document:
         if "allow_pickle" in str(problem):
             problem = ValueError("it holds pickled objects. Save strings as dtype 'S' or 'U'")
         raise InvalidArgumentError(f"{origin} {what}: {problem}") from None
-    return Document(origin, name if equals else None, content, is_json)
+    return Document(origin, name, content, is_json)
 
 
 def _parse_numpy(data: bytes) -> Array | dict[str, Array]:

@@ -55,7 +55,7 @@ def command(
     request = Request(inputs, outputs, keep or (), chosen_passes(passes, skip or ()), fold_seconds)
     with progress() as show:
         show(f"optimising {source.path}")
-        report = optimize_model(source.read(), output, request)
+        report = optimize_model(source.read(), output, request, source.files())
     if as_json:
         say_json({"output": str(output), **asdict(report)})
     else:

@@ -16,6 +16,8 @@ import click
 from headrace.cli.interrupts import interruptible
 from headrace.cli.output import progress
 from headrace.errors import InvalidArgumentError, NotFoundError
+from headrace.formats.files import translate_os_errors
+from headrace.formats.locate import companion_files, find_model_file
 from headrace.formats.origin import Origin
 from headrace.formats.snapshot import Snapshot
 from headrace.model import Model
@@ -64,10 +66,20 @@ class Source:
     timeout: float | None = None
     exact: bool = False
     allow_files: Sequence[Path] = ()
+    destination: Path | None = None
+    """The file that the command will replace, which the model therefore must not read."""
 
     @functools.cached_property
     def origin(self) -> Origin:
         return Origin(self.path)
+
+    def files(self) -> list[Path]:
+        """Those that make up the model, and the plugins."""
+        with self.origin.reading() as path, translate_os_errors(path):
+            graph = find_model_file(path)
+            assets = [each for each in graph.parent.glob("assets/**/*") if each.is_file()]
+            found = self.origin.path, graph, *companion_files(graph), *assets, *self.plugins
+            return [each for each in found if each.is_file()]
 
     def read(self) -> ModelFile:
         """The graph alone: nothing of the model runs."""
@@ -84,7 +96,13 @@ class Source:
     def settings(self) -> Settings:
         readable = absolute_paths(self.allow_files)
         return Settings(
-            self.backend, self.threads, self.timeout, self.exact, readable, origin=self.origin
+            self.backend,
+            self.threads,
+            self.timeout,
+            self.exact,
+            readable,
+            origin=self.origin,
+            destination=self.destination,
         )
 
     @contextmanager

@@ -39,6 +39,7 @@ def command(
         raise click.BadParameter("the name must end in .npz or .json", param_hint="--save")
     if save:
         output_files.check_destination(save)  # now, so that a slip does not cost a long run
+        source = output_files.writing_to(save, source, request)
     with source.loaded(cached=True) as model:
         outputs = prepare(model, request, is_random_by_default=False)()
     if save:

@@ -14,7 +14,13 @@ from headrace.data.prefetch import prefetched
 from headrace.data.stored import Stored
 from headrace.data.structure import assembler, width_of
 from headrace.dtypes import Array
-from headrace.errors import DataLossError, UnimplementedError, translate_errors
+from headrace.errors import (
+    AlreadyExistsError,
+    DataLossError,
+    UnimplementedError,
+    translate_errors,
+)
+from headrace.formats.drafts import input_among
 from headrace.formats.graph_def import parse_graph
 from headrace.graph.traversal import parse_port
 from headrace.ops.datasets.reader import dataset_of
@@ -32,14 +38,21 @@ Watched: TypeAlias = Mapping[str, Callable[[], Array]]
 @translate_errors()
 def load(path: PathLike, *, allow_files: Iterable[PathLike] = ()) -> Pipeline:
     """Load what `Pipeline.save` wrote. It may read only the files and folders in `allow_files`."""
-    return Pipeline(files.read(as_path(path)), absolute_paths(allow_files), {})
+    file = as_path(path)
+    return Pipeline(files.read(file), absolute_paths(allow_files), {}, file.resolve())
 
 
 class Pipeline:
     """Iterate over it any number of times. Made by `from_tensorflow` and `load`."""
 
-    def __init__(self, stored: Stored, readable: tuple[Path, ...] | None, watched: Watched) -> None:
-        self._stored, self._watched = stored, watched
+    def __init__(
+        self,
+        stored: Stored,
+        readable: tuple[Path, ...] | None,
+        watched: Watched,
+        file: Path | None = None,
+    ) -> None:
+        self._stored, self._watched, self._file = stored, watched, file
         self._nest = assembler(stored.structure)
         self._last_seen: dict[str, Array] = {}
         graph = parse_graph(stored.graph)
@@ -84,6 +97,8 @@ class Pipeline:
 
     def save(self, path: PathLike) -> None:
         """Write one file, with the pipeline's tensors and variables but not the files it reads."""
+        if self._file and input_among([as_path(path)], [self._file]):
+            raise AlreadyExistsError(f"the pipeline was loaded from {path}. Choose another name.")
         self._follow_tensorflow()
         values = {name: variable.read() for name, variable in self._variables.items()}
         files.write(self._stored._replace(variables=values), as_path(path))

@@ -170,7 +170,7 @@ def _asset_feeds(meta_graph: Message, folder: Path) -> dict[str, Path]:
 def _has_checkpoint(prefix: Path) -> bool:
     if checkpoint_exists(prefix):
         return True
-    if any(prefix.parent.glob(f"{glob.escape(prefix.name)}.data-*")):
+    if any(x.exists() for x in prefix.parent.glob(f"{glob.escape(prefix.name)}.data-*")):
         raise NotFoundError(f"the checkpoint has data, but {prefix}.index does not exist")
     return False
 

@@ -11,7 +11,7 @@ from google.protobuf.message import EncodeError
 from headrace.errors import InvalidArgumentError, ResourceExhaustedError
 from headrace.formats import saved_model_writer, schema
 from headrace.formats.checkpoint import Entry
-from headrace.formats.drafts import write_file
+from headrace.formats.drafts import protect_model, write_file
 from headrace.formats.function_def import unused_name
 from headrace.formats.graph_writer import encode_graph, used_ops
 from headrace.formats.library import StoredLibrary
@@ -91,22 +91,24 @@ def names_for_loaders(model: ModelFile) -> list[str]:
     return [name for name in names if name]
 
 
-def check_destination(model: ModelFile, destination: Path) -> None:
+def check_destination(model: ModelFile, destination: Path, inputs: Iterable[Path]) -> None:
     target, file = destination.resolve(), model.stored.path.resolve()
     overlaps = file.is_relative_to(target) or model.folder.is_relative_to(target)
     if model.kind == "SavedModel":
         overlaps |= target.is_relative_to(model.folder)
     if overlaps or (target.exists() and target.samefile(file)):
         raise InvalidArgumentError(f"writing {destination} would change the model that is read")
+    protect_model([destination], inputs)
     if model.kind == "GraphDef" and target.suffix == ".pbtxt":
         raise InvalidArgumentError(
             f"the result is a binary GraphDef, so do not name it {target.name}"
         )
 
 
-def write(model: ModelFile, rewritten: Rewritten, destination: Path) -> None:
+def write(
+    model: ModelFile, rewritten: Rewritten, destination: Path, inputs: Iterable[Path]
+) -> None:
     """A GraphDef stays one. Anything else becomes a SavedModel with one MetaGraph."""
-    check_destination(model, destination)
     library = model.graph.library
     assert isinstance(library, StoredLibrary)
     if model.kind == "GraphDef":
@@ -120,7 +122,7 @@ def write(model: ModelFile, rewritten: Rewritten, destination: Path) -> None:
     stored = replace(model.stored, kind="SavedModel", message=message, content=None)
     companions = "assets", "assets.extra"
     saved_model_writer.write(
-        stored, model.own(), destination, rewritten.checkpoint or [], companions
+        stored, model.own(), destination, rewritten.checkpoint or [], companions, inputs
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import shutil
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,14 +10,17 @@ from headrace.errors import AlreadyExistsError
 from headrace.formats import schema
 from headrace.formats.checkpoint import Entry, write_checkpoint
 from headrace.formats.detect import StoredModel
-from headrace.formats.drafts import hidden_sibling
+from headrace.formats.drafts import holds_files, replacing_in
 from headrace.formats.files import translate_os_errors
 from headrace.formats.snapshot import SnapshotPath
 
 _GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb", "tfhub_module.pb")
-# The fingerprint covers the checkpoint, so an old one is dropped. TensorFlow loads without it.
-_MODEL_PARTS = {*_GRAPH_FILES, *_COMPANIONS, "variables", "fingerprint.pb"}
+# These would describe the old model. TensorFlow loads without a fingerprint.
+_OF_THE_OLD_MODEL = re.compile(
+    r"saved_model\.(pb|pbtxt|cpb)|(fingerprint|keras_metadata|tfhub_module)\.pb"
+    r"|variables/variables(\.index|(\.data)?-\d{5}-of-\d{5})?"
+)
 
 
 def write(
@@ -26,27 +29,25 @@ def write(
     destination: Path,
     entries: Iterable[Entry] | Path,
     companions: Iterable[str] = _COMPANIONS,
+    inputs: Iterable[Path] = (),
 ) -> None:
-    """A path for `entries` is the prefix of a checkpoint to copy."""
+    """A path for `entries` is the prefix of a checkpoint to copy. `inputs` are never replaced."""
     with translate_os_errors(destination):
-        destination = destination.resolve()
         _check_replaceable(destination)
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        staging = hidden_sibling(destination)
-        staging.mkdir()
-        try:
-            _write_graph(stored, staging)
-            for name in companions if stored.kind == "SavedModel" else ["assets"]:
-                if (source / name).exists():
-                    _copy(source / name, staging / name)
-            (staging / "variables").mkdir()
-            if isinstance(entries, Path):
-                _copy_checkpoint(source / entries, staging / "variables" / "variables")
-            elif entries := list(entries):
-                write_checkpoint(staging / "variables" / "variables", entries)
-            _replace(destination, staging)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
+    with replacing_in(destination, inputs, _is_of_the_old_model) as draft:
+        _write_graph(stored, draft)
+        for name in companions if stored.kind == "SavedModel" else ["assets"]:
+            if (source / name).exists():
+                _copy(source / name, draft / name)
+        (draft / "variables").mkdir()
+        if isinstance(entries, Path):
+            _copy_checkpoint(source / entries, draft / "variables" / "variables")
+        elif entries := list(entries):
+            write_checkpoint(draft / "variables" / "variables", entries)
+
+
+def _is_of_the_old_model(name: Path) -> bool:
+    return bool(_OF_THE_OLD_MODEL.fullmatch(name.as_posix()))
 
 
 def _copy_checkpoint(prefix: SnapshotPath, target: Path) -> None:
@@ -62,7 +63,7 @@ def _check_replaceable(destination: Path) -> None:
     if not destination.is_dir():
         raise AlreadyExistsError(f"{destination} is a file, but a SavedModel is a folder")
     is_model = any((destination / name).is_file() for name in _GRAPH_FILES)
-    if not is_model and any(destination.iterdir()):
+    if not is_model and holds_files(destination):
         raise AlreadyExistsError(
             f"{destination} is not empty and holds no SavedModel. Choose another folder."
         )
@@ -87,22 +88,3 @@ def _copy(source: SnapshotPath, target: Path) -> None:
     target.mkdir()
     for child in source.iterdir():
         _copy(child, target / child.name)
-
-
-def _replace(destination: Path, staging: Path) -> None:
-    """Old files are unlinked and never overwritten, so arrays that map them stay valid."""
-    if not destination.exists():
-        staging.rename(destination)
-        return
-    retired = hidden_sibling(destination)
-    destination.rename(retired)
-    try:
-        staging.rename(destination)
-    except BaseException:
-        retired.rename(destination)
-        raise
-    # A README or a licence beside the old model is not ours to delete.
-    for child in retired.iterdir():
-        if child.name not in _MODEL_PARTS:
-            child.rename(destination / child.name)
-    shutil.rmtree(retired, ignore_errors=True)

@@ -17,33 +17,32 @@ import tempfile
 import weakref
 from pathlib import Path
 
-_PREFIX = "headrace-unpacked-"
-_NAME = re.compile(_PREFIX + "[0-9a-f]{32}")
+_UNPACKED = "headrace-unpacked-"
 _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class TemporaryFolder:
-    def __init__(self) -> None:
-        parent = Path(tempfile.gettempdir()).resolve()
-        _sweep(parent)
-        _sweep_on_exit(parent)
-        while (lock := _make_locked(path := parent / f"{_PREFIX}{os.urandom(16).hex()}")) is None:
-            pass
-        self.path, self.release = path, weakref.finalize(self, _release, path, lock)
+    def __init__(self, parent: Path | None = None, prefix: str = _UNPACKED) -> None:
+        if parent is None:
+            parent = Path(tempfile.gettempdir()).resolve()
+            _sweep_on_exit(parent, prefix)
+        sweep(parent, prefix)
+        self.path = parent / f"{prefix}{os.urandom(16).hex()}"
+        lock = make_locked(self.path, fcntl.LOCK_SH)
+        self.release = weakref.finalize(self, _release, self.path, lock)
 
 
-def _make_locked(path: Path) -> int | None:
-    """None if another process has swept it away before the lock was taken."""
-    path.mkdir(0o700)
-    try:
-        lock = os.open(path, _AS_FOLDER)
-    except FileNotFoundError:
-        return None
-    fcntl.flock(lock, fcntl.LOCK_SH)
-    if path.exists():
-        return lock
-    os.close(lock)
-    return None
+def make_locked(path: Path, kind: int) -> int:
+    """Make a private folder unless it exists, and give the descriptor that holds its lock."""
+    while True:  # another process may remove it before the lock is taken
+        with contextlib.suppress(FileExistsError):
+            path.mkdir(0o700)
+        with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as unless_held:
+            unless_held.callback(os.close, lock := os.open(path, _AS_FOLDER))
+            fcntl.flock(lock, kind)
+            if os.path.samestat(os.fstat(lock), path.stat()):
+                unless_held.pop_all()
+                return lock
 
 
 def _release(path: Path, lock: int) -> None:
@@ -62,14 +61,14 @@ def _remove_if_unlocked(path: Path) -> None:
             os.close(lock)
 
 
-def _sweep(parent: Path) -> None:
+def sweep(parent: Path, prefix: str) -> None:
     """A process that is killed, or that ends as a `multiprocessing` child does, removes nothing."""
     with contextlib.suppress(OSError):
-        for path in parent.glob(f"{_PREFIX}*"):
-            if _NAME.fullmatch(path.name):
+        for path in parent.glob(f"{prefix}*"):
+            if re.fullmatch("[0-9a-f]{32}", path.name.removeprefix(prefix)):
                 _remove_if_unlocked(path)
 
 
 @functools.cache
-def _sweep_on_exit(parent: Path) -> None:
-    atexit.register(_sweep, parent)
+def _sweep_on_exit(parent: Path, prefix: str) -> None:
+    atexit.register(sweep, parent, prefix)

@@ -49,15 +49,18 @@ class Report:
     notes: list[str]
 
 
-def optimize_model(model: ModelFile, destination: Path, request: Request) -> Report:
-    rewritten_model.check_destination(model, destination)
+def optimize_model(
+    model: ModelFile, destination: Path, request: Request, inputs: Collection[Path] = ()
+) -> Report:
+    """`inputs` are files that the result must not replace, besides the model itself."""
+    rewritten_model.check_destination(model, destination, inputs)
     # The result holds what is read, so it must be the model's own.
     require_own_graph(model.folder, [model.folder], advice="")
     if model.restore:
         require_readable(os.fsencode(model.restore.prefix), [model.folder], advice="")
     with _no_garbage_collection():
         job = _Job(model, request)
-        rewritten_model.write(model, job.run(), destination)
+        rewritten_model.write(model, job.run(), destination, inputs)
     changes = job.pipeline.changes
     return Report(changes[0].after, changes[-1].after, changes[1:], job.frozen, job.notes)
 

@@ -115,6 +115,11 @@ class Session:
         own = self.snapshot.find(path_of(path)) if self.snapshot else None
         require = require_readable if is_checkpoint else require_file
         wanted = own or require(path, self.settings.readable)
+        if self.settings.destination:
+            from headrace.formats.drafts import input_among
+
+            if output := input_among([self.settings.destination], [Path(str(wanted))]):
+                raise InvalidArgumentError(f"{output} is also an input: the model reads it")
         if self.files_read is not None:
             self.files_read.add(Path(str(wanted)))
         return wanted

@@ -48,6 +48,8 @@ class Settings:
     """Files and folders that the model may read."""
     origin: Origin | None = None
     """Keeps the files of an archive for as long as the model may read them."""
+    destination: Path | None = None
+    """The file that a command will replace, which the model therefore must not read."""
     always_compile: bool = field(
         default_factory=lambda: os.environ.get("HEADRACE_COMPILE") == "always"
     )

@@ -67,8 +67,7 @@ def run_batch(
         raise click.UsageError("--batch takes no random inputs")
     output_files.check_destination(out)
     files = reading.find_files(batch.files)
-    if out.exists() and any(out.samefile(file.path) for file in files):
-        raise click.UsageError(f"{out} is also an input")
+    source = output_files.writing_to(out, source, request, *(file.path for file in files))
     with _running(source, request, batch, files) as answers, progress() as show:
         meter = _Meter(files, show)
         writing.write(meter.watch(answers), out)
