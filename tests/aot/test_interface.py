@@ -126,6 +126,47 @@ def test_two_models_in_one_program_and_variables_in_a_handle(digits, counter):
     assert (counter.folder / "counter.weights").read_bytes() == before
 
 
+def test_a_handle_owns_its_weights_and_shares_them_with_the_next(digits):
+    source = """
+    #include <malloc.h>
+    #include <unistd.h>
+    #include "model.h"
+    static float images[64] = {3, 1, 4, 1, 5};
+    static float answer(model_handle *handle) {
+        model_inputs inputs = {{images, {1, 8, 8}}};
+        model_outputs outputs;
+        return model_run(handle, &inputs, &outputs, NULL) ? -1 : outputs.probabilities.data[0];
+    }
+    static size_t in_use(void) { return mallinfo2().uordblks + mallinfo2().hblkhd; }
+    int main(void) {
+        model_handle *a, *b, *c;
+        size_t start = in_use();
+        EXPECT(!model_open("own.weights", 1, &a, NULL));
+        size_t with_one = in_use();
+        EXPECT(!model_open("own.weights", 1, &b, NULL));
+        EXPECT(in_use() - with_one + SIZE / 2 < with_one - start);
+        float before = answer(a);
+        EXPECT(before > 0);
+
+        FILE *file = fopen("own.weights", "r+b");
+        EXPECT(!fseek(file, 64, SEEK_SET));
+        for (int i = 64; i < SIZE; i++) fputc(0x40, file);
+        EXPECT(!fclose(file) && answer(a) == before);
+        EXPECT(model_open("own.weights", 1, &c, NULL) == MODEL_DATA_LOSS);
+        EXPECT(!truncate("own.weights", 0) && answer(a) == before);
+        model_close(a);
+        EXPECT(answer(b) == before);
+        model_close(b);
+        EXPECT(in_use() < start + SIZE / 2);
+        EXPECT(!model_open("model.weights", 1, &c, NULL) && answer(c) == before);
+        model_close(c);
+        return 0;
+    }
+    """
+    weights = shutil.copy(digits.folder / "model.weights", digits.folder / "own.weights")
+    digits.run_c(EXPECT + source.replace("SIZE", str(weights.stat().st_size)))
+
+
 def test_bad_arguments_threads_and_forks(digits):
     source = """
     #include <dirent.h>

@@ -93,6 +93,10 @@ def is_null(pointer: Reg) -> Reg:
     return pointer.f.pure(f"icmp eq {pointer}, null", "i1")
 
 
+def process(f: Function) -> Reg:
+    return f.cast("sext", f.call("getpid", "i32", []), "i64")
+
+
 def field(record: Reg, position: int | Reg) -> Reg:
     """The address of an 8-byte field."""
     return record.f.at(record, "i64", position if isinstance(position, Reg) else int(position))

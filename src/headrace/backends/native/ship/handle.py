@@ -9,6 +9,7 @@ from enum import IntEnum
 from headrace.backends.native.llvm.assembler import Function, Reg
 from headrace.backends.native.llvm.convention import Context
 from headrace.backends.native.llvm.pool import PARALLEL, STOP, WORKER, Pool, Share
+from headrace.backends.native.plan.arena import ALIGNMENT
 from headrace.backends.native.ship.c_function import (
     NULL,
     BaselineModule,
@@ -16,11 +17,12 @@ from headrace.backends.native.ship.c_function import (
     field,
     get,
     is_null,
+    process,
     put,
 )
 from headrace.backends.native.ship.cpu import emit_cpu_test
 from headrace.backends.native.ship.interface import State, Status
-from headrace.backends.native.ship.weights_file import Seal, emit_mapping
+from headrace.backends.native.ship.weights_file import Seal, emit_loading, release_weights
 from headrace.backends.native.threads import MAX_THREADS
 
 POOL_SCOPE = "pool"
@@ -43,7 +45,8 @@ class Handle(IntEnum):
     ARENA = 6
     OUTPUTS = 8  # two areas, so that the outputs of one run can be the inputs of the next
     SEEDED_IN = 12  # the process that drew the seeds
-    WORKERS = 13
+    VARIABLES = 13  # its own copy of the start of the weights, where they lie
+    WORKERS = 14
     CONTEXT = WORKERS + MAX_THREADS
 
 
@@ -63,7 +66,7 @@ class Layout:
 
 
 def emit_handle(module: BaselineModule, name: str, layout: Layout, seal: Seal) -> None:
-    module.export(f"{name}_close", _close(module, seal))
+    module.export(f"{name}_close", _close(module))
     module.export(f"{name}_variable", _variable(module, layout.states))
     fill = module.add("fill", _fill(module, layout, seal))
     f = CFunction(module, ["ptr", "i32", "ptr"])
@@ -87,14 +90,20 @@ def emit_handle(module: BaselineModule, name: str, layout: Layout, seal: Seal) -
 def _fill(module: BaselineModule, layout: Layout, seal: Seal) -> Function:
     f = CFunction(module, ["ptr", "ptr", "i64"])
     handle, path, threads, error = f.parameters
-    mapping = emit_mapping(module, seal)
-    f.leave_if_failed(f.call_own(mapping, path, field(handle, Handle.WEIGHTS), error))
+    loading = emit_loading(module, seal)
+    f.leave_if_failed(f.call_own(loading, path, field(handle, Handle.WEIGHTS), error))
     count = len(layout.weight_offsets)
     listed = ", ".join(f"i64 {offset}" for offset in layout.weight_offsets)
     offsets = Reg(f, module.constant("i64", count, f"[{listed}]"), "ptr")
     with f.loop(0, count) as each:
         weight = f.at(get(handle, Handle.WEIGHTS, "ptr"), "i8", get(offsets, each.index))
         put(handle, each.index + layout.tables, weight)
+    end = max((offset + state.initial.nbytes for state, offset in layout.states.items()), default=1)
+    size = f.const(end + -end % ALIGNMENT)
+    variables = f.call("aligned_alloc", "ptr", [f.const(ALIGNMENT), size])
+    f.fail_if(is_null(variables), Status.RESOURCE_EXHAUSTED, "out of memory")
+    f.call("memcpy", "ptr", [variables, get(handle, Handle.WEIGHTS, "ptr"), size])
+    put(handle, Handle.VARIABLES, variables)
     put(handle, Handle.CONTEXT + Context.CANCEL_FLAG, field(handle, Handle.NEVER_CANCELLED))
     put(handle, Handle.THREADS, 1)
     if layout.is_parallel:
@@ -109,7 +118,7 @@ def draw_seeds(f: CFunction, handle: Reg, layout: Layout) -> None:
         return
     with f.when(f.compare("ne", get(handle, Handle.SEEDED_IN), process(f))):
         for state, offset in seeds.items():
-            seed = f.at(get(handle, Handle.WEIGHTS, "ptr"), "i8", offset)
+            seed = f.at(get(handle, Handle.VARIABLES, "ptr"), "i8", offset)
             failed = f.call("getentropy", "i32", [seed, f.const(state.initial.nbytes)]) < 0
             f.fail_if(failed, Status.FAILED_PRECONDITION, "the system gives no random seed")
         put(handle, Handle.SEEDED_IN, process(f))
@@ -144,11 +153,7 @@ def _start_workers(f: CFunction, handle: Reg, threads: Reg) -> None:
         put(handle, Handle.THREADS, each.index + 1)
 
 
-def process(f: Function) -> Reg:
-    return f.cast("sext", f.call("getpid", "i32", []), "i64")
-
-
-def _close(module: BaselineModule, seal: Seal) -> Function:
+def _close(module: BaselineModule) -> Function:
     f = Function(module, ["ptr"])
     [handle] = f.parameters
     with f.when(~is_null(handle)):
@@ -158,11 +163,10 @@ def _close(module: BaselineModule, seal: Seal) -> Function:
             f.do(f"call void @{POOL_SCOPE}.{STOP}({pool})")
             with f.loop(1, get(handle, Handle.THREADS)) as each:
                 f.call("pthread_join", "i32", [get(handle, each.index + int(Handle.WORKERS)), NULL])
-        weights = get(handle, Handle.WEIGHTS, "ptr")
-        with f.when(~is_null(weights)):
-            f.call("munmap", "i32", [weights, f.const(seal.size)])
-        areas = (get(handle, x, "ptr") for x in (Handle.ARENA, Handle.OUTPUTS, Handle.OUTPUTS + 2))
-        for memory in (pool, *areas, handle):
+        with f.when(~is_null(get(handle, Handle.WEIGHTS, "ptr"))):
+            release_weights(f)
+        owned = Handle.VARIABLES, Handle.ARENA, Handle.OUTPUTS, Handle.OUTPUTS + 2
+        for memory in (pool, *(get(handle, x, "ptr") for x in owned), handle):
             f.call("free", "void", [memory])
     f.do("ret void")
     return f
@@ -177,7 +181,7 @@ def _variable(module: BaselineModule, offsets: Mapping[State, int]) -> Function:
         if state.name:
             order = f.call("strcmp", "i32", [wanted, f.string(state.name)])
             with f.when(f.compare("eq", order, 0)):
-                put(data, 0, f.at(get(handle, Handle.WEIGHTS, "ptr"), "i8", offset))
+                put(data, 0, f.at(get(handle, Handle.VARIABLES, "ptr"), "i8", offset))
                 put(size, 0, state.initial.nbytes)
                 f.leave(Status.OK)
     f.fail(Status.NOT_FOUND, "the model writes no variable '%s'", wanted)

@@ -33,7 +33,7 @@ def library_text(
     emit_pool(pool)
     _include(module, pool.text(), POOL_SCOPE)
 
-    # A view of its own, as two variables may start from one array.
+    # They come first, for a handle to copy. A view each, as two variables may start from one array.
     states = {state: file.add(state.initial.view()) for state in states_of(methods)}
     weights: list[Weight] = []
     programs: list[list[Compiled]] = []

@@ -20,10 +20,11 @@ from headrace.backends.native.ship.c_function import (
     get,
     is_null,
     literal,
+    process,
     put,
 )
 from headrace.backends.native.ship.failures import emit_failures
-from headrace.backends.native.ship.handle import Handle, Layout, draw_seeds, process
+from headrace.backends.native.ship.handle import Handle, Layout, draw_seeds
 from headrace.backends.native.ship.interface import (
     Case,
     Input,
@@ -203,7 +204,7 @@ class _Run(Frame):
             elif isinstance(source, Input | State):
                 data, shape = copies[source], self._shape(source)
             else:
-                data = self._in_weights(compiled.constants[position])
+                data = self._in(Handle.WEIGHTS, compiled.constants[position])
                 shape = list(map(self.size, source.shape))
             for offset, value in enumerate((data, *shape)):
                 put(self._outputs, at + offset, value)
@@ -217,10 +218,10 @@ class _Run(Frame):
     def _argument(self, source: Input | State) -> Reg:
         if isinstance(source, Input):
             return self._inputs[source.position][0]
-        return self._in_weights(self._layout.states[source])
+        return self._in(Handle.VARIABLES, self._layout.states[source])
 
-    def _in_weights(self, offset: int) -> Reg:
-        return self.f.at(get(self._handle, Handle.WEIGHTS, "ptr"), "i8", offset)
+    def _in(self, memory: Handle, offset: int) -> Reg:
+        return self.f.at(get(self._handle, memory, "ptr"), "i8", offset)
 
     def _shape(self, source: Input | State) -> list[Reg]:
         if isinstance(source, Input):
