@@ -8,6 +8,7 @@ from arrays import normal
 
 import headrace
 from headrace.backends.native.prepare import Recipe
+from headrace.ops.flow import printing
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -217,14 +218,78 @@ def test_concrete_and_restored_functions(tmp_path):
         assert_same(headrace.jit(f)(x=x), module.f(x))
 
 
-def test_threads_lose_no_write():
+@pytest.mark.parametrize("functions", [1, 3])
+def test_threads_lose_no_write(functions):
     count = tf.Variable(0)
-    bump = headrace.jit(lambda: count.assign_add(1))
-    threads = [threading.Thread(target=lambda: [bump() for _ in range(20)]) for _ in range(3)]
+    bumps = [headrace.jit(lambda: count.assign_add(1)) for _ in range(functions)] * 3
+
+    def work(bump):
+        for _ in range(200):
+            bump()
+
+    threads = [threading.Thread(target=work, args=[bump]) for bump in bumps[:3]]
     for action in (threading.Thread.start, threading.Thread.join):
         for thread in threads:
             action(thread)
-    assert count.numpy() == 60
+    assert count.numpy() == 600
+
+
+@pytest.mark.parametrize("shape", [(), (300,)])
+def test_a_write_by_tensorflow_during_a_call_is_not_lost(shape, monkeypatch):
+    shared, own, read = (tf.Variable(tf.zeros(shape)) for _ in range(3))
+
+    @headrace.jit
+    def step():
+        tf.print("running")
+        shared.assign_add(tf.ones(shape) + 0 * read)
+        own.assign_add(tf.ones(shape))
+
+    def while_it_runs(action):
+        monkeypatch.setattr(printing, "_write", lambda *_: action())
+
+    while_it_runs(lambda: shared.assign_add(tf.fill(shape, 10.0)))
+    with pytest.raises(headrace.FailedPreconditionError, match="TensorFlow wrote"):
+        step()
+    assert (shared.numpy().min(), own.numpy().max()) == (10, 0)
+    while_it_runs(lambda: (read.assign_add(tf.ones(shape)), shape and shared.sparse_read([0])))
+    step()
+    assert (shared.numpy().min(), own.numpy().max()) == (11, 1)
+
+
+def test_summaries_are_written(tmp_path):
+    def events(wrap, folder):
+        writer = tf.summary.create_file_writer(str(folder))
+
+        @wrap
+        def step(x, n):
+            with writer.as_default(), tf.summary.record_if(lambda: n != 1):
+                tf.summary.write("loss", x * 2, step=n)
+                tf.summary.write("note", "text", step=n)
+            image = {"tensor": tf.ones([2, 2, 2, 1]) * x, "bad_color": np.uint8([0, 0, 0])}
+            tf.raw_ops.WriteImageSummary(
+                writer=writer._resource, step=n, tag="image", max_images=1, **image
+            )
+
+        for n in range(3):
+            step(tf.constant(n / 2), tf.constant(n, tf.int64))
+        writer.close()
+        records = tf.data.TFRecordDataset(list(map(str, folder.iterdir()))).as_numpy_iterator()
+        return sorted((x.step, str(x.summary)) for x in map(tf.compat.v1.Event.FromString, records))
+
+    expected = events(tf.function, tmp_path / "theirs")
+    assert len(expected) == 8
+    assert events(headrace.jit, tmp_path / "ours") == expected
+
+
+def test_setting_the_seed_starts_the_numbers_again():
+    def draws(wrap):
+        draw, found = wrap(lambda: tf.random.uniform([], seed=2)), []
+        for _ in range(2):
+            tf.random.set_seed(1)
+            found += [float(draw()), float(draw())]
+        return found
+
+    assert draws(headrace.jit) == draws(tf.function)
 
 
 def test_refusals():
@@ -240,3 +305,8 @@ def test_refusals():
         tape.watch(x)
         with pytest.raises(headrace.FailedPreconditionError, match="tape"):
             square(x)
+    with (
+        tf.autodiff.ForwardAccumulator(x, x),
+        pytest.raises(headrace.FailedPreconditionError, match="tape"),
+    ):
+        square(x)

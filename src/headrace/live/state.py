@@ -1,9 +1,11 @@
-"""TensorFlow's variables and tables, as our ops see them."""
+"""TensorFlow's variables, tables and summary writers, as our ops see them."""
 
 from __future__ import annotations
 
+import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,24 @@ from tensorflow.python.eager import context, execute
 
 from headrace import dtypes
 from headrace.dtypes import Array, DType
+from headrace.errors import FailedPreconditionError
+from headrace.forking import new_lock
+from headrace.graph import op_table
+from headrace.graph.model import Node
 from headrace.live.tensors import our_errors, tensor_of, view_of
+from headrace.ops.flow.summaries import Writer
 from headrace.ops.resources import Store, Variable
 from headrace.ops.tables.storage import Table
+
+_locks: dict[int, threading.RLock] = {}
+"""By the id of a variable's handle. All jitted functions share them."""
+
+
+def _lock_of(handle: Any) -> threading.RLock:
+    if (key := id(handle)) not in _locks:
+        _locks.setdefault(key, new_lock())
+        weakref.finalize(handle, _locks.pop, key, None)
+    return _locks[key]
 
 
 class Mirror:
@@ -25,8 +42,8 @@ class Mirror:
     """
 
     def __init__(self, name: str, dtype: Any, store: Store) -> None:
-        self.dtype = dtype
-        self.variable = Variable(name, dtypes.from_number(dtype.as_datatype_enum), store)
+        self.dtype, self.dtype_number = dtype, dtype.as_datatype_enum
+        self.variable = Variable(name, dtypes.from_number(self.dtype_number), store)
         self._held: Array | None = None
         self._content: Array | None = None
         """What `variable` held when the two last agreed."""
@@ -45,12 +62,26 @@ class Mirror:
             self.variable.restore(content := array)
         self._hold(array, content)
 
-    def write_back(self, handle: Any) -> None:
-        if self.variable.content is not self._content and self.variable.content is not None:
-            content = self.variable.read()
-            tensor = tensor_of(content, self.dtype)
-            tf.raw_ops.AssignVariableOp(resource=handle, value=tensor)
-            self._hold(view_of(tensor), content)
+    @property
+    def is_ahead(self) -> bool:
+        """Whether it has a write that TensorFlow lacks."""
+        return self.variable.content is not self._content and self.variable.content is not None
+
+    def is_overtaken(self, tensor: Any) -> bool:
+        """Whether the variable, just read, has been written since `follow`."""
+        assert self._held is not None
+        array = view_of(tensor)
+        return _place_of(array) != self._place and not _have_same_bits(self._held, array)
+
+    def undo(self) -> None:
+        self.variable.restore(self._content)
+
+    def as_tensor(self) -> Any:
+        return tensor_of(self.variable.read(), self.dtype)
+
+    def write_back(self, handle: Any, tensor: Any) -> None:
+        tf.raw_ops.AssignVariableOp(resource=handle, value=tensor)
+        self._hold(view_of(tensor), self.variable.read())
 
     def _hold(self, theirs: Array, ours: Array) -> None:
         self._held, self._content = theirs, ours
@@ -75,22 +106,56 @@ class Bound:
     def __init__(self, state: State, handles: Sequence[Any], names: dict[int, str]) -> None:
         found = [state.resource(handle, names.get(id(handle), "captured")) for handle in handles]
         self.values = [x.variable if isinstance(x, Mirror) else x for x in found]
-        mirrors = {x: handle for x, handle in zip(found, handles) if isinstance(x, Mirror)}
-        self._mirrors, self._handles = list(mirrors), list(mirrors.values())
-        self._attrs = "N", len(mirrors), "dtypes", [x.dtype.as_datatype_enum for x in mirrors]
+        self._handles = {x: handle for x, handle in zip(found, handles) if isinstance(x, Mirror)}
+        self._locks = sorted(map(_lock_of, self._handles.values()), key=id)
 
     def read(self) -> None:
-        if count := len(self._handles):
-            # One op for all of them, as a model has hundreds and an op takes many microseconds.
-            with our_errors():
-                read = b"_ReadVariablesOp", count, self._handles, self._attrs, context.context()
-                for mirror, handle, x in zip(self._mirrors, self._handles, execute.execute(*read)):
-                    mirror.follow(handle, x)
-
-    def write_back(self) -> None:
         with our_errors():
-            for mirror, handle in zip(self._mirrors, self._handles):
-                mirror.write_back(handle)
+            for (mirror, handle), x in zip(self._handles.items(), _read_all(self._handles)):
+                mirror.follow(handle, x)
+
+    @contextmanager
+    def updating(self) -> Iterator[None]:
+        """Reads the variables, and afterwards writes them. Other jitted updates to them wait."""
+        taken = []
+        try:
+            for lock in self._locks:
+                lock.acquire()
+                taken.append(lock)
+            self.read()
+            try:
+                yield
+            finally:  # the writes before a failure last, as in TensorFlow
+                with our_errors():
+                    self._write_back()
+        finally:
+            for lock in taken:
+                lock.release()
+
+    def _write_back(self) -> None:
+        """TensorFlow has no compare-and-swap, so all that is slow comes before the comparison."""
+        written = {mirror: x for mirror, x in self._handles.items() if mirror.is_ahead}
+        tensors = [mirror.as_tensor() for mirror in written]
+        now = zip(written, _read_all(written))
+        if names := [repr(mirror.variable.name) for mirror, x in now if mirror.is_overtaken(x)]:
+            for mirror in written:
+                mirror.undo()
+            raise FailedPreconditionError(
+                f"TensorFlow wrote to {', '.join(names)} during a jitted call that writes there "
+                "too, so the call has changed no variable. Let the two take turns, or jit both."
+            )
+        for (mirror, handle), tensor in zip(written.items(), tensors):
+            mirror.write_back(handle, tensor)
+
+
+def _read_all(handles: dict[Mirror, Any]) -> Sequence[Any]:
+    """In one op, as a model has hundreds and an op takes many microseconds."""
+    if not (count := len(handles)):
+        return ()
+    attrs = "N", count, "dtypes", [mirror.dtype_number for mirror in handles]
+    read = b"_ReadVariablesOp", count, list(handles.values()), attrs, context.context()
+    tensors: Sequence[Any] = execute.execute(*read)
+    return tensors
 
 
 class State:
@@ -100,18 +165,18 @@ class State:
         self.store = Store()
         self._mirrors: dict[int, Mirror] = {}
 
-    def resource(self, handle: Any, name: str) -> Mirror | LiveTable:
+    def resource(self, handle: Any, name: str) -> Mirror | LiveResource:
         if (key := id(handle)) not in self._mirrors:
             if not tf.raw_ops.VarIsInitializedOp(resource=handle):
-                return LiveTable(handle)  # an op that wants anything else will say so
+                return LiveResource(handle)  # an op that wants anything else will say so
             dtype = tf.as_dtype(handle._handle_data.shape_and_type[0].dtype)
             self._mirrors[key] = Mirror(name, dtype, self.store)
             weakref.finalize(handle, self._mirrors.pop, key)
         return self._mirrors[key]
 
 
-class LiveTable(Table):
-    """Nothing shows when a table has changed, so its entries stay where they are."""
+class LiveResource(Table, Writer):
+    """It stays in TensorFlow: nothing shows when a table has changed, and a writer has a file."""
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
@@ -120,6 +185,14 @@ class LiveTable(Table):
         given = {k: tensor_of(x) if isinstance(x, np.ndarray) else x for k, x in arguments.items()}
         with our_errors():
             return op(table_handle=self._handle, **given)
+
+    def run(self, node: Node, inputs: Sequence[Array]) -> None:
+        opdef = op_table.find(node.op)
+        assert opdef
+        given = zip((arg.name for arg in opdef.inputs), [self._handle, *map(tensor_of, inputs)])
+        limits = {name: node.attrs[name] for name in opdef.attrs if name != "T"}
+        with our_errors():
+            getattr(tf.raw_ops, node.op)(**dict(given), **limits)
 
     def size(self) -> int:
         return int(self._ask(tf.raw_ops.LookupTableSizeV2))

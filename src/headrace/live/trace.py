@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import record
+from tensorflow.python.eager import context, record
+from tensorflow.python.eager.forwardprop_util import pack_tangents
 
 from headrace.backends.interface import Backend
 from headrace.errors import FailedPreconditionError, UnimplementedError
@@ -55,6 +56,7 @@ class Trace:
         session.store, session.backend = state.store, backend
         ports = [[parse_port(x.name) for x in each] for each in (inputs, concrete.outputs)]
         targets = [op.name for op in concrete.graph.control_outputs]
+        self._generator = _generator()
         self._call = Call(session, ports[0], ports[1], targets, log=log)
 
     def __call__(self, flat: Sequence[Any]) -> Any:
@@ -76,23 +78,33 @@ class Trace:
 
     def _run(self, bound: Bound, arguments: list[Any]) -> list[Any]:
         with self._state.store.lock:
-            bound.read()
+            self._follow_set_seed()
             if self._call.plan.record.writes:
-                try:
+                with bound.updating():
                     return self._call(arguments)
-                finally:  # the writes before a failure last, as in TensorFlow
-                    bound.write_back()
+            bound.read()
         return self._call(arguments)
+
+    def _follow_set_seed(self) -> None:
+        """`tf.random.set_seed` makes a new generator, and has every random op start again."""
+        if (generator := _generator()) is not self._generator:
+            self._generator = generator
+            for variable in self._call.session.variables.values():
+                variable.start_again()
 
     def _refuse_tape(self, flat: Sequence[Any]) -> None:
         """Otherwise gradients would come out as None, or miss a term."""
         tensors = [x for x in (*flat, *self.concrete.captured_inputs) if tf.is_tensor(x)]
-        is_watched = record.should_record_backprop(tensors)
+        is_watched = record.should_record_backprop(tensors) or pack_tangents(tensors).tangents
         if is_watched or self._is_trainable or self._takes_resources:
             raise FailedPreconditionError(
                 "a gradient tape cannot see into a jitted function. Put the tape inside the "
                 "function, or call it under tape.stop_recording()."
             )
+
+
+def _generator() -> object:
+    return getattr(context.context(), "_rng", None)
 
 
 def _is_handle(value: Any) -> bool:

@@ -1,8 +1,10 @@
-"""Summaries for TensorBoard. TF1's are tensors; what TF2's would write to a file is dropped."""
+"""Summaries for TensorBoard. TF1's are tensors, and TF2's go to a writer."""
 
 from __future__ import annotations
 
 import functools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,10 @@ from headrace.dtypes import Array
 from headrace.errors import DataLossError, InvalidArgumentError
 from headrace.formats import schema
 from headrace.formats.messages import parse_binary
+from headrace.graph.model import Node
+from headrace.ir.core import NotCompilable
 from headrace.ops.builder import OpBuilder
+from headrace.ops.context import Context
 from headrace.ops.registry import host_kernel, lowering
 
 
@@ -72,15 +77,16 @@ def merge_summary(inputs: list[Array]) -> bytes:
     return summary_of(values)
 
 
-_WRITER = object()
+class Writer(ABC):
+    """One that the user's own program has opened."""
+
+    @abstractmethod
+    def run(self, node: Node, inputs: Sequence[Array]) -> None:
+        """Do what the node asks. The inputs are those after the writer."""
 
 
-@lowering("SummaryWriter")
-def summary_writer(b: OpBuilder) -> object:
-    return _WRITER
-
-
-@lowering(
+_OF_THE_MODEL = object()
+_ON_A_WRITER = (
     "CreateSummaryFileWriter",
     "FlushSummaryWriter",
     "CloseSummaryWriter",
@@ -91,7 +97,22 @@ def summary_writer(b: OpBuilder) -> object:
     "WriteAudioSummary",
     "WriteGraphSummary",
     "WriteRawProtoSummary",
-    forwards=True,
 )
-def drop_summary(b: OpBuilder, *inputs: Any) -> None:
+
+
+@lowering("SummaryWriter")
+def summary_writer(b: OpBuilder) -> object:
+    return _OF_THE_MODEL
+
+
+@lowering(*_ON_A_WRITER, forwards=True)
+def drop_summary(b: OpBuilder, writer: Any, *inputs: Any) -> None:
     """A model may not write files, and a training step that logs should run all the same."""
+    if writer is not _OF_THE_MODEL:
+        raise NotCompilable("its writer lives on the host")
+
+
+@host_kernel(*_ON_A_WRITER, forwards=True)
+def write_summary(context: Context, writer: Any, *inputs: Any) -> None:
+    if isinstance(writer, Writer):
+        writer.run(context.node, inputs)
