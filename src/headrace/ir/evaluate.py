@@ -314,4 +314,5 @@ _RULES: dict[str, Callable[..., Any]] = {
     "fourier": _fourier,
     "mix": _mix,
     "copy": lambda x: np.array(x, order="C"),
+    "with_gradient": lambda x, *sources, refusal: x,
 }

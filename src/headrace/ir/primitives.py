@@ -148,6 +148,7 @@ _RULES: dict[str, Callable[..., Type]] = {
     "fourier": _fourier,
     "mix": _mix,
     "copy": lambda x: (x.dtype, x.shape),
+    "with_gradient": lambda x, *sources, refusal: (x.dtype, x.shape),
 }
 
 PURE = ELEMENTWISE | _RULES.keys()

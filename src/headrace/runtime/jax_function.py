@@ -14,6 +14,7 @@ from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.ops.resources import Variable
 from headrace.runtime.call import Call
+from headrace.runtime.differentiable import differentiable
 from headrace.runtime.feeds import Feed
 from headrace.runtime.standalone import Standalone
 
@@ -22,7 +23,7 @@ _MAX_PROGRAMS = 16
 
 class JaxFunction:
     def __init__(self, name: str, call: Call, feeds: Sequence[Feed]) -> None:
-        self._name, self._call, self._feeds = name, call, feeds
+        self._name, self._call, self._feeds = name, differentiable(call), feeds
         self._programs: list[tuple[Standalone, embedding.Embedded]] = []
 
     def __call__(self, given: Sequence[Any]) -> list[Any]:

@@ -15,13 +15,13 @@ import numpy as np
 from jax import Array, lax
 
 from headrace import dtypes
-from headrace.backends.xla import elementwise, structured
+from headrace.backends.xla import elementwise, gradients, structured
 from headrace.backends.xla.trip_counts import trip_count
 from headrace.errors import Error
 from headrace.ir import sizes
 from headrace.ir.core import Block, Instruction, Program, Role, Value
 
-_RULES = elementwise.RULES | structured.RULES
+_RULES = elementwise.RULES | structured.RULES | gradients.RULES
 _POOLED = frozenset({"add", "max", "min", "max_number"})
 _REWRITTEN_AFTER = {
     "log": ("exp", "pow", "sqrt"),

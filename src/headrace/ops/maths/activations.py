@@ -7,7 +7,7 @@ from headrace.ops.builder import OpBuilder
 from headrace.ops.maths.common import require_same_shape, rounded_once
 from headrace.ops.registry import lowering
 
-_SELU_SCALE = 1.0507009873554805
+SELU_SCALE = 1.0507009873554805
 _SELU_LIMIT = 1.7580993408473768  # the scale times alpha
 
 
@@ -61,14 +61,14 @@ def elu_grad(b: OpBuilder, gradients: Value, outputs: Value) -> Value:
 @lowering("Selu")
 @rounded_once
 def selu(b: OpBuilder, features: Value) -> Value:
-    return b.select(features < 0, _SELU_LIMIT * b.expm1(features), _SELU_SCALE * features)
+    return b.select(features < 0, _SELU_LIMIT * b.expm1(features), SELU_SCALE * features)
 
 
 @lowering("SeluGrad")
 @rounded_once
 def selu_grad(b: OpBuilder, gradients: Value, outputs: Value) -> Value:
     require_same_shape(gradients, outputs)
-    return gradients * b.select(outputs >= 0, _SELU_SCALE, outputs + _SELU_LIMIT)
+    return gradients * b.select(outputs >= 0, SELU_SCALE, outputs + _SELU_LIMIT)
 
 
 @lowering("Softplus")

@@ -28,7 +28,7 @@ class _Grid(NamedTuple):
     is_unset: Value
 
 
-def _nudge(b: OpBuilder, low: Value, high: Value, num_bits: int, narrow_range: bool) -> _Grid:
+def nudge(b: OpBuilder, low: Value, high: Value, num_bits: int, narrow_range: bool) -> _Grid:
     first, last = int(narrow_range), (1 << num_bits) - 1
     step = (high - low) / (last - first)
     zero = round_half_away(b, b.clip(first - low / step, first, last))
@@ -59,7 +59,7 @@ def _validate_range(*, min: float, max: float, num_bits: int) -> None:
 
 
 def _fixed_grid(b: OpBuilder, low: float, high: float, num_bits: int, narrow_range: bool) -> _Grid:
-    return _nudge(b, b.const(np.float32(low)), b.const(np.float32(high)), num_bits, narrow_range)
+    return nudge(b, b.const(np.float32(low)), b.const(np.float32(high)), num_bits, narrow_range)
 
 
 @lowering("FakeQuantWithMinMaxArgs", validate=_validate_range)
@@ -98,7 +98,7 @@ def fake_quant_vars(
     b: OpBuilder, x: Value, low: Value, high: Value, *, num_bits: int, narrow_range: bool
 ) -> Value:
     _check_bounds(b, x, low, high)
-    return _snap(b, x, _nudge(b, low, high, num_bits, narrow_range), by_division=not low.rank)
+    return _snap(b, x, nudge(b, low, high, num_bits, narrow_range), by_division=not low.rank)
 
 
 @lowering(
@@ -118,7 +118,7 @@ def fake_quant_vars_gradient(
 ) -> tuple[Value, Value, Value]:
     require_same_shape(gradients, x)
     _check_bounds(b, x, low, high)
-    grid = _nudge(b, low, high, num_bits, narrow_range)
+    grid = nudge(b, low, high, num_bits, narrow_range)
 
     def total_where(condition: Value) -> Value:
         total = b.sum(_where(b, condition, gradients), range(x.rank - low.rank))

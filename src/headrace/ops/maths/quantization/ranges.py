@@ -121,13 +121,17 @@ def quantize_and_dequantize_v3(
     return _round_trip(b, x, given, num_bits, signed_input, narrow_range, axis)
 
 
+def is_inside(b: OpBuilder, x: Value, low: Value, high: Value, axis: int) -> Value:
+    return (x >= _spread(b, low, x, axis)) & (x <= _spread(b, high, x, axis))
+
+
 @lowering("QuantizeAndDequantizeV4Grad")
 def quantize_and_dequantize_grad(
     b: OpBuilder, gradients: Value, x: Value, low: Value, high: Value, *, axis: int
 ) -> tuple[Value, Value, Value]:
     require_same_shape(gradients, x)
     require_rank(low, int(axis != -1), "input_min")
-    inside = (x >= _spread(b, low, x, axis)) & (x <= _spread(b, high, x, axis))
+    inside = is_inside(b, x, low, high, axis)
     nothing = b.zeros(low.shape, x.dtype)
     return gradients * b.convert(inside, x.dtype), nothing, nothing
 
