@@ -7,12 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from headrace.data.live import graph_with_shapes, name_of, require_dataset, stages_of, tensorflow
+from headrace.data.live import (
+    graph_of,
+    graph_with_shapes,
+    name_of,
+    require_dataset,
+    stages_of,
+    tensorflow,
+)
 from headrace.data.pipeline import Pipeline, Watched
+from headrace.data.settled import settle
 from headrace.data.stored import Stored
 from headrace.data.structure import describe
 from headrace.dtypes import Array
-from headrace.errors import FailedPreconditionError, UnimplementedError
+from headrace.errors import FailedPreconditionError
 
 
 def from_tensorflow(dataset: Any) -> Pipeline:
@@ -28,7 +36,7 @@ def from_tensorflow(dataset: Any) -> Pipeline:
     if not all(isinstance(spec, tf.TensorSpec) for spec in tf.nest.flatten(dataset.element_spec)):
         dataset = dataset.map(tf.autograph.experimental.do_not_convert(_components))
     functions = [wrapper.function for stage in stages_of(dataset) for wrapper in stage._functions()]
-    graph = _graph_of(dataset)
+    settle(graph := graph_of(dataset))
     shaped = {f.signature.name: f for f in graph_with_shapes(functions).library.function}
     for function in graph.library.function:
         if function.signature.name in shaped:
@@ -43,23 +51,6 @@ def from_tensorflow(dataset: Any) -> Pipeline:
 def _components(*element: Any) -> tuple[Any, ...]:
     flat = tensorflow().nest.flatten(element, expand_composites=True)
     return tuple(x for x in flat if x is not None)
-
-
-def _graph_of(dataset: Any) -> Any:
-    tf = tensorflow()
-    ignore_state = tf.data.experimental.ExternalStatePolicy.IGNORE
-    try:
-        data = dataset._as_serialized_graph(external_state_policy=ignore_state).numpy()
-    except tf.errors.OpError as error:
-        problem = f"TensorFlow cannot write this pipeline as a graph: {error.message}"
-        raise UnimplementedError(problem) from None
-    graph = tf.compat.v1.GraphDef.FromString(data)
-    for node in graph.node:
-        # The state of a shuffle or a cache is written as a handle that means nothing elsewhere.
-        if node.op == "Const" and node.attr["dtype"].type == tf.resource.as_datatype_enum:
-            node.op = "DummySeedGenerator"
-            node.ClearField("attr")
-    return graph
 
 
 def _name_variables(graph: Any, captured: dict[str, list[Any]]) -> Watched:

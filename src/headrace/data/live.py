@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from headrace.errors import InvalidArgumentError
+from headrace.errors import InvalidArgumentError, UnimplementedError
 
 
 def tensorflow() -> Any:
@@ -29,6 +29,18 @@ def stages_of(dataset: Any) -> Iterator[Any]:
             if id(source) not in seen:
                 seen.add(id(source))
                 pending.append(source)
+
+
+def graph_of(dataset: Any) -> Any:
+    """A GraphDef with all its stages and tensors, whose `_Retval` node takes the dataset."""
+    tf = tensorflow()
+    ignore_state = tf.data.experimental.ExternalStatePolicy.IGNORE
+    try:
+        data = dataset._as_serialized_graph(external_state_policy=ignore_state).numpy()
+    except tf.errors.OpError as error:
+        problem = f"TensorFlow cannot write this pipeline as a graph: {error.message}"
+        raise UnimplementedError(problem) from None
+    return tf.compat.v1.GraphDef.FromString(data)
 
 
 def graph_with_shapes(functions: Iterable[Any]) -> Any:

@@ -11,6 +11,7 @@ from headrace.data.replay import Replay
 from headrace.dtypes import DType
 from headrace.formats.graph_def import parse_graph
 from headrace.graph.model import FunctionRef, PartialShape
+from headrace.vectorizer.effects import draws_by_seed
 from headrace.vectorizer.emitter import Emitter
 from headrace.vectorizer.values import Declined, is_complete, is_opaque
 from headrace.vectorizer.vectorize import Parameter, vectorize
@@ -67,7 +68,9 @@ class BatchedMaps:
             chain.keep_last()
         parameters = [Parameter(_dtype(spec), _shape(spec)) for spec in specs]
         parameters += map(_captured, self._captured)
-        self.result = vectorize(chain.finish(values), library, parameters, is_batched=True)
+        whole = chain.finish(values)
+        self.result = vectorize(whole, library, parameters, is_batched=True)
+        self.has_seeded_draws = any(draws_by_seed(x, library) for x in whole.nodes.values())
 
     def __call__(self, *element: Any) -> Any:
         from tensorflow.python.data.util import structure

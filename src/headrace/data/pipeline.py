@@ -23,12 +23,15 @@ from headrace.errors import (
 from headrace.formats.drafts import input_among
 from headrace.formats.graph_def import parse_graph
 from headrace.graph.traversal import parse_port
-from headrace.ops.datasets.reader import dataset_of
+from headrace.ops.datasets.chunks import Chunk
+from headrace.ops.datasets.reader import Reader, dataset_of
+from headrace.ops.resources import Variable
 from headrace.optimize.prune import extract
 from headrace.runtime.log import Log
 from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings, absolute_paths, as_path
 from headrace.runtime.support import unsupported_in
+from headrace.vectorizer.effects import draws_by_seed
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Watched: TypeAlias = Mapping[str, Callable[[], Array]]
@@ -62,6 +65,8 @@ class Pipeline:
             calls_python = any("PyFunc" in op for op in missing)
             problem = f"the pipeline needs ops that headrace cannot run: {', '.join(missing)}"
             raise UnimplementedError(problem + hint * calls_python)
+        nodes = function.nodes.values()
+        self._has_seeded_draws = any(draws_by_seed(node, graph.library) for node in nodes)
         everywhere = (Path(Path.cwd().anchor),)
         settings = Settings(readable=everywhere if readable is None else readable)
         self._session = session = Session(graph, settings)
@@ -84,9 +89,10 @@ class Pipeline:
 
     def __iter__(self) -> Iterator[Any]:
         self._follow_tensorflow()
-        return prefetched(
-            self._session, self._dataset.open(), self._nest, width_of(self._stored.structure)
-        )
+        reader = self._dataset.open()
+        if self._has_seeded_draws:
+            reader = _FromTheSeeds(reader, self._session)
+        return prefetched(self._session, reader, self._nest, width_of(self._stored.structure))
 
     def _follow_tensorflow(self) -> None:
         for name, read in self._watched.items():
@@ -102,6 +108,29 @@ class Pipeline:
         self._follow_tensorflow()
         values = {name: variable.read() for name, variable in self._variables.items()}
         files.write(self._stored._replace(variables=values), as_path(path))
+
+
+class _FromTheSeeds(Reader):
+    """A pass in which seeded random ops start again, as they do for each of tf.data's iterators."""
+
+    def __init__(self, source: Reader, session: Session) -> None:
+        super().__init__()
+        self._source, self._session = source, session
+        self._counters: dict[Variable, Array] = {}
+
+    def produce(self, wanted: int) -> Chunk | None:
+        with self._session.store.lock:  # other passes have their own counters
+            for counter in self._seeded():
+                if counter in self._counters:
+                    counter.restore(self._counters[counter])
+                else:
+                    counter.start_again()
+            chunk = self._source.read(wanted)
+            self._counters = {counter: counter.read() for counter in self._seeded()}
+            return chunk
+
+    def _seeded(self) -> list[Variable]:
+        return [x for x in self._session.variables.values() if x.initial and not x.is_seed]
 
 
 def _are_same(x: Array, y: Array) -> bool:

@@ -12,6 +12,7 @@ from headrace.data.live import tensorflow
 from headrace.dtypes import DType
 from headrace.graph.model import ARGUMENT, Function, FunctionRef, Library, Node, Port
 from headrace.graph.traversal import topological_order
+from headrace.vectorizer.effects import draws_by_seed
 from headrace.vectorizer.emitter import definition_of, output_dtypes
 
 
@@ -27,18 +28,34 @@ class Replay:
         for node in topological_order(function):
             if node.op == ARGUMENT:
                 continue
-            attrs = self._attrs(node, graph)
+            inputs, types = [tensors[x] for x in node.inputs], [*map(_dtype, output_dtypes(node))]
+            is_in_turn = node.op == "MapDefun" and draws_by_seed(node, self._library)
+            attrs = {} if is_in_turn else self._attrs(node, graph)
             with graph.control_dependencies([operations[name] for name in node.controls]):
-                operation = operations[node.name] = graph.create_op(
-                    node.op,
-                    [tensors[port] for port in node.inputs],
-                    list(map(_dtype, output_dtypes(node))),
-                    name=node.name.lstrip("_/"),
-                    attrs=attrs,
+                operation = operations[node.name] = (
+                    self._in_turn(node, inputs, types)
+                    if is_in_turn
+                    else graph.create_op(
+                        node.op, inputs, types, name=node.name.lstrip("_/"), attrs=attrs
+                    )
                 )
             tensors.update((Port(node.name, i), x) for i, x in enumerate(operation.outputs))
         with graph.control_dependencies([operations[name] for name in function.control_results]):
             return [tensorflow().identity(tensors[port]) for port in function.results]
+
+    def _in_turn(self, node: Node, inputs: list[Any], types: list[Any]) -> Any:
+        """An op that gives what this MapDefun does. TensorFlow's own runs its rows in any order."""
+        tf, count = tensorflow(), len(node.attrs["Targuments"])
+        function = self._library.instantiate(node.attrs["f"])
+        results = tf.map_fn(
+            tf.autograph.experimental.do_not_convert(
+                lambda row: self.call(function, [*row, *inputs[count:]])
+            ),
+            inputs[:count],
+            parallel_iterations=1,
+            fn_output_signature=types,
+        )
+        return tf.identity_n(results)[0].op
 
     def _attrs(self, node: Node, graph: Any) -> dict[str, Any]:
         from tensorflow.python.framework.op_def_library import value_to_attr_value

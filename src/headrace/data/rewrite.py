@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from headrace.data.live import require_dataset, stages_of, tensorflow
 from headrace.data.maps import BatchedMaps
-from headrace.data.stages import kind_of, rebuilt
+from headrace.data.stages import is_seeded, kind_of, rebuilt
 from headrace.errors import MODEL_ERRORS
 from headrace.vectorizer.values import Declined, Fallback
 
@@ -58,6 +59,7 @@ class _Rewrite:
         self.notes: dict[int, str] = {}
         """By the id of a map."""
         self._done: dict[int, Any] = {}
+        self._uses = Counter(id(x) for stage in stages_of(dataset) for x in stage._inputs())
         self.result = self._visit(dataset)
 
     def _visit(self, stage: Any) -> Any:
@@ -103,6 +105,12 @@ class _Rewrite:
         fallbacks = function.result.fallbacks
         if fallbacks and not function.result.rules_applied:
             raise Declined(f"all of it would still run for each element{_listed(fallbacks)}")
+        shuffles = [stage for stage in run if kind_of(stage) == "Shuffle"]
+        if shuffles and function.has_seeded_draws:
+            raise Declined("behind the shuffle, its seeded numbers would go to other elements")
+        counts_passes = any(x._reshuffle_each_iteration and is_seeded(x) for x in shuffles)
+        if counts_passes and any(self._uses[id(stage)] > 1 for stage in run):
+            raise Declined("the seeded shuffle after it also serves another stage")
         source, prefetches = self._visit(run[0]._input_dataset), False
         for stage in run:
             if kind_of(stage) == "Prefetch":

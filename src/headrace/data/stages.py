@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace.data.live import tensorflow
+from headrace.data.settled import cache_to_share, seeds_of
+from headrace.errors import UnimplementedError
 from headrace.vectorizer.values import Declined
 
 # A stage keeps each input and attr of its op under the same name, with an underscore before it.
@@ -56,8 +58,10 @@ def rebuilt(stage: Any, inputs: Sequence[Any]) -> Any:
         raise Declined(f"headrace cannot rebuild the {kind} stage that comes later")
     other = copy.copy(stage)
     other._input_dataset = inputs[0]
+    other._original = stage  # it owns the cache that they may share
     op = getattr(tf.raw_ops, _OPS[kind])
-    tf.data.Dataset.__init__(other, op(**_arguments(other, inspect.signature(op).parameters)))
+    arguments = _arguments(other, inspect.signature(op).parameters) | _settled(stage)
+    tf.data.Dataset.__init__(other, op(**arguments))
     return other
 
 
@@ -75,3 +79,24 @@ def _arguments(stage: Any, names: Any) -> dict[str, Any]:
     if "cache" in names:
         found["cache"] = tf.raw_ops.DummyMemoryCache()
     return {name: found[name] for name in names if name in found}
+
+
+def is_seeded(shuffle: Any) -> bool:
+    return any(tensorflow().get_static_value(x) != 0 for x in (shuffle._seed, shuffle._seed2))
+
+
+def _settled(stage: Any) -> dict[str, Any]:
+    """The inputs that give a new stage what this one has left to chance once and for all."""
+    kind = kind_of(stage)
+    is_fixed = kind == "Shuffle" and not (stage._reshuffle_each_iteration or is_seeded(stage))
+    if not is_fixed and kind != "Cache":
+        return {}
+    tf = tensorflow()
+    if not (tf.executing_eagerly() and tf.__internal__.tf2.enabled()):
+        raise Declined(f"inside a graph, a new {kind} stage would not share this one's order")
+    try:
+        if is_fixed:
+            return dict(zip(("seed", "seed2"), seeds_of(stage)))
+        return {} if (handle := cache_to_share(stage)) is None else {"cache": handle}
+    except UnimplementedError as problem:
+        raise Declined(str(problem)) from None

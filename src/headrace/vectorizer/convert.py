@@ -11,7 +11,7 @@ from headrace.graph.traversal import ancestors, predecessors, topological_order
 from headrace.optimize.inline import inline_calls
 from headrace.vectorizer import families, registry
 from headrace.vectorizer.batch import Batch
-from headrace.vectorizer.effects import draws
+from headrace.vectorizer.effects import draws, draws_by_seed
 from headrace.vectorizer.emitter import output_dtypes
 from headrace.vectorizer.fallback import row_by_row
 from headrace.vectorizer.idioms import without_idioms
@@ -133,6 +133,8 @@ class _Conversion:
 
     def _by_rule(self, node: Node, inputs: list[Value]) -> list[Value]:
         b, is_ragged = self._b, any(x.lengths for x in inputs)
+        if draws_by_seed(node, b.library):
+            raise Declined("its seed gives each element its numbers in turn")
         rule = (registry.RAGGED_RULES if is_ragged else registry.RULES).get(node.op)
         if rule is None:
             on = " on rows that differ in length" if is_ragged else ""
@@ -174,7 +176,9 @@ class _Conversion:
                 "a result may differ in shape between elements, or is not a plain tensor"
             )
         self._enter(nodes)
-        stacked = row_by_row(self._b, nodes, self._values, wanted, self._awaited)
+        stacked = row_by_row(
+            self._b, self._function.name, nodes, self._values, wanted, self._awaited
+        )
         self._values.update(zip(wanted, stacked))
         self._done.update(dict.fromkeys(self._loop, (self._b.must_run[-1],)))
         self._loop = {}

@@ -11,7 +11,7 @@ from headrace.vectorizer import families
 from headrace.vectorizer.emitter import definition_of
 from headrace.vectorizer.values import Declined, declared_shape, is_complete
 
-_RANDOM = families.names("""
+RANDOM = families.names("""
     RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal RandomShuffle Multinomial
     ParameterizedTruncatedNormal RandomGamma RandomPoisson RandomPoissonV2 NonDeterministicInts
     SampleDistortedBoundingBox SampleDistortedBoundingBoxV2 RandomCrop
@@ -44,14 +44,23 @@ def _with_callees(node: Node, library: Library) -> Iterator[Node]:
 
 def draws(node: Node, library: Library) -> bool:
     """Whether it gives each element other random numbers."""
-    return any(inner.op in _RANDOM for inner in _with_callees(node, library))
+    return any(inner.op in RANDOM for inner in _with_callees(node, library))
+
+
+def is_seeded(node: Node) -> bool:
+    return node.op in RANDOM and bool(node.attrs.get("seed") or node.attrs.get("seed2"))
+
+
+def draws_by_seed(node: Node, library: Library) -> bool:
+    """Whether its numbers follow from how many it has drawn before."""
+    return any(map(is_seeded, _with_callees(node, library)))
 
 
 def refuse_effects(function: Function, library: Library) -> None:
     for _, node in reachable_nodes(function, library):
         if node.op in _PYTHON_CALLS:
             raise Declined(f"node {node.name!r} calls Python code")
-        is_known = node.op in library or node.op in _RANDOM | _HARMLESS | {ARGUMENT}
+        is_known = node.op in library or node.op in RANDOM | _HARMLESS | {ARGUMENT}
         if not is_known and definition_of(node.op).stateful:
             where = f"node {node.name!r} ({node.op})"
             raise Declined(f"{where} has an effect, so the order of the elements matters")

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from headrace import dtypes
 from headrace.graph.model import Node, Port
+from headrace.ops.context import COPY_OF
 from headrace.vectorizer.batch import Batch
+from headrace.vectorizer.effects import is_seeded
 from headrace.vectorizer.emitter import Emitter
 from headrace.vectorizer.values import Tensor, Value, declared_shape
 
@@ -15,12 +17,13 @@ _INLINE_CONSTANT = 64  # elements
 
 def row_by_row(
     b: Batch,
+    function: str,
     nodes: Sequence[Node],
     values: Mapping[Port, Value],
     wanted: Sequence[Port],
     awaited: set[str],
 ) -> list[Value]:
-    """The `wanted` outputs of `nodes`, stacked. The `awaited` ones run in any case."""
+    """The `wanted` outputs of these nodes of `function`, stacked. The `awaited` ones always run."""
     by_name = {node.name: node for node in nodes}
     outer = {p: values[p] for node in nodes for p in node.inputs if p.node not in by_name}
     row = Emitter(f"{b.name}_row")
@@ -28,7 +31,9 @@ def row_by_row(
     last: dict[str, str] = {}
     for node in nodes:
         row.scope, row.controls = node.name, tuple(last[n] for n in node.controls if n in last)
-        outputs = row.copy(node, *(inner[port] for port in node.inputs))
+        # Elements that go through the original function draw from the same stream.
+        attrs = {COPY_OF: (function, node.name)} if is_seeded(node) else {}
+        outputs = row.copy(node, *(inner[port] for port in node.inputs), **attrs)
         inner.update((Port(node.name, i), x) for i, x in enumerate(outputs))
         last[node.name] = next(reversed(row.nodes))
         if node.name in awaited:

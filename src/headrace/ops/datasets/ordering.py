@@ -7,15 +7,19 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from headrace.dtypes import Array
+import numpy as np
+
+from headrace.dtypes import Array, DType
 from headrace.errors import (
     MODEL_ERRORS,
     Error,
     FailedPreconditionError,
     InvalidArgumentError,
+    NotFoundError,
     PermissionDeniedError,
     UnimplementedError,
 )
+from headrace.formats.checkpoint import Checkpoint, open_checkpoint
 from headrace.ops.context import Context
 from headrace.ops.datasets import chunks
 from headrace.ops.datasets.chunks import Chunk
@@ -177,14 +181,33 @@ class _Recorded(Reader):
 
 
 @host_kernel("CacheDataset", "CacheDatasetV2")
-def cache(context: Context, source: Any, *_: Any) -> Dataset:
-    """In memory, even if it names a file. Only a pass that reaches the end fills it."""
-    inner = dataset_of(source)
+def cache(
+    context: Context, source: Any, filename: Array, *_: Any, output_types: list[DType]
+) -> Dataset:
+    """It reads a file that TensorFlow has filled, but itself fills only memory, in a whole pass."""
+    inner, name = dataset_of(source), scalar(filename, "filename")
     passes: list[list[Chunk]] = []
-    return Dataset(
-        lambda: Listed(iter(passes[0])) if passes else _Recorded(inner.open(), passes.append),
-        inner.cardinality,
-    )
+
+    def open_() -> Reader:
+        if name and (file := _cache_file(context, name)):
+            return Listed(_cached_elements(file, len(output_types)))
+        return Listed(iter(passes[0])) if passes else _Recorded(inner.open(), passes.append)
+
+    return Dataset(open_, inner.cardinality)
+
+
+def _cache_file(context: Context, name: bytes) -> Checkpoint | None:
+    try:
+        return open_checkpoint(context.readable(name, is_checkpoint=True))
+    except (NotFoundError, PermissionDeniedError, UnimplementedError):
+        return None  # the elements can be computed
+
+
+def _cached_elements(file: Checkpoint, width: int) -> Iterator[Chunk]:
+    """The keys sort by element, and then by component."""
+    keys = sorted(file.keys())
+    for start in range(0, len(keys), width):
+        yield chunks.of_element([np.array(file.read(key)) for key in keys[start : start + width]])
 
 
 class _Forgiving(Reader):
