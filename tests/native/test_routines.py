@@ -263,6 +263,18 @@ def test_a_parser_with_calls_tuples_slices_and_a_table():
         both(numbers, np.frombuffer(b"1x", np.uint8))
 
 
+@routine
+def matches(xs: Span[T], word: Span[T], out: Vector[bool]):
+    for start in range(len(xs)):
+        out.append(xs[start : min(start + 2, len(xs))] == word)
+    out.append(xs[:0] != word[:0])
+
+
+def test_spans_of_integers_are_compared_whole():
+    (found,) = both(matches, np.int32([1, 2, 1, 258, 1]), np.int32([1, 2]))
+    assert found.tolist() == [True, False, False, False, False, False]
+
+
 def reverse_onto(out, xs):
     stack = Vector(xs.dtype)
     stack.extend(xs)
@@ -436,6 +448,7 @@ def refused(xs: Span[int], n: int, x: float32, out: Vector[int]):
         ("n ** 2", "not defined for int"),
         ("(n < 0) + (n > 0)", "not defined for bool"),
         ("n or n", "expected bool, not int"),
+        ("xs == n", "Span[int64] cannot be compared with int"),
         ("n in xs", "`is` and `in`"),
         ("x = 0", "x is float32, and cannot also be int"),
         ("out = Vector(out.dtype)", "cannot also be another one"),

@@ -27,6 +27,9 @@ class Span(Generic[T]):
     def __len__(self) -> int:
         return len(self._items)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Span) and list(self._items) == list(other._items)
+
     def __iter__(self) -> Iterator[T]:
         yield from self._items
 

@@ -39,7 +39,9 @@ def _optimized(text: str, target: Target, thorough: bool = False) -> Any:
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1 + thorough))
+    options = llvm.create_pipeline_tuning_options(1 + thorough)
+    options.loop_unrolling = False  # most loops of routines are short, and would only branch more
+    builder = llvm.create_pass_builder(machine, options)
     if thorough:
         passes = builder.getModulePassManager()
     else:

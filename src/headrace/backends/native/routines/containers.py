@@ -52,6 +52,18 @@ class Container(Value):
         is_signed = self.dtype.kind == "i"
         return Scalar(self.kind, resize(x, "i64", signed=is_signed) if self.kind is int else x)
 
+    def equals(self, other: Value) -> Reg:
+        if not (
+            isinstance(other, Container) and other.dtype == self.dtype and self.dtype.kind in "iu"
+        ):
+            raise OutsideSubset(f"{self.type} cannot be compared with {other.type}")
+        f, length = self.f, self.length
+        result = Cell.of(f.compare("eq", length, other.length))
+        with f.when(result.get() & (length > 0)):
+            order = f.call("memcmp", "i32", [self.data, other.data, length * self.dtype.itemsize])
+            result.set(f.compare("eq", order, 0))
+        return result.get()
+
 
 class SpanValue(Container):
     def __init__(self, dtype: DType, data: Reg, length: Reg) -> None:

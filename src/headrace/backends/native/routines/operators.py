@@ -96,6 +96,8 @@ def unary(f: Code, op: ast.unaryop, a: Value) -> Value:
 def compare(f: Code, op: ast.cmpop, a: Value, b: Value) -> Reg:
     if type(op) not in _TESTS:
         raise OutsideSubset("`is` and `in` are not in the subset")
+    if isinstance(a, Container) and isinstance(op, ast.Eq | ast.NotEq):
+        return a.equals(b) ^ isinstance(op, ast.NotEq)
     kind, x, y = _alike(a, b)
     return f.compare(_TESTS[type(op)], x, y, signed=kind is int)
 
