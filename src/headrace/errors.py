@@ -21,6 +21,9 @@ class Error(Exception):
     node: str | None = None
     """The graph node at fault, where there is one."""
 
+    problem = ""
+    """The message without the node, once there is a node."""
+
     def __str__(self) -> str:
         # It quotes the model, and will reach a terminal or a log.
         return printable(Exception.__str__(self), keep="\n")
@@ -28,7 +31,7 @@ class Error(Exception):
     def at_node(self, name: str, op: str) -> Error:
         """Name the node in the message. The innermost node wins over the calls around it."""
         if self.node is None:
-            self.node = name
+            self.node, self.problem = name, str(self)
             self.args = (f"node {name!r} ({op}): {self}",)
         return self
 

@@ -11,9 +11,11 @@ import numpy as np
 
 from headrace.backends.interface import Cancellation, Launch
 from headrace.dtypes import Array
+from headrace.errors import InternalError
 from headrace.ir import primitives, sizes
 from headrace.ir.core import Block, Instruction, Program, Role, Value
 from headrace.ir.evaluate import evaluate, scatter_in_place, update_slice_in_place
+from headrace.ir.sizes import Size
 from headrace.subnormals import flushing
 
 
@@ -54,12 +56,10 @@ class Interpreted:
         return weights
 
     def specialize(self, symbols: Mapping[str, int]) -> Launch:
-        size_of = partial(sizes.evaluate, values=symbols)
         attrs = {
-            instruction: {
-                k: sizes.map_sizes(attr, size_of) for k, attr in instruction.attrs.items()
-            }
+            instruction: _attrs_of(instruction, symbols)
             for instruction in self._program.body.walk()
+            if not instruction.needed_sizes()
         }
 
         @flushing
@@ -68,11 +68,16 @@ class Interpreted:
         ) -> list[Array]:
             sources = iter(others), iter(weights)
             arguments = [next(sources[role is Role.WEIGHT]) for role in self._program.roles]
-            run = _Run(attrs, self._last_uses, self._in_place, cancellation)
+            run = _Run(dict(symbols), attrs, self._last_uses, self._in_place, cancellation)
             with np.errstate(all="ignore"):
                 return [np.array(x, order="C") for x in run.block(self._program.body, arguments)]
 
         return launch
+
+
+def _attrs_of(instruction: Instruction, symbols: Mapping[str, int]) -> dict[str, Any]:
+    size_of = partial(sizes.evaluate, values=symbols)
+    return {name: sizes.map_sizes(attr, size_of) for name, attr in instruction.attrs.items()}
 
 
 def _values_used_by(instruction: Instruction) -> list[Value]:
@@ -87,13 +92,14 @@ def _values_used_by(instruction: Instruction) -> list[Value]:
 class _Run:
     def __init__(
         self,
+        symbols: dict[str, int],
         attrs: Mapping[Instruction, dict[str, Any]],
         last_uses: Mapping[Instruction, list[Value]],
         in_place: set[Instruction],
         cancellation: Cancellation,
     ) -> None:
         self._attrs, self._last_uses, self._in_place = attrs, last_uses, in_place
-        self._cancellation = cancellation
+        self._symbols, self._cancellation = symbols, cancellation
         self._arrays: dict[Value, Array] = {}
 
     def block(self, block: Block, arguments: Sequence[Array]) -> list[Array]:
@@ -102,12 +108,29 @@ class _Run:
         for instruction in block.instructions:
             operands = [arrays[operand] for operand in instruction.operands]
             arrays.update(zip(instruction.results, self._instruction(instruction, operands)))
+            if instruction not in self._attrs:
+                self._verify_shapes(instruction)
             for value in self._last_uses.get(instruction, ()):
                 del arrays[value]
         return [arrays[result] for result in block.results]
 
+    def _verify_shapes(self, instruction: Instruction) -> None:
+        """The verifier cannot tell whether run-time sizes fit."""
+        for result in instruction.results:
+            declared, actual = self._values_of(result.shape), self._arrays[result].shape
+            if declared != actual:
+                problem = f"gives shape {actual}, not {declared}"
+                raise InternalError(f"{instruction.op} from node {instruction.node!r} {problem}")
+
+    def _values_of(self, shape: Iterable[Size]) -> tuple[int, ...]:
+        return tuple(sizes.evaluate(size, self._symbols) for size in shape)
+
+    def _bind(self, instruction: Instruction, values: Iterable[int]) -> None:
+        self._symbols.update(zip((symbol.key for symbol in instruction.binds), values))
+
     def _instruction(self, instruction: Instruction, operands: list[Array]) -> Sequence[Array]:
-        op, attrs = instruction.op, self._attrs[instruction]
+        op, attrs = instruction.op, self._attrs.get(instruction)
+        attrs = _attrs_of(instruction, self._symbols) if attrs is None else attrs
         if instruction in self._in_place:
             update = scatter_in_place if op == "scatter" else update_slice_in_place
             return [update(*operands, **attrs)]
@@ -119,13 +142,19 @@ class _Run:
                     raise
                 raise MemoryError(str(problem)) from None
         if op == "while":
+            self._bind(instruction, attrs.get("starts", ()))
             return self._loop(instruction, operands)
         if op == "case":
             index, branches = int(operands[0]), instruction.blocks
-            return self.block(branches[index if 0 <= index < len(branches) else -1], ())
+            results = self.block(taken := branches[index if 0 <= index < len(branches) else -1], ())
+            self._bind(instruction, self._values_of(taken.sizes))
+            return results
         if op == "read":
             return [operands[0].copy()]
-        if op == "write":
+        if op == "bind":
+            low, high = instruction.binds[0].bounds
+            self._bind(instruction, [int(min(max(int(operands[0]), low), high))])
+        elif op == "write":
             operands[0][...] = operands[1]
         elif not operands[0]:
             raise attrs["failure"].exception(operands[1:])
@@ -139,4 +168,5 @@ class _Run:
         while self.block(test, state)[0]:
             self._cancellation.check()
             state = self.block(step, state)
+            self._bind(loop, self._values_of(step.sizes))
         return state

@@ -8,11 +8,11 @@ from headrace import dtypes
 from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError
 from headrace.ir import complex_math, primitives, sizes
-from headrace.ir.core import Operand, Value
+from headrace.ir.core import SIZE_LIMIT, Operand, Value
 from headrace.ir.shaping import (
     ShapingBuilder,
     as_shape,
-    broadcast_shapes,
+    has_empty_axis,
     normalize_axis,
     require_same_dtype,
 )
@@ -163,26 +163,40 @@ class Builder(ShapingBuilder):
         keys = self.convert(x, dtypes.UINT8) if x.dtype == dtypes.BOOL else self.widen(x)
         return self.emit("argsort", [keys], count=count)
 
+    def nonzero(self, mask: Value) -> Value:
+        """The int32 positions of the true elements in the flattened mask."""
+        flat = self.emit("reshape", [mask], shape=(mask.size,))
+        most = min(sizes.high(mask.size), SIZE_LIMIT - 1)
+        found = self.sum(self.convert(flat, dtypes.INT32))
+        count = self.as_size(found, high=most, hint=-(-sizes.hint(mask.size) // 4))
+        positions = self.emit("nonzero", [flat])
+        return self.emit("slice", [positions], starts=(0,), shape=(count,), steps=(1,))
+
     def fourier(self, kind: str, x: Value, axes: Sequence[int], length: int = 0) -> Value:
         """The transform "forward", "backward" (scaled), "from_real" or "to_real", along axes of
         fixed sizes above 0. Real ones halve the last of `axes`; "to_real" makes it `length` long.
         """
         return self.emit("fourier", [x], kind=kind, axes=tuple(axes), length=length)
 
-    def scatter(self, kind: str, x: Value, updates: Value, *indices: Value) -> Value:
+    def scatter(
+        self, kind: str, x: Value, updates: Value, *indices: Value, in_range: bool = False
+    ) -> Value:
         """`x` after `x[i, j, ...] = updates`, in order, where `kind` is "set"; or combined by
         `add`, `mul`, `max` or `min`. The updates broadcast. Indices out of range are dropped.
+        `in_range` is as for `gather`.
         """
         require_same_dtype(x, updates)
         if len(indices) > x.rank:
             raise InvalidArgumentError(f"too many indices for shape {list(x.shape)}")
         at = self.broadcast(*indices)
         updates = self.broadcast_to(updates, (*at[0].shape, *x.shape[len(at) :]))
-        if 0 in x.shape[: len(at)]:
+        if has_empty_axis(x.shape[: len(at)], in_range):
             return x
         if kind == "add" and dtypes.is_complex(x.dtype):
             parts = (self.real, self.imag)
-            return self.complex(*(self.scatter(kind, p(x), p(updates), *at) for p in parts))
+            return self.complex(
+                *(self.scatter(kind, p(x), p(updates), *at, in_range=in_range) for p in parts)
+            )
         if kind == "set":
             return self.emit("scatter", [x, updates, *at], kind=kind)
         kind = _ON_BOOL[kind] if x.dtype == dtypes.BOOL else kind
@@ -216,7 +230,7 @@ class Builder(ShapingBuilder):
         if all(sizes.same(size, 1) for size in b.shape[:-2]):
             a = self.emit("reshape", [a], shape=(1,) * (b.rank - a.rank) + a.shape)
             return self.dot(a, self.emit("reshape", [b], shape=b.shape[-2:]))
-        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        batch = self.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         a, b = (self.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b))
         return self.dot(a, b, batch=len(batch))
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.ir import sizes
-from headrace.ir.sizes import Shape, Size
+from headrace.ir.sizes import Shape, Size, Sym
 
 if TYPE_CHECKING:
     from headrace.ir.builder import Builder
@@ -19,6 +19,9 @@ Operand: TypeAlias = "Value | Size | float | complex | bytes"
 """A plain number takes the dtype of the value that it is combined with."""
 
 SMALL = 64
+
+SIZE_LIMIT = 1 << 31
+"""A value has fewer elements than this, so that an int32 can count them."""
 
 
 class NotCompilable(Exception):
@@ -166,6 +169,13 @@ class Instruction:
     blocks: tuple[Block, ...] = ()
     after: Token | None = None
     token: Token | None = None
+    binds: tuple[Sym, ...] = ()
+    """The run-time sizes that get their values here. A loop's hold inside its blocks too."""
+
+    def needed_sizes(self) -> frozenset[str]:
+        """The run-time sizes that it names itself, apart from its operands' shapes."""
+        given = (tuple(block.sizes) for block in self.blocks)
+        return sizes.computed_in((*self.attrs.values(), *(x.shape for x in self.results), *given))
 
 
 @dataclass(slots=True, eq=False)
@@ -176,6 +186,8 @@ class Block:
     instructions: list[Instruction] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
     entry: Token = field(default_factory=Token)
+    sizes: list[Size] = field(default_factory=list)
+    """What a loop's body or a branch gives to the sizes that its instruction binds."""
 
     def walk(self) -> Iterator[Instruction]:
         """Every instruction, each followed by those in its blocks."""

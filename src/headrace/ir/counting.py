@@ -63,7 +63,8 @@ def independent_turns(loop: Instruction) -> Size | None:
     bounds = [limit for limit in limits(loop) if limit is not None]
     if len(bounds) < len(limits(loop)) or any(x.token for x in test.instructions):
         return None
-    if any(x.op in ("read", "write") for x in body.walk()):
+    inner = [loop, *test.walk(), *body.walk()]
+    if any(x.op in ("read", "write") or x.binds for x in inner):
         return None
     counting = {body.parameters[i] for i in counters(loop)}
     uses = Counter(body.results)

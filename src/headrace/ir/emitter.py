@@ -13,11 +13,22 @@ from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import Error, InvalidArgumentError
 from headrace.ir import primitives, sizes
-from headrace.ir.core import Block, Instruction, NotCompilable, Program, Role, Token, Value
+from headrace.ir.core import (
+    SIZE_LIMIT,
+    Block,
+    Instruction,
+    NeedsValue,
+    NotCompilable,
+    Program,
+    Role,
+    Token,
+    Value,
+)
 from headrace.ir.evaluate import evaluate
+from headrace.ir.facts import Facts
 from headrace.ir.failure import Failure
 from headrace.ir.simplify import simplify, splat
-from headrace.ir.sizes import Shape
+from headrace.ir.sizes import Shape, Size, Sym
 from headrace.subnormals import flushing
 
 if TYPE_CHECKING:
@@ -28,6 +39,8 @@ FOLD_LIMIT = 4096
 
 _SHARED_BY_CONTENT = 64
 _SHAPE_LENGTH = 8
+_LIKELY_SIZE = 64
+_EXTENTS = frozenset({"shape", "low", "high", "count", "window"})  # attrs that are never negative
 
 
 @dataclass
@@ -35,13 +48,16 @@ class _Scope:
     block: Block
     token: Token
     is_loop: bool = False
-    shared: dict[Any, Value] = field(default_factory=dict)
+    shared: dict[Any, Any] = field(default_factory=dict)
+    """Values by their primitives, sizes by their names and sources, and checked conditions."""
+    has_checks: bool = False
 
 
 class Mark(NamedTuple):
     instructions: int
     shared: int
     token: Token
+    facts: int
 
 
 class Emitter:
@@ -49,6 +65,9 @@ class Emitter:
 
     allows_strings = False
     """Whether the program is only for NumPy to evaluate."""
+
+    computes_sizes = False
+    """Whether a lowering may make sizes that have no value until the program runs."""
 
     def __init__(self, *, eager: bool = False) -> None:
         self.eager = eager
@@ -59,6 +78,9 @@ class Emitter:
         body = Block()
         self._scopes = [_Scope(body, body.entry)]
         self._stored: dict[Value, Value] = {}  # what each state parameter is known to hold
+        self.facts = Facts()
+        self._symbol_count = 0
+        self._has_computed_sizes = False
 
     @property
     def depth(self) -> int:
@@ -102,6 +124,8 @@ class Emitter:
         arrays: list[Any] = [operand.constant for operand in operands]
         if self.eager:
             return self.constant(evaluate(op, arrays, attrs))
+        if self._has_computed_sizes:
+            attrs = _with_safe_extents(op, attrs)
         dtype, shape = primitives.result_type(op, operands, attrs)
         count = sizes.product(map(sizes.hint, shape))
         folded = None
@@ -112,15 +136,17 @@ class Emitter:
                 return self.constant(folded)
         elif not self.allows_strings and any(x.dtype == dtypes.STRING for x in operands):
             raise NotCompilable("it works on strings")
-        self._admit(shape)
+        self._admit(op, operands, shape)
         if (simpler := simplify(self._builder, op, operands, attrs, shape)) is not None:
             return simpler
         key = op, *map(id, operands), *attrs.values()
-        for scope in self._scopes:
-            if key in scope.shared:
-                return scope.shared[key]
+        if (value := self._shared(key)) is not None:
+            return cast(Value, value)
         depth = self.depth
         needed = max((operand.depth for operand in operands), default=0)
+        if self._has_computed_sizes:
+            shapes = (operand.shape for operand in operands)
+            needed = max(needed, self._depth_for(sizes.computed_in((*attrs.values(), *shapes))))
         # Shape arithmetic leaves branches too, so that what passes out of them is still known.
         is_slight = dtypes.is_integer(dtype) and sizes.high(sizes.product(shape)) <= _SHAPE_LENGTH
         while depth > needed and (is_slight or self._scopes[depth].is_loop):
@@ -129,8 +155,72 @@ class Emitter:
         self._append(depth, key, op, tuple(operands), attrs, value)
         return value
 
-    def _admit(self, shape: Shape) -> None:
+    def _admit(self, op: str, operands: Sequence[Value], shape: Shape) -> None:
         """A chance to refuse a value for its size."""
+
+    def _shared(self, key: Any) -> Any:
+        for scope in self._scopes:
+            if key in scope.shared:
+                return scope.shared[key]
+        return None
+
+    def _depth_for(self, names: frozenset[str]) -> int:
+        """Work on run-time sizes stays behind the checks and branches that it may rely on."""
+        if not names:
+            return 0
+        if not self.defines(names):
+            raise NotCompilable("it needs a size outside the loop or branch that computes it")
+        return max(
+            depth
+            for depth, scope in enumerate(self._scopes)
+            if scope.has_checks or not scope.is_loop or any(name in scope.shared for name in names)
+        )
+
+    def defines(self, names: frozenset[str]) -> bool:
+        """Whether these run-time sizes have values at this point."""
+        return all(self._shared(name) is not None for name in names)
+
+    def as_defined(self, size: Size) -> Size:
+        """A size from an inner block, without what only that block knows of its symbols."""
+        symbols = {name: self._shared(name) for name in sizes.computed(size)}
+        return self.facts.refined(sizes.substitute(size, symbols))
+
+    def new_symbol(
+        self, *, low: float = 0, high: float = SIZE_LIMIT - 1, hint: int = _LIKELY_SIZE
+    ) -> Sym:
+        """A run-time size, for an instruction to bind."""
+        if not self.computes_sizes:
+            raise NeedsValue("a size depends on computed data")
+        self._symbol_count += 1
+        likely = int(min(max(hint, low), high))
+        return sizes.computed_symbol(f"r{self._symbol_count}", likely, self.facts, low, high)
+
+    def _define(self, depth: int, symbols: Sequence[Sym]) -> None:
+        self._scopes[depth].shared.update((symbol.key, symbol) for symbol in symbols)
+        self._has_computed_sizes |= bool(symbols)
+
+    def as_size(self, scalar: Value, **bounds: Any) -> Size:
+        """An integer scalar as a size, clamped to bounds like those of `new_symbol`."""
+        if scalar.constant is not None:
+            return int(scalar.constant)
+        key = "bind", id(scalar), *bounds.items()
+        if (symbol := self._shared(key)) is None:
+            symbol = self.new_symbol(**bounds)
+            self.bind(symbol, scalar)
+            self._scopes[scalar.depth].shared[key] = symbol
+        return self.facts.refined(symbol)
+
+    def bind(self, symbol: Sym, scalar: Value) -> None:
+        wide = self.emit("convert", [scalar], dtype=dtypes.INT64)
+        instruction = Instruction("bind", (wide,), {}, (), self.node, binds=(symbol,))
+        self._scopes[wide.depth].block.instructions.append(instruction)
+        self._define(wide.depth, [symbol])
+
+    def refined(self, x: Value) -> Value:
+        """The same value, with all that checks and branches have shown of its sizes."""
+        if not sizes.computed_in(x.shape):
+            return x
+        return self.emit("reshape", [x], shape=tuple(map(self.facts.refined, x.shape)))
 
     def _append(
         self,
@@ -151,12 +241,15 @@ class Emitter:
         operands: Sequence[Value],
         like: Sequence[Value] = (),
         blocks: Sequence[Block] = (),
+        binds: Sequence[Sym] = (),
         **attrs: Any,
     ) -> list[Value]:
         """Append an instruction to the block's chain of effects."""
         scope = self._scopes[-1]
         results = tuple(Value(self._builder, x.dtype, x.shape, self.depth) for x in like)
         instruction = Instruction(op, tuple(operands), attrs, results, self.node, tuple(blocks))
+        instruction.binds = tuple(binds)
+        self._define(self.depth, binds)
         instruction.after, scope.token = scope.token, Token()
         instruction.token = scope.token
         for result in results:
@@ -181,7 +274,9 @@ class Emitter:
             raise failure.exception([detail.constant for detail in details])
         if any(detail.dtype == dtypes.STRING for detail in details):
             raise NotCompilable("its message holds strings")
-        self._ordered("check", [condition, *details], failure=failure)
+        if self._shared(key := ("check", id(condition))) is None:
+            self._ordered("check", [condition, *details], failure=failure)
+            self._scopes[-1].shared[key], self._scopes[-1].has_checks = condition, True
 
     def read_state(self, state: Value) -> Value:
         if state not in self._stored:
@@ -193,16 +288,20 @@ class Emitter:
         self._stored[state] = value
 
     @contextmanager
-    def nested(self, like: Sequence[Value] = (), *, is_loop: bool = False) -> Iterator[Block]:
+    def nested(
+        self, like: Sequence[Value] = (), *, is_loop: bool = False, binds: Sequence[Sym] = ()
+    ) -> Iterator[Block]:
         """Build a block whose parameters have the types of `like`; the caller sets its results."""
         block = Block([Value(self._builder, x.dtype, x.shape, self.depth + 1) for x in like])
         stored, self._stored = self._stored, {} if is_loop else dict(self._stored)
-        origin = self.node, self.node_op
+        origin, fact_count = (self.node, self.node_op), self.facts.count
         self._scopes.append(_Scope(block, block.entry, is_loop))
+        self._define(self.depth, binds)
         try:
             yield block
         finally:
             self._scopes.pop()
+            self.facts.forget(fact_count)
             self._stored = stored
             self.node, self.node_op = origin
 
@@ -218,7 +317,13 @@ class Emitter:
             self._scopes, self._stored = scopes, stored
 
     def _control(
-        self, op: str, operands: Sequence[Value], like: Sequence[Value], blocks: Sequence[Block]
+        self,
+        op: str,
+        operands: Sequence[Value],
+        like: Sequence[Value],
+        blocks: Sequence[Block],
+        binds: Sequence[Sym],
+        **attrs: Any,
     ) -> list[Value]:
         for block in blocks:
             if any(x.dtype == dtypes.STRING for x in (*block.parameters, *block.results)):
@@ -226,7 +331,7 @@ class Emitter:
             for instruction in block.walk():
                 if instruction.op == "write":
                     self._stored.pop(instruction.operands[0], None)
-        return self._ordered(op, operands, like, blocks)
+        return self._ordered(op, operands, like, blocks, binds, **attrs)
 
     def while_loop(
         self,
@@ -246,8 +351,17 @@ class Emitter:
             step.results = list(body(*step.parameters))
         return self.loop_of(test, step, initial)
 
-    def loop_of(self, test: Block, step: Block, initial: Sequence[Value]) -> list[Value]:
-        return self._control("while", initial, initial, [test, step])
+    def loop_of(
+        self,
+        test: Block,
+        step: Block,
+        initial: Sequence[Value],
+        binds: Sequence[Sym] = (),
+        starts: Sequence[Size] = (),
+    ) -> list[Value]:
+        """The sizes in `binds` begin as `starts`, and each iteration sets them to `step.sizes`."""
+        attrs = {"starts": tuple(starts)} if binds else {}
+        return self._control("while", initial, step.parameters, [test, step], binds, **attrs)
 
     def case(self, index: Value, branches: Sequence[Callable[[], Sequence[Value]]]) -> list[Value]:
         """Run the branch at an int32 index, or the last if that is out of range."""
@@ -260,12 +374,24 @@ class Emitter:
             blocks.append(block)
         return self.case_of(index, blocks)
 
-    def case_of(self, index: Value, blocks: Sequence[Block]) -> list[Value]:
-        return self._control("case", [index], blocks[0].results, blocks)
+    def case_of(
+        self,
+        index: Value,
+        blocks: Sequence[Block],
+        like: Sequence[Value] | None = None,
+        binds: Sequence[Sym] = (),
+    ) -> list[Value]:
+        """The results have the types of `like`, in which `binds` are the chosen block's `sizes`."""
+        like = blocks[0].results if like is None else like
+        return self._control("case", [index], like, blocks, binds)
+
+    def placeholder(self, dtype: DType, shape: Shape) -> Value:
+        """A value that only stands for a type."""
+        return Value(self._builder, dtype, shape)
 
     def mark(self) -> Mark:
         scope = self._scopes[-1]
-        return Mark(len(scope.block.instructions), len(scope.shared), scope.token)
+        return Mark(len(scope.block.instructions), len(scope.shared), scope.token, self.facts.count)
 
     def undo(self, mark: Mark) -> None:
         """Drop what was added to the current block since `mark`."""
@@ -274,7 +400,24 @@ class Emitter:
         while len(scope.shared) > mark.shared:
             scope.shared.popitem()
         scope.token = mark.token
+        self.facts.forget(mark.facts)
         self._stored = {}
+
+    def has_written_since(self, mark: Mark) -> bool:
+        added = Block(instructions=self._scopes[-1].block.instructions[mark.instructions :])
+        return any(instruction.op == "write" for instruction in added.walk())
+
+
+def _with_safe_extents(op: str, attrs: dict[str, Any]) -> dict[str, Any]:
+    """A check has shown that they are not negative. This lets their bounds show it too."""
+
+    def safe(size: Sym) -> Size:
+        return sizes.maximum(size, 0) if size.computed else size
+
+    return {
+        name: sizes.map_sizes(attr, safe) if name in _EXTENTS or op == "iota" else attr
+        for name, attr in attrs.items()
+    }
 
 
 def _is_uniform(array: Array) -> bool:

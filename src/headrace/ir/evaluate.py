@@ -190,6 +190,12 @@ def _argsort(x: Array, *, count: int) -> Array:
     return np.argsort(x, kind="stable")[..., :count].astype(np.int32)
 
 
+def _nonzero(x: Array) -> Array:
+    found, positions = np.flatnonzero(x), np.zeros(x.shape, np.int32)
+    positions[: len(found)] = found
+    return positions
+
+
 def _mix(x: Array, *, axes: Ints, matrices: Sequence[Sequence[Sequence[float]]]) -> Array:
     for axis, matrix in zip(axes, matrices):
         parts = np.moveaxis(x, axis, 0)
@@ -296,6 +302,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "size": lambda *, size, dtype: np.array(size, np.int64).astype(dtype),
     "iota": lambda *, size, dtype: np.arange(size).astype(dtype),
     "broadcast": _broadcast,
+    "stretch": lambda x, *, shape: np.broadcast_to(x, shape),
     "reshape": lambda x, *, shape: x.reshape(shape),
     "transpose": lambda x, *, order: x.transpose(order),
     "slice": _slice,
@@ -309,6 +316,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "reduce": _reduce,
     "cumulative": lambda x, *, kind, axis: _COMBINE[kind].accumulate(x, axis, x.dtype),
     "argsort": _argsort,
+    "nonzero": _nonzero,
     "dot": _dot,
     "conv": _conv,
     "fourier": _fourier,

@@ -72,22 +72,9 @@ class Guards:
         solved: dict[str, Size] = {}
         for guard in self.recorded.values():
             if guard.relation == "==":
-                solution = _solve(sizes.substitute(guard.size, solved))
+                # A signed symbol goes first, since its bounds say least.
+                solution = sizes.solve(sizes.substitute(guard.size, solved), lambda x: x.low)
                 solved = {k: sizes.substitute(v, solution) for k, v in solved.items()} | solution
         bounded = [guard.size for guard in self.recorded.values() if guard.relation == ">="]
         self._nonnegative = {str(sizes.substitute(size, solved)) for size in bounded}
         return solved
-
-
-def _solve(zero: Size) -> dict[str, Size]:
-    """Solve `zero == 0` for one symbol, preferring a signed one, whose bounds say least."""
-    terms = sizes.terms_of(zero)
-    candidates = [m for m in terms if len(m) == 1 and not m[0].function]
-    for monomial in sorted(candidates, key=lambda m: m[0].low):
-        factor, name = terms[monomial], monomial[0].key
-        rest = {m: f for m, f in terms.items() if m != monomial}
-        if all(f % factor == 0 for f in rest.values()):
-            value = sizes.from_terms({m: -f // factor for m, f in rest.items()})
-            if name not in sizes.names(value):
-                return {name: value}
-    return {}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from headrace.ir.core import Block, Instruction, Value
 
+_EFFECTS = frozenset({"check", "write", "routine"})  # a routine may raise
+
 
 class Liveness:
     """Loop state and branch results are followed one by one, so unused ones are found dead."""
@@ -12,13 +14,16 @@ class Liveness:
         self.values: set[Value] = set()
         self.instructions: set[Instruction] = set()
         self._owner: dict[Value, tuple[Instruction, int]] = {}
-        self._work: list[Value] = list(body.results)
+        self._binders = {x.key: each for each in body.walk() for x in each.binds}
+        self._work: list[Value | Instruction] = list(body.results)
         self._scan(body)
         while self._work:
-            value = self._work.pop()
-            if value not in self.values:
-                self.values.add(value)
-                self._visit(value)
+            item = self._work.pop()
+            if isinstance(item, Instruction):
+                self._keep(item)
+            elif item not in self.values:
+                self.values.add(item)
+                self._visit(item)
 
     def _scan(self, block: Block) -> bool:
         """Keep the effects of a block, and say whether it has any."""
@@ -29,7 +34,7 @@ class Liveness:
                 self._owner.update((x, (instruction, i)) for i, x in enumerate(holder.parameters))
             if instruction.blocks:
                 self._owner.update((x, (instruction, i)) for i, x in enumerate(instruction.results))
-            if any(inner) or instruction.op in ("check", "write"):
+            if any(inner) or instruction.op in _EFFECTS:
                 has_effects = True
                 self._keep(instruction)
         return has_effects
@@ -39,6 +44,9 @@ class Liveness:
             self.instructions.add(instruction)
             is_loop = instruction.op == "while"
             self._work += instruction.blocks[0].results if is_loop else instruction.operands
+            if self._binders:
+                names = instruction.needed_sizes() & self._binders.keys()
+                self._work += (self._binders[name] for name in names)
 
     def _visit(self, value: Value) -> None:
         if value in self._owner:

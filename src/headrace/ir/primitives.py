@@ -1,7 +1,8 @@
 """The closed set of primitives, and the type that each one gives.
 
 No primitive but `check` can fail: indices are clamped or dropped, and integer division by zero
-gives zero. So a pure primitive may run early or needlessly, and never leaves its buffers.
+gives zero. So a pure primitive may run early or needlessly, and never leaves its buffers. The
+exception is one on run-time sizes, which stays behind the checks that make its shapes fit.
 Arithmetic is on float32, float64, integers and bool; the builder expresses half and complex
 arithmetic in those. docs/architecture.md describes each primitive.
 """
@@ -36,7 +37,9 @@ ARITHMETIC = (
 )
 ELEMENTWISE = ARITHMETIC | {"select", "convert", "bitcast", "complex", "real", "imag"}
 
-VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "windows", "dynamic_slice"})
+VIEWS = frozenset(
+    {"broadcast", "stretch", "reshape", "transpose", "slice", "windows", "dynamic_slice"}
+)
 """Each element of the result is an element of the first operand, found by index arithmetic."""
 
 UPDATES = frozenset({"dynamic_update_slice", "scatter"})
@@ -130,6 +133,7 @@ _RULES: dict[str, Callable[..., Type]] = {
     "size": lambda *, size, dtype: (dtype, ()),
     "iota": lambda *, size, dtype: (dtype, (size,)),
     "broadcast": lambda x, *, shape, axes: (x.dtype, shape),
+    "stretch": lambda x, *, shape: (x.dtype, shape),
     "reshape": lambda x, *, shape: (x.dtype, shape),
     "transpose": lambda x, *, order: (x.dtype, tuple(x.shape[axis] for axis in order)),
     "slice": lambda x, *, starts, shape, steps: (x.dtype, shape),
@@ -143,6 +147,7 @@ _RULES: dict[str, Callable[..., Type]] = {
     "reduce": _reduce,
     "cumulative": lambda x, *, kind, axis: (x.dtype, x.shape),
     "argsort": lambda x, *, count: (dtypes.INT32, (*x.shape[:-1], count)),
+    "nonzero": lambda x: (dtypes.INT32, x.shape),
     "dot": _dot,
     "conv": _conv,
     "fourier": _fourier,

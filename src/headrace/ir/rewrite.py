@@ -12,7 +12,7 @@ from headrace.ir.builder import Builder
 from headrace.ir.core import Block, Instruction, Program, Role, Value
 from headrace.ir.liveness import Liveness
 from headrace.ir.simplify import splat
-from headrace.ir.sizes import Size
+from headrace.ir.sizes import Size, Sym
 
 
 class _Replacements(dict[Value, Value]):
@@ -33,7 +33,8 @@ class Rewriter:
         self.body = body
         self.live = Liveness(body)
         self.new = _Replacements()
-        self._substitute = partial(sizes.substitute, values=solved) if solved else None
+        self._sizes = dict(solved or {})
+        self._is_in_own_program = builder is not None and builder.computes_sizes
 
     def run(self, program: Program) -> Program:
         """The result has the same parameters, used or not."""
@@ -72,16 +73,31 @@ class Rewriter:
         return [self.new[block.results[i]] for i in positions]
 
     def _sized(self, attr: Any) -> Any:
-        return sizes.map_sizes(attr, self._substitute) if self._substitute else attr
+        if not self._sizes:
+            return attr
+        return sizes.map_sizes(attr, partial(sizes.substitute, values=self._sizes))
+
+    def _symbols(self, old: Instruction) -> list[Sym]:
+        """A block that is copied within its own program needs new names for its sizes."""
+        if not self._is_in_own_program:
+            return list(old.binds)
+        new = [
+            self.b.new_symbol(low=sizes.low(x), high=sizes.high(x), hint=x.hint) for x in old.binds
+        ]
+        self._sizes.update((x.key, symbol) for x, symbol in zip(old.binds, new))
+        return new
+
+    def _like(self, old: Value) -> Value:
+        return self.b.placeholder(old.dtype, self._sized(old.shape))
 
     def _instruction(self, old: Instruction) -> None:
         if old.op == "while":
             return self._loop(old)
         operands = [self.new[operand] for operand in old.operands]
         if old.op == "case":
-            kept = [i for i, result in enumerate(old.results) if result in self.live.values]
-            branches = [partial(self.copy, block, kept) for block in old.blocks]
-            self.new.update(zip((old.results[i] for i in kept), self.b.case(operands[0], branches)))
+            self._case(old, operands[0])
+        elif old.op == "bind":
+            self.b.bind(*self._symbols(old), *operands)
         elif old.op == "check":
             self.b.fail_unless(operands[0], old.attrs["failure"], operands[1:])
         elif old.op == "write":
@@ -93,6 +109,41 @@ class Rewriter:
             self.new[old.results[0]] = self.pure(old.results[0], operands, attrs)
         return None
 
+    def carried(self, old: Instruction, kept: Sequence[int]) -> tuple[list[Value], list[Sym]]:
+        """The types of a loop's or a branch's results, and the sizes that it binds.
+
+        A pass that carries values in another form overrides this, `passed` and `received`.
+        """
+        binds = self._symbols(old)
+        return [self._like(old.results[i]) for i in kept], binds
+
+    def passed(
+        self, old: Instruction, kept: Sequence[int], values: Sequence[Value], given: Sequence[Size]
+    ) -> tuple[list[Value], list[Size]]:
+        """The values and the sizes that enter a loop, or leave its body or a branch."""
+        return [self.new[values[i]] for i in kept], [*map(self._sized, given)]
+
+    def received(self, old: Value, new: Value) -> Value:
+        return new
+
+    def _receive(self, old: Sequence[Value], kept: Sequence[int], new: Sequence[Value]) -> None:
+        for i, value in zip(kept, new):
+            self.new[old[i]] = self.received(old[i], value)
+
+    def _case(self, old: Instruction, index: Value) -> None:
+        kept = [i for i, result in enumerate(old.results) if result in self.live.values]
+        if (known := splat(index)) is not None and not old.binds:
+            taken = old.blocks[known if 0 <= known < len(old.blocks) else -1]
+            self.new.update(zip((old.results[i] for i in kept), self.copy(taken, kept)))
+            return
+        blocks = []
+        for branch in old.blocks:
+            with self.b.nested() as block:
+                self.copy(branch, ())
+                block.results, block.sizes = self.passed(old, kept, branch.results, branch.sizes)
+            blocks.append(block)
+        self._receive(old.results, kept, self.b.case_of(index, blocks, *self.carried(old, kept)))
+
     def _loop(self, old: Instruction) -> None:
         test, step = old.blocks
         kept = []
@@ -100,22 +151,22 @@ class Rewriter:
             if result not in self.live.values:
                 continue
             start, end = old.operands[i], step.results[i]
-            if end is step.parameters[i] or (end is start and splat(end) is not None):
+            is_unchanged = end is step.parameters[i] or (end is start and splat(end) is not None)
+            if is_unchanged and (not old.binds or sizes.same_shape(start.shape, result.shape)):
                 for alias in result, test.parameters[i], step.parameters[i]:
                     self.new[alias] = self.new[start]
             else:
                 kept.append(i)
-
-        def enter(block: Block, state: Sequence[Value], results: Sequence[int]) -> list[Value]:
-            self.new.update(zip((block.parameters[i] for i in kept), state))
-            return self.copy(block, results)
-
-        finals = self.b.while_loop(
-            lambda *state: enter(test, state, [0])[0],
-            lambda *state: enter(step, state, kept),
-            [self.new[old.operands[i]] for i in kept],
-        )
-        self.new.update(zip((old.results[i] for i in kept), finals))
+        initial, starts = self.passed(old, kept, old.operands, old.attrs.get("starts", ()))
+        like, binds = self.carried(old, kept)
+        with self.b.nested(like, is_loop=True, binds=binds) as new_test:
+            self._receive(test.parameters, kept, new_test.parameters)
+            new_test.results = self.copy(test)
+        with self.b.nested(like, is_loop=True, binds=binds) as body:
+            self._receive(step.parameters, kept, body.parameters)
+            self.copy(step, ())
+            body.results, body.sizes = self.passed(old, kept, step.results, step.sizes)
+        self._receive(old.results, kept, self.b.loop_of(new_test, body, initial, binds, starts))
 
 
 def clean(program: Program) -> Program:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from headrace import dtypes
 from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
-from headrace.ir.core import Operand, Value
+from headrace.ir.core import SIZE_LIMIT, Operand, Value
 from headrace.ir.emitter import Emitter
 from headrace.ir.sizes import Shape, Size, Sym
 
@@ -54,10 +55,15 @@ def slice_bounds(key: slice, size: Size) -> tuple[Size, Size, int]:
     step = 1 if key.step is None else int(key.step)
     first, last = (0, size) if step > 0 else (-1, size - 1)
 
+    is_computed = sizes.computed_in((key.start, key.stop, size))
+
     def clamp(bound: Size | None, default: Size) -> Size:
         if bound is None:
             return default
         bound = as_shape([bound])[0]
+        if is_computed:
+            is_negative = sizes.minimum(sizes.maximum(-bound, 0), 1)
+            return sizes.minimum(sizes.maximum(bound + is_negative * size, first), last)
         if bound < 0:
             return bound + size if bound + size >= first else first
         return bound if bound <= last else last
@@ -65,6 +71,8 @@ def slice_bounds(key: slice, size: Size) -> tuple[Size, Size, int]:
     start = clamp(key.start, first if step > 0 else last)
     stop = clamp(key.stop, last if step > 0 else first)
     span = stop - start if step > 0 else start - stop
+    if is_computed:
+        return start, sizes.ceildiv(sizes.maximum(span, 0), abs(step)), step
     return (start, sizes.ceildiv(span, abs(step)), step) if span >= 0 else (0, 0, step)
 
 
@@ -113,6 +121,8 @@ class ShapingBuilder(Emitter):
         problem = f"cannot broadcast shape {list(x.shape)} to {list(shape)}"
         if x.rank > len(shape) or any(size < 0 for size in shape):
             raise InvalidArgumentError(problem)
+        if sizes.computed_in((x.shape, shape)):
+            x = self._stretched(x, shape[len(shape) - x.rank :])
         axes = []
         for axis, size in enumerate(x.shape, len(shape) - x.rank):
             if sizes.same(size, 1):
@@ -129,8 +139,49 @@ class ShapingBuilder(Emitter):
     def broadcast(self, *values: Value) -> list[Value]:
         if all(sizes.same_shape(x.shape, values[0].shape) for x in values[1:]):
             return list(values)
-        shape = broadcast_shapes(*(x.shape for x in values))
+        shape = self.broadcast_shapes(*(x.shape for x in values))
         return [self.broadcast_to(x, shape) for x in values]
+
+    def broadcast_shapes(self, *shapes: Shape) -> Shape:
+        """Where run-time sizes meet, it checks that they fit, and asks nothing of them."""
+        if not sizes.computed_in(shapes):
+            return broadcast_shapes(*shapes)
+        rank = max(map(len, shapes))
+        axes = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes))
+        return tuple(functools.reduce(self._broadcast_size, axis) for axis in axes)
+
+    def _broadcast_size(self, a: Size, b: Size) -> Size:
+        a, b = self.facts.refined(a), self.facts.refined(b)
+        if not sizes.computed_in((a, b)):
+            return broadcast_shapes((a,), (b,))[0]
+        for part, whole in (a, b), (b, a):
+            if sizes.same(part, 1) or sizes.same(part, whole) or self._is_stretchable(part, whole):
+                return whole
+        for size in a, b:
+            if sizes.low(size) > 1 or sizes.same(size, 0):
+                return size
+        x, y = (self.const(size, dtypes.INT64) for size in (a, b))
+        either = self._builder.select(self._builder.equal(x, 1), y, x)
+        most = min(max(sizes.high(a), sizes.high(b)), SIZE_LIMIT - 1)
+        return self.as_size(either, high=most, hint=max(sizes.hint(a), sizes.hint(b)))
+
+    def _is_stretchable(self, size: Size, wanted: Size) -> bool:
+        return bool(self.facts.get(("stretches", str(size), str(wanted))))
+
+    def _stretched(self, x: Value, shape: Shape) -> Value:
+        """Along each axis where a run-time size is involved, `x` gets the size in `shape`."""
+        equal, target = self._builder.equal, list(x.shape)
+        for axis, (size, wanted) in enumerate(zip(x.shape, shape)):
+            if sizes.computed_in((size, wanted)) and not sizes.same(size, 1):
+                target[axis] = wanted
+                if not sizes.same(size, wanted) and not self._is_stretchable(size, wanted):
+                    have, need = (self.const(n, dtypes.INT64) for n in (size, wanted))
+                    problem = f"cannot broadcast size {{}} to {{}} along axis {axis}"
+                    self.check(equal(have, need) | equal(have, 1), problem, have, need)
+                    self.facts.put(("stretches", str(size), str(wanted)), True)
+        if sizes.same_shape(x.shape, target):
+            return x
+        return self.emit("stretch", [x], shape=tuple(target))
 
     def reshape(self, x: Value, shape: Sequence[Size]) -> Value:
         """One size may be -1, for "the rest"."""
@@ -290,26 +341,36 @@ class ShapingBuilder(Emitter):
             "dynamic_update_slice", [x, update, *self._starts(x, starts, update.shape)]
         )
 
-    def gather(self, x: Value, *indices: Value) -> Value:
-        """NumPy's `x[i, j, ...]` on the leading axes. The indices broadcast, and are clamped."""
+    def gather(self, x: Value, *indices: Value, in_range: bool = False) -> Value:
+        """NumPy's `x[i, j, ...]` on the leading axes. The indices broadcast, and are clamped.
+
+        `in_range` says that they were checked, or cannot be otherwise. That spares the question
+        whether a run-time size is 0.
+        """
         if len(indices) > x.rank:
             raise InvalidArgumentError(f"too many indices for shape {list(x.shape)}")
         at = self.broadcast(*indices)
-        if 0 in x.shape[: len(at)]:  # there is no element to clamp to
+        if has_empty_axis(x.shape[: len(at)], in_range):  # there is no element to clamp to
             return self.zeros((*at[0].shape, *x.shape[len(at) :]), x.dtype)
         return self.emit("gather", [x, *at])
 
-    def take(self, x: Value, indices: Value, axis: int) -> Value:
+    def take(self, x: Value, indices: Value, axis: int, *, in_range: bool = False) -> Value:
         """NumPy's `take`, with clamped indices."""
         axis = normalize_axis(axis, x.rank)
-        taken = self.gather(self.move_axis(x, axis, 0), indices)
+        taken = self.gather(self.move_axis(x, axis, 0), indices, in_range=in_range)
         count, end = indices.rank, indices.rank + axis
         return self.transpose(taken, [*range(count, end), *range(count), *range(end, taken.rank)])
 
-    def take_along_axis(self, x: Value, indices: Value, axis: int) -> Value:
+    def take_along_axis(
+        self, x: Value, indices: Value, axis: int, *, in_range: bool = False
+    ) -> Value:
         axis = normalize_axis(axis, x.rank)
         at = [indices if i == axis else self.positions(indices.shape, i) for i in range(x.rank)]
-        return self.gather(x, *at)
+        return self.gather(x, *at, in_range=in_range)
+
+
+def has_empty_axis(shape: Shape, is_indexed_in_range: bool) -> bool:
+    return any(n == 0 for n in shape if not (is_indexed_in_range and sizes.computed(n)))
 
 
 def _slice_fits(size: Size, start: Size, count: Size, step: int) -> bool:

@@ -99,7 +99,7 @@ def _convert(b: Builder, x: Value, *, dtype: DType) -> Value | None:
 def _broadcast(b: Builder, x: Value, *, shape: Shape, axes: Ints) -> Value | None:
     if len(axes) == len(shape):  # not just x, whose sizes may be equal only by a guard
         return b.emit("reshape", [x], shape=shape)
-    if x.op == "broadcast":
+    if x.op == "broadcast" and not sizes.computed_in(x.shape):
         inner = tuple(axes[axis] for axis in x.attrs["axes"])
         return b.emit("broadcast", x.operands, shape=shape, axes=inner)
     return None
@@ -108,6 +108,8 @@ def _broadcast(b: Builder, x: Value, *, shape: Shape, axes: Ints) -> Value | Non
 def _reshape(b: Builder, x: Value, *, shape: Shape) -> Value | None:
     if sizes.same_shape(x.shape, shape):
         return x
+    if sizes.computed_in(x.shape) and not sizes.same(x.size, sizes.product(shape)):
+        return None  # a check has made the counts equal, and only this keeps the result behind it
     if x.op == "reshape" or (x.op == "broadcast" and sizes.same(x.size, x.operands[0].size)):
         return b.emit("reshape", x.operands, shape=shape)
     return None

@@ -1,8 +1,9 @@
 """Integer expressions: tensor sizes that vary between calls, and loop indices.
 
 A `Sym` is a polynomial over atoms, in a normal form, so equal text means an equal value. It
-behaves like an `int`. Arithmetic is exact and free. A comparison that bounds cannot settle is
-answered from the hint and recorded as a guard, and `int(size)` pins the size.
+behaves like an `int`. Arithmetic is exact and free. A comparison that bounds cannot settle goes to
+the symbols' judge: `ir/guards.py` for sizes that a call gives, and `ir/facts.py` for sizes that
+the program computes.
 """
 
 from __future__ import annotations
@@ -46,7 +47,9 @@ class _once(Generic[T]):
 class Atom:
     """A named symbol, or one of `FUNCTIONS` applied to two sizes."""
 
-    __slots__ = ("arguments", "below", "function", "high", "hint", "judge", "key", "low", "names")
+    __slots__ = (
+        "arguments", "below", "computed", "function", "high", "hint", "judge", "key", "low", "names"
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -58,10 +61,12 @@ class Atom:
         below: Size | None = None,
         function: str = "",
         arguments: tuple[Size, ...] = (),
+        computed: frozenset[str] = frozenset(),
     ) -> None:
         self.key, self.hint, self.low, self.high, self.judge = key, hint, low, high, judge
         self.below = below  # an exclusive upper bound, which may itself be symbolic
         self.function, self.arguments = function, arguments
+        self.computed = computed  # those of its names that get their values at run time
         self.names: frozenset[str] = (
             frozenset().union(*map(names, arguments)) if function else frozenset((key,))
         )
@@ -85,9 +90,12 @@ class Sym:
 
     @_once
     def judge(self) -> Judge | None:
-        return next(
-            (atom.judge for monomial in self.terms for atom in monomial if atom.judge), None
-        )
+        atoms = (atom for monomial in self.terms for atom in monomial)
+        return next((x.judge for x in atoms if x.judge and (x.computed or not self.computed)), None)
+
+    @_once
+    def computed(self) -> frozenset[str]:
+        return frozenset().union(*[atom.computed for monomial in self.terms for atom in monomial])
 
     @_once
     def hint(self) -> int:
@@ -223,6 +231,11 @@ def symbol(name: str, hint: int, judge: Judge | None = None, low: float = 0) -> 
     return Sym({(Atom(name, hint, low, math.inf, judge),): 1})
 
 
+def computed_symbol(name: str, hint: int, judge: Judge | None, low: float, high: float) -> Sym:
+    """One that an instruction binds. Its hint is a guess, and need not ever be its value."""
+    return Sym({(Atom(name, hint, low, high, judge, computed=frozenset([name])),): 1})
+
+
 def index_symbol(name: str, extent: Size) -> Sym:
     """A symbol that runs from 0 up to `extent`, exclusive."""
     return Sym({(Atom(name, 0, 0, max(high(extent) - 1, 0), below=extent),): 1})
@@ -253,6 +266,18 @@ def high(size: Size) -> float:
 
 def names(size: Size) -> frozenset[str]:
     return size.names if isinstance(size, Sym) else frozenset()
+
+
+def computed(size: Size) -> frozenset[str]:
+    """The names in it whose values the program computes."""
+    return size.computed if isinstance(size, Sym) else frozenset()
+
+
+def computed_in(attr: Any) -> frozenset[str]:
+    """`computed`, of a nest of tuples."""
+    if type(attr) is tuple:
+        return frozenset().union(*[computed_in(x) for x in attr if type(x) is not int])
+    return computed(attr)
 
 
 def same(a: Size, b: Size) -> bool:
@@ -288,10 +313,11 @@ def total(sizes: Iterable[Size]) -> Size:
 def _apply(
     function: str, a: Size, b: Size, least: float, most: float, below: Size | None = None
 ) -> Sym:
-    judge = next((s.judge for s in (a, b) if isinstance(s, Sym) and s.judge), None)
+    sides = (b, a) if computed(b) else (a, b)
+    judge = next((s.judge for s in sides if isinstance(s, Sym) and s.judge), None)
     value = hint(FUNCTIONS[function](hint(a), hint(b)))
-    atom = Atom(f"{function}({a}, {b})", value, least, most, judge, below, function, (a, b))
-    return Sym({(atom,): 1})
+    key, names = f"{function}({a}, {b})", computed(a) | computed(b)
+    return Sym({(Atom(key, value, least, most, judge, below, function, (a, b), names),): 1})
 
 
 def maximum(a: Size, b: Size) -> Size:
@@ -440,6 +466,19 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
                 factor *= values[atom.key]
         result += factor
     return result
+
+
+def solve(zero: Size, preference: Callable[[Atom], Any]) -> dict[str, Size]:
+    """Solve `zero == 0` for one symbol: of those that will do, the least by `preference`."""
+    terms = terms_of(zero)
+    for atom in sorted((m[0] for m in terms if len(m) == 1 and not m[0].function), key=preference):
+        factor = terms[atom,]
+        rest = {m: f for m, f in terms.items() if m != (atom,)}
+        if all(f % factor == 0 for f in rest.values()):
+            value = from_terms({m: -f // factor for m, f in rest.items()})
+            if atom.key not in names(value):
+                return {atom.key: value}
+    return {}
 
 
 def map_sizes(attr: Any, change: Callable[[Sym], Size]) -> Any:

@@ -41,10 +41,12 @@ class _Printer:
                 yield f"{indent}  ({self.typed(inner.parameters)}) from {self.name(inner.entry)} {{"
                 yield from self.block(inner, indent + "    ")
                 yield indent + "  }"
-        yield f"{indent}return {', '.join(map(self.name, block.results))}".rstrip()
+        returned = [*map(self.name, block.results), *map(str, block.sizes)]
+        yield f"{indent}return {', '.join(returned)}".rstrip()
 
     def _line(self, instruction: Instruction) -> str:
         defined = [self.typed([result]) for result in instruction.results]
+        defined += map(str, instruction.binds)
         used = [self.name(operand) for operand in instruction.operands]
         if instruction.after and instruction.token:
             used.insert(0, self.name(instruction.after))

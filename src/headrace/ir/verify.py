@@ -9,17 +9,35 @@ from headrace import dtypes
 from headrace.errors import InternalError
 from headrace.ir import primitives, sizes
 from headrace.ir.core import Block, Instruction, Program, Role, Value
+from headrace.ir.sizes import Size
 
 
 def verify(program: Program) -> None:
-    """Raises InternalError. Symbolic sizes are compared at their hints."""
+    """Raises InternalError.
+
+    Sizes that a call gives are compared at their hints. Those that the program computes must be
+    bound before they are used; whether they fit, the reference back end tests as it runs.
+    """
     parameters = program.body.parameters
     states = {x for x, role in zip(parameters, program.roles, strict=True) if role is Role.STATE}
-    _block(program.body, set(), states)
+    _block(program.body, set(), states, set())
+
+
+class _AnySize(int):
+    """Stands for a run-time size."""
+
+    __hash__ = int.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return True
+
+
+def _hint(size: Size) -> int:
+    return _AnySize() if sizes.computed(size) else sizes.hint(size)
 
 
 def _hints(value: Value) -> tuple[int, ...]:
-    return tuple(map(sizes.hint, value.shape))
+    return tuple(map(_hint, value.shape))
 
 
 def _alike(these: Sequence[Value], those: Sequence[Value]) -> bool:
@@ -30,7 +48,8 @@ def _is_scalar(value: Value, dtype: dtypes.DType) -> bool:
     return value.dtype == dtype and not value.shape
 
 
-def _block(block: Block, visible: set[Value], states: set[Value]) -> None:
+def _block(block: Block, visible: set[Value], states: set[Value], bound: set[str]) -> None:
+    bound = set(bound)
     defined, token = [x for x in block.parameters if x not in states], block.entry
     visible.update(defined)
     for instruction in block.instructions:
@@ -41,19 +60,30 @@ def _block(block: Block, visible: set[Value], states: set[Value]) -> None:
             operands = operands[1:]
         if not visible.issuperset(operands):
             problem = "uses a value that is not defined before it"
-        if op not in primitives.PURE:
+        if op not in primitives.PURE and op != "bind":
             if instruction.after is not token or instruction.token is None:
                 problem = "breaks the chain of tokens"
             token = instruction.token or token
+        own = {symbol.key for symbol in instruction.binds}
+        if not own.isdisjoint(bound):
+            problem = "binds a size again"
         for inner in instruction.blocks:
-            _block(inner, visible, states)
+            _block(inner, visible, states, bound | own if op == "while" else bound)
+        bound |= own
+        if (
+            not sizes.computed_in(
+                (*instruction.attrs.values(), *(x.shape for x in instruction.results))
+            )
+            <= bound
+        ):
+            problem = "uses a size that is not bound before it"
         if problem is None and not _is_well_typed(instruction):
             problem = f"cannot take {list(instruction.operands)} to {list(instruction.results)}"
         if problem:
             raise InternalError(f"{op} from node {instruction.node!r} {problem}")
         defined += instruction.results
         visible.update(instruction.results)
-    if not visible.issuperset(block.results):
+    if not visible.issuperset(block.results) or not sizes.computed_in(tuple(block.sizes)) <= bound:
         raise InternalError("a block returns a value that is not defined in or around it")
     visible.difference_update(defined)
 
@@ -62,6 +92,10 @@ def _is_well_typed(instruction: Instruction) -> bool:
     op, operands, results = instruction.op, instruction.operands, instruction.results
     if op == "check":
         return _is_scalar(operands[0], dtypes.BOOL) and not any(x.shape for x in operands)
+    if op == "bind":
+        return _is_scalar(operands[0], dtypes.INT64) and len(instruction.binds) == 1
+    if op in ("while", "case") and not _gives_all_sizes(instruction):
+        return False
     if op in ("read", "write"):
         return _alike(operands[:1], results or operands[1:])
     if op == "while":
@@ -78,9 +112,18 @@ def _is_well_typed(instruction: Instruction) -> bool:
         return False
     dtype, shape = primitives.result_type(op, operands, instruction.attrs)
     declared = results[0]
-    if (dtype, tuple(map(sizes.hint, shape))) != (declared.dtype, _hints(declared)):
+    if (dtype, tuple(map(_hint, shape))) != (declared.dtype, _hints(declared)):
         return False
-    return min(_hints(declared), default=0) >= 0 and _operands_fit(declared)
+    if any(sizes.low(n) < 0 if sizes.computed(n) else sizes.hint(n) < 0 for n in shape):
+        return False
+    is_computed = sizes.computed_in((*instruction.attrs.values(), *(x.shape for x in operands)))
+    return bool(is_computed and op not in primitives.ELEMENTWISE) or _operands_fit(declared)
+
+
+def _gives_all_sizes(control: Instruction) -> bool:
+    blocks = control.blocks[control.op == "while" :]
+    given = [block.sizes for block in blocks] + [*control.attrs.values()]
+    return all(len(each) == len(control.binds) for each in given)
 
 
 def _operands_fit(result: Value) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,14 +12,20 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array
-from headrace.errors import MODEL_ERRORS, FailedPreconditionError, InvalidArgumentError
+from headrace.errors import (
+    MODEL_ERRORS,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+)
 from headrace.graph.dead import DEAD
 from headrace.graph.model import Function, FunctionRef, Port
 from headrace.ir import known, sizes
-from headrace.ir.core import Block, NotCompilable, Role, Value
+from headrace.ir.core import SIZE_LIMIT, Block, NotCompilable, Role, Value
 from headrace.ir.guards import Guards
 from headrace.ir.rewrite import Rewriter
-from headrace.ir.sizes import Shape, Size
+from headrace.ir.sizes import Shape, Size, Sym
+from headrace.lower.deciding import Decider
 from headrace.lower.expectations import (
     Expectations,
     History,
@@ -34,10 +42,9 @@ from headrace.ops.schedule import Step
 
 _MAX_NESTING = 32
 _MAX_RANK = 64  # NumPy's
-
-SIZE_LIMIT = 1 << 31
-"""The most elements in one value of a program, so that an int32 can count them."""
-
+_ENLARGING = frozenset(
+    {"broadcast", "stretch", "reshape", "iota", "windows", "pad", "concat", "gather", "dot", "conv"}
+)
 _LIMIT_IN_BRANCH = 1 << 27  # memory is set aside for every branch, whether it is taken or not
 
 
@@ -59,15 +66,41 @@ class ProgramBuilder(OpBuilder):
         self._states: dict[Variable, Value] = {}
         self._active: list[Function] = []
         self._callees: dict[Hashable, tuple[Block, list[Any]] | None] = {}
+        self._named: dict[str, Sym] = {}
+        self.computes_sizes = history.computes_sizes
         self._specialize = self._elements
 
-    def _admit(self, shape: Shape) -> None:
+    def _admit(self, op: str, operands: Sequence[Value], shape: Shape) -> None:
         if len(shape) > _MAX_RANK:
             raise InvalidArgumentError(f"rank {len(shape)} is over the limit of {_MAX_RANK}")
+        self._named.update((size.key, size) for size in shape if isinstance(size, Sym))
+        if sizes.computed_in(shape):
+            if op in _ENLARGING and not any(_holds_as_many(x.shape, shape) for x in operands):
+                self._check_size(shape)
+            return
         # Comparing symbols leaves a guard, which takes a later and larger call to the host.
         elements = sizes.product(shape if self._history.has_host else map(sizes.hint, shape))
         if elements > (_LIMIT_IN_BRANCH if self.is_in_branch else SIZE_LIMIT - 1):
             raise NotCompilable(f"it makes a tensor of {sizes.hint(elements)} elements")
+
+    def _check_size(self, shape: Shape) -> None:
+        """In floats, which do not wrap. An empty tensor's other axes count too, as loops do."""
+        if math.prod(max(sizes.high(size), 1) for size in shape) < SIZE_LIMIT:
+            return
+        count = self.const(math.prod(max(n, 1) for n in shape if type(n) is int), dtypes.FLOAT64)
+        for size in sorted((size for size in shape if isinstance(size, Sym)), key=str):
+            unsigned = self.bitcast(self.const(size, dtypes.INT64), dtypes.UINT64)
+            count *= self.maximum(self.convert(unsigned, dtypes.FLOAT64), 1)
+        problem = f"a tensor of {{}} elements is over the limit of {SIZE_LIMIT}"
+        self.check(count < SIZE_LIMIT, problem, count, error=ResourceExhaustedError)
+
+    def sizes(self, value: Value) -> list[Size]:
+        if self._history.is_generic and dtypes.is_integer(value.dtype):
+            found: list[Size] = known.known(value, None, self).ravel().tolist()
+        else:
+            found = super().sizes(value)
+        self._named.update((size.key, size) for size in found if isinstance(size, Sym))
+        return found
 
     def input(self, port: Port) -> Any:
         value = self._values[port]
@@ -78,7 +111,10 @@ class ProgramBuilder(OpBuilder):
         self.expects.tensors[port] = value.dtype, shape
         parameter = self.parameter(value.dtype, shape)
         self.sources[parameter] = port
-        return parameter
+        if not self._history.is_generic:
+            return parameter
+        free = (self.as_size(self.const(n, dtypes.INT64), hint=sizes.hint(n)) for n in shape)
+        return self.emit("reshape", [parameter], shape=tuple(free))
 
     def peek_input(self, port: Port) -> Any:
         """An input, if it is there yet, without making the program depend on it."""
@@ -143,7 +179,13 @@ class ProgramBuilder(OpBuilder):
             arrays = [x.constant if isinstance(x, Value) else None for x in inputs]
             if all(array is not None for array in arrays):
                 return [self.folded(x) for x in step.run(arrays)]
-        return step.lower(self, inputs)
+
+        def attempt() -> list[Any]:
+            return step.lower(
+                self, [self.refined(x) if isinstance(x, Value) else x for x in inputs]
+            )
+
+        return Decider(self, step.node, attempt, self._named).lower()
 
     def folded(self, value: Any) -> Value:
         if not isinstance(value, np.ndarray):
@@ -178,9 +220,12 @@ class ProgramBuilder(OpBuilder):
         return outputs
 
     def call_shared(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
-        if any(isinstance(x, Bundle) for x in arguments):
-            return self.call(function, arguments)
         operands = [x for x in arguments if _is_operand(x)]
+        # What is known of a run-time size differs from one call to the next.
+        if any(isinstance(x, Bundle) for x in arguments) or any(
+            sizes.computed_in(x.shape) for x in operands
+        ):
+            return self.call(function, arguments)
         key = self.context.host.function(function), *map(_argument_class, arguments)
         if key not in self._callees:
             self._callees[key] = self._lower_apart(function, arguments)
@@ -217,6 +262,11 @@ def _tensors(body: Function, values: Mapping[Port, Any], ports: Sequence[Port]) 
         return [values[port] for port in ports]
     except KeyError as missing:
         raise InvalidArgumentError(f"function {body.name!r} has no tensor {missing}") from None
+
+
+def _holds_as_many(shape: Shape, other: Shape) -> bool:
+    """Whether `other` has only sizes of `shape`, and ones."""
+    return not Counter(str(n) for n in other if not sizes.same(n, 1)) - Counter(map(str, shape))
 
 
 def _is_operand(argument: Any) -> bool:

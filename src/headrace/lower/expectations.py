@@ -63,6 +63,10 @@ class History:
     open: set[Place] = field(default_factory=set)
     has_host: bool = False
     """Whether a call that no program serves can still be run."""
+    computes_sizes: bool = False
+    """Whether the back end takes sizes that the program computes."""
+    is_generic: bool = False
+    """Whether open sizes are treated as if the program computed them, so that nothing guards."""
     reshaped: set[Variable] = field(default_factory=set)
     """Variables whose shapes keep changing. They are read and written on the host."""
     _first: dict[Place, int] = field(default_factory=dict)

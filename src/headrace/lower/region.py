@@ -12,6 +12,7 @@ from headrace.errors import MODEL_ERRORS, Error, InternalError, InvalidArgumentE
 from headrace.graph.dead import DEAD
 from headrace.graph.model import Port
 from headrace.graph.traversal import predecessors
+from headrace.ir import sizes
 from headrace.ir.builder import Builder
 from headrace.ir.core import NeedsValue, NotCompilable, Program, Role, Value
 from headrace.ir.rewrite import Rewriter
@@ -207,6 +208,7 @@ class _Walk:
                 computed[port] = value
         draft = b.finish(list(computed.values()), list(b.expects.places))
         _guard_against_negative_sizes(draft)
+        b.facts.is_frozen = True
         b.expects.guards = list(b.guards.recorded.values())
         program = _Settle(draft, b).run(draft)
         program.name = self._schedule.function.name
@@ -250,7 +252,8 @@ class _Settle(Rewriter):
 def _guard_against_negative_sizes(draft: Program) -> None:
     """The verifier sees one call's sizes. Generated code relies on this for all the others."""
     for instruction in draft.body.walk():
-        if any(size < 0 for result in instruction.results for size in result.shape):
+        extents = (size for result in instruction.results for size in result.shape)
+        if any(not sizes.computed(size) and size < 0 for size in extents):
             raise InternalError(f"node {instruction.node!r} makes a tensor of a negative size")
 
 

@@ -35,13 +35,15 @@ class OpBuilder(Builder):
         """The node being lowered or, inside a function, the node that called it."""
         self.assumed_ranges: dict[Value, Ranges] = {}
         """Of the open loops' counters. See `flow.windows`."""
+        self.assumes_ranges = True
         self._specialize: Specialize | None = None
 
     def sizes(self, value: Value) -> list[Size]:
         """The elements of an integer tensor, which may be symbolic. For shapes and bounds."""
         if not dtypes.is_integer(value.dtype):
             raise InvalidArgumentError(f"expected integers, but got {value}")
-        elements: list[Size] = known(value, self._specialize).ravel().tolist()
+        found = known(value, self._specialize, self if self.computes_sizes else None)
+        elements: list[Size] = found.ravel().tolist()
         return elements
 
     def size(self, value: Value) -> Size:
@@ -51,10 +53,14 @@ class OpBuilder(Builder):
 
     def integers(self, value: Value) -> list[int]:
         """Like `sizes`, where each new value needs a new program. For axes and permutations."""
-        return [int(size) for size in self.sizes(value)]
+        if not dtypes.is_integer(value.dtype):
+            raise InvalidArgumentError(f"expected integers, but got {value}")
+        return [int(size) for size in known(value, self._specialize).flat]
 
     def integer(self, value: Value) -> int:
-        return int(self.size(value))
+        if value.size != 1:
+            raise InvalidArgumentError(f"expected one integer, but got {value}")
+        return self.integers(value)[0]
 
     def array(self, value: Value) -> Array:
         """The elements of a tensor of any dtype. Each new value needs a new program."""

@@ -97,7 +97,7 @@ class _Recorder(OpBuilder):
     def call(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
         raise NotCompilable("it calls a function")
 
-    def _admit(self, shape: sizes.Shape) -> None:
+    def _admit(self, op: str, operands: Sequence[Value], shape: sizes.Shape) -> None:
         if sizes.product(shape) > _MAX_ELEMENTS:
             raise NotCompilable("it is too large to gain")
 

@@ -43,6 +43,7 @@ class Plan:
         self.session, self.is_whole_call = session, is_whole_call
         self.open_now: set[Place] = set()
         """Sizes that the user has said will vary."""
+        self.is_generic = False
         self.folded: dict[str, list[Any]] = {}
         self._make_schedule = make_schedule
         self._schedule: Schedule | None = None

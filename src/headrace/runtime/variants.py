@@ -45,7 +45,11 @@ class Variants:
         """The inputs that some program looks at. The rest only pass by."""
         self._by_element: list[Port] = []
         self._state = plan.session.state
-        self._history = History(plan.record.open_sizes, has_host=True)
+        self._history = History(
+            plan.record.open_sizes,
+            has_host=True,
+            computes_sizes=plan.session.settings.backend != "xla",
+        )
         self._blame: Counter[str | Variable] = Counter()
         self._barred: dict[str, str] = {}
 
@@ -117,6 +121,7 @@ class Variants:
                 self._history.reshaped.add(variable)
         self._history.observe(values, self._by_element)
         self._history.open |= self._plan.open_now
+        self._history.is_generic = self._plan.is_generic
         if self._plan.open_now and not self._is_all:
             self._history.open_leading_axes(values)
         record = self._from_cache(values) or self._lower(values, miss)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import ctypes
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import starmap
@@ -11,17 +10,18 @@ from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
+from headrace import dtypes
 from headrace.backends.interface import Cancellation, Launch
 from headrace.backends.native import signals
 from headrace.backends.native.builtins import builtin
 from headrace.backends.native.cores import usable_cores
 from headrace.backends.native.linker import link
-from headrace.backends.native.llvm.convention import CANCELLED, Context
+from headrace.backends.native.llvm.convention import CANCELLED, OUT_OF_MEMORY, Context
 from headrace.backends.native.llvm.python import REFUSED
-from headrace.backends.native.memory import aligned_bytes
 from headrace.backends.native.prepare import Prepared, Recipe, Weights
 from headrace.backends.native.target import Target, host_target
 from headrace.backends.native.threads import MAX_THREADS, shared_pool
+from headrace.backends.native.workspace import Allocator, Needs, Workspace, published
 from headrace.cache.keys import digest, environment
 from headrace.cache.packs import Packs
 from headrace.dtypes import Array, DType
@@ -48,6 +48,7 @@ class Binary:
     results: list[tuple[DType, sizes.Shape]]
     arena: Arena | list[int]
     """Its offsets alone, where they do not vary."""
+    blocks: int
     checks: list[tuple[Failure, list[DType]]]
     is_parallel: bool
     polls: bool
@@ -62,7 +63,8 @@ class NativeBackend:
         self.threads, self.exact = min(threads or usable_cores(), MAX_THREADS), exact
         self.weights = Weights(packs)
         self.folder = packs.folder if packs else None
-        self.idle_workspaces: list[_Workspace] = []
+        self.idle_workspaces: list[Workspace] = []
+        self.allocator = Allocator()
 
     @property
     def target(self) -> Target:
@@ -93,20 +95,6 @@ class NativeBackend:
         return code
 
 
-class _Workspace:
-    """The context and the arena of one call at a time."""
-
-    def __init__(self, capacity: int, details: int) -> None:
-        self.capacity, self.details = capacity, details
-        self._arena = aligned_bytes(capacity)
-        self.context = (ctypes.c_int64 * (Context.DETAILS + 2 * details))()
-        self.context[Context.ARENA] = self._arena.ctypes.data
-        self.context[Context.WATCH] = signals.RECORD_ADDRESS
-        self.array = np.frombuffer(memoryview(self.context), np.int64)
-        self.cancellation: Cancellation | None = None
-        self.has_pool = False
-
-
 class Linked:
     def __init__(self, backend: NativeBackend, binary: Binary, *exports: str) -> None:
         self._library = link(binary.code, [binary.entry, *exports])
@@ -123,15 +111,19 @@ class Linked:
     def specialize(self, symbols: Mapping[str, int]) -> Launch:
         binary, idle, pool = self.binary, self._backend.idle_workspaces, self._pool
         entry, threads, details = self._entry, self._backend.threads, self._details
+        blocks = binary.blocks
         arena = binary.arena
         *offsets, capacity = arena if isinstance(arena, list) else arena.offsets(symbols)
         if capacity > _MAX_BYTES:
             raise ResourceExhaustedError(f"the call needs {capacity} bytes of memory")
         table = np.array([*(symbols[name] for name in binary.symbols), *offsets], np.int64)
         types = [
-            (tuple(sizes.evaluate(size, symbols) for size in shape), dtype)
+            ((1 + len(shape),), dtypes.INT64)
+            if sizes.computed_in(shape)
+            else (tuple(sizes.evaluate(size, symbols) for size in shape), dtype)
             for dtype, shape in binary.results
         ]
+        described = [(i, x[0]) for i, x in enumerate(binary.results) if sizes.computed_in(x[1])]
         empty, (shape, dtype) = np.empty, types[0] if len(types) == 1 else ((), None)
 
         def launch(weights: Prepared, others: Sequence[Array], cancel: Cancellation) -> list[Array]:
@@ -140,8 +132,12 @@ class Linked:
             except IndexError:
                 space = None
             try:
-                if space is None or space.capacity < capacity or space.details < details:
-                    space = self._larger_than(space, capacity)
+                has = space.needs if space else None
+                if not (
+                    space and has and has[0] >= capacity and has[1] >= details and has[2] >= blocks
+                ):
+                    needs = Needs(*map(max, (capacity, details, blocks), has or (0, 0, 0)))
+                    space = Workspace(needs, self._backend.allocator)
                 results = [*starmap(empty, types)] if dtype is None else [empty(shape, dtype)]
             except (MemoryError, ValueError) as problem:
                 raise _out_of_memory(problem) from None
@@ -154,17 +150,14 @@ class Linked:
                     status = entry(space.array, weights.table, table, *_dense(others), *results)
                 if status:
                     self._fail(status, space, cancel)
+            for position, kind in described:
+                results[position] = published(results[position], kind)
             idle.append(space)
             return results
 
         return launch
 
-    def _larger_than(self, old: _Workspace | None, capacity: int) -> _Workspace:
-        if old is None:
-            return _Workspace(capacity, self._details)
-        return _Workspace(max(capacity, old.capacity), max(self._details, old.details))
-
-    def _attach_pool(self, space: _Workspace) -> None:
+    def _attach_pool(self, space: Workspace) -> None:
         assert self._pool
         self._pool.grow(self._backend.threads)
         space.context[Context.POOL] = self._pool.address
@@ -172,13 +165,15 @@ class Linked:
         space.context[Context.THREADS] = self._backend.threads
         space.has_pool = True
 
-    def _fail(self, status: int, space: _Workspace, cancellation: Cancellation) -> NoReturn:
+    def _fail(self, status: int, space: Workspace, cancellation: Cancellation) -> NoReturn:
         signals.raise_what_a_handler_raised(space.context)
         fields = bytes(space.context)
         self._backend.idle_workspaces.append(space)
         if status == CANCELLED:
             cancellation.check()
             raise InternalError("a program stopped as if it had been cancelled")
+        if status == OUT_OF_MEMORY:
+            raise ResourceExhaustedError("out of memory for a tensor whose size depends on data")
         failure, types = self.binary.checks[status - 1]
         starts = range(8 * Context.DETAILS, len(fields), 16)
         raise failure.exception(
@@ -202,7 +197,11 @@ class Compiled(Linked):
         from headrace.backends.native.compiler import PYTHON_ENTRY
 
         arena = copy.copy(generated.arena)
-        arena.slot_of, arena.on_stack = {}, {}  # their buffers lead to the whole plan
+        arena.slot_of, arena.on_stack, arena.block_of = (
+            {},
+            {},
+            {},
+        )  # their buffers lead to the whole plan
         binary = Binary(
             backend.object_code(generated.text),
             PYTHON_ENTRY,
@@ -210,6 +209,7 @@ class Compiled(Linked):
             generated.symbols,
             generated.results,
             arena if generated.symbols else arena.offsets({}),
+            arena.block_count,
             generated.checks,
             generated.is_parallel,
             generated.polls,

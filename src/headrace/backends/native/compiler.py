@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from headrace.backends.native.llvm.assembler import Module
 from headrace.backends.native.llvm.entry import Entry, export_python_entry
+from headrace.backends.native.passes.appends import append_in_place
 from headrace.backends.native.passes.fourier.lowering import lower_fourier
 from headrace.backends.native.passes.gates import merge_gates
 from headrace.backends.native.passes.products import lower_products
@@ -19,6 +20,7 @@ from headrace.backends.native.passes.winograd import use_winograd
 from headrace.backends.native.plan.arena import Arena
 from headrace.backends.native.plan.copies import remove_copies
 from headrace.backends.native.plan.ensembles import split_ensembles
+from headrace.backends.native.plan.heap import use_heap
 from headrace.backends.native.plan.loops import Buffer, Step
 from headrace.backends.native.plan.maps import lay_out_maps
 from headrace.backends.native.plan.rows import fuse_rows
@@ -78,6 +80,7 @@ def generate(
         arena,
         use_threads=use_threads,
         timed=timed,
+        fits_blocks=set_apart is not None,
     )
     entry.emit(plan.steps, ENTRY)
     if for_python:
@@ -108,18 +111,23 @@ def plan_of(program: Program, target: Target, *, exact: bool) -> tuple[Steps, li
 
     plan = steps_of(program, target)
     remove_copies(plan.steps)
-    merge_siblings(plan.steps, target)
+    has_computed_sizes = any(instruction.binds for instruction in program.body.walk())
+    merge_siblings(plan.steps, target, has_computed_sizes=has_computed_sizes)
     remove_copies(plan.steps)  # a merged nest reads all its old state before it writes any
     fuse_rows(plan.steps, target)
     split_ensembles(plan.steps)
     cut_into_slabs(plan.steps)
     swap_loop_state(plan.steps)
     lay_out_maps(plan.steps)
+    if has_computed_sizes:
+        use_heap(plan.steps)
     return plan, [Recipe(source, positions) for source in sources]
 
 
 def _optimized(program: Program, target: Target, *, exact: bool) -> Program:
     ops = {instruction.op for instruction in program.body.walk()}
+    if ops >= {"while", "concat"}:
+        program = append_in_place(program)
     if "fourier" in ops:
         program, ops = lower_fourier(program), ops | {"dot"}
     if ops >= {"while", "dot"}:

@@ -22,6 +22,7 @@ from headrace.backends.native.compiler import generate
 from headrace.backends.native.plan.arena import Arena
 from headrace.backends.native.plan.loops import Buffer, Slabs, Step, blocks_of
 from headrace.backends.native.prepare import Cache, Prepared, Weight
+from headrace.backends.native.workspace import Allocator
 from headrace.dtypes import Array
 from headrace.errors import ResourceExhaustedError
 from headrace.ir import sizes
@@ -40,9 +41,32 @@ class GuardedBackend(NativeBackend):
     def __init__(self, side: str, threads: int | None = None, *, exact: bool = False) -> None:
         super().__init__(threads, exact=exact)
         self.side = side
+        self.allocator = _GuardedAllocator(side)
 
     def compile(self, program: Program) -> Guarded:
         return Guarded(self, program)
+
+
+class _GuardedAllocator(Allocator):
+    def __init__(self, side: str) -> None:
+        self._side, self._blocks = side, dict[int, Array]()
+        signature = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+        self._callback = signature(self._reallocate)
+        self.reallocate = ctypes.cast(self._callback, ctypes.c_void_p).value
+
+    def _reallocate(self, address: int | None, count: int) -> int | None:
+        try:
+            new = _open(_inaccessible(count, self._side))
+        except ResourceExhaustedError:
+            return None
+        if address:
+            kept = self._blocks.pop(address)[:count]
+            new[: len(kept)] = kept
+        self._blocks[new.ctypes.data] = new
+        return int(new.ctypes.data)
+
+    def free(self, address: int) -> None:
+        del self._blocks[address]
 
 
 class Guarded(Compiled):
@@ -101,18 +125,14 @@ class Guarded(Compiled):
         for step in steps:
             for block in blocks_of(step):
                 self._spread_slabs(block)
-            if isinstance(step, Slabs):
+            if isinstance(step, Slabs) and not step.scratch.is_on_heap:
                 self._spread_slabs(step.steps)
                 step.stride = 0
                 for buffer in step.private:
-                    step.private[buffer] = step.stride + self._start(buffer.bytes)
+                    step.private[buffer] = step.stride + _start(buffer.bytes, self._side)
                     step.stride += _GAP + _whole_pages(buffer.bytes)
                 step.scratch.size = self._threads * step.stride
                 self._slabs_by_scratch[step.scratch] = step
-
-    def _start(self, count: Size) -> Size:
-        """Where so many bytes start, in a gap that is followed by their pages."""
-        return _GAP + (_whole_pages(count) - count if self._side == "after" else 0)
 
     def _parts(self, buffer: Buffer, symbols: Mapping[str, int]) -> Iterator[tuple[int, int]]:
         """The start and the length of each run of bytes in it that may be touched."""
@@ -126,13 +146,13 @@ class Guarded(Compiled):
                 yield from ((base + start, count) for start, count in self._parts(private, symbols))
 
     def _temporary(self, buffer: Buffer, symbols: Mapping[str, int]) -> Array:
-        memory = self._inaccessible(sizes.evaluate(buffer.bytes, symbols))
+        memory = _inaccessible(sizes.evaluate(buffer.bytes, symbols), self._side)
         for start, count in self._parts(buffer, symbols):
             _open(memory[start : start + count])
         return memory
 
     def _poisoned(self, count: int) -> Array:
-        return _open(self._inaccessible(count))
+        return _open(_inaccessible(count, self._side))
 
     def _copy(self, array: Array, *, is_writable: bool) -> Array:
         guarded = self._poisoned(array.nbytes).view(array.dtype).reshape(array.shape)
@@ -142,13 +162,19 @@ class Guarded(Compiled):
             _protect(guarded, mmap.PROT_READ)
         return guarded
 
-    def _inaccessible(self, count: int) -> Array:
-        try:
-            mapping = mmap.mmap(-1, int(_whole_pages(count)) + 2 * _GAP, mmap.MAP_PRIVATE)
-        except OSError as problem:
-            raise ResourceExhaustedError(f"out of memory for guard pages: {problem}") from None
-        _protect(np.frombuffer(mapping, np.uint8), _NO_ACCESS)
-        return np.frombuffer(mapping, np.uint8, count, int(self._start(count)))
+
+def _start(count: Size, side: str) -> Size:
+    """Where so many bytes start, in a gap that is followed by their pages."""
+    return _GAP + (_whole_pages(count) - count if side == "after" else 0)
+
+
+def _inaccessible(count: int, side: str) -> Array:
+    try:
+        mapping = mmap.mmap(-1, int(_whole_pages(count)) + 2 * _GAP, mmap.MAP_PRIVATE)
+    except OSError as problem:
+        raise ResourceExhaustedError(f"out of memory for guard pages: {problem}") from None
+    _protect(np.frombuffer(mapping, np.uint8), _NO_ACCESS)
+    return np.frombuffer(mapping, np.uint8, count, int(_start(count, side)))
 
 
 def _whole_pages(count: Size) -> Size:

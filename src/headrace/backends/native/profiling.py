@@ -12,7 +12,6 @@ from headrace.backends.native.backend import Compiled, NativeBackend
 from headrace.backends.native.compiler import generate
 from headrace.backends.native.llvm.timing import TIMES
 from headrace.backends.native.plan.loops import (
-    Copy,
     Expr,
     Loop,
     Nest,
@@ -80,25 +79,26 @@ class Timed(Compiled):
             seconds |= {x: seconds[x] * scale for x in parts}
         for step, runs in zip(steps, totals[1::2]):
             if runs and step in seconds:
-                work = (
-                    runs * sizes.evaluate(x, self._symbols) for x in (_flops(step), _bytes(step))
-                )
+                work = (runs * self._value(x) for x in (_flops(step), _bytes(step)))
                 nodes = tuple(dict.fromkeys(n for nest in _nests(step) for n in nest.nodes if n))
                 found.append(KernelTime(self._name, nodes, self._kind(step), seconds[step], *work))
         return found
 
+    def _value(self, size: Size) -> int:
+        """0 for one that is computed at run time, so that no rate is made up."""
+        return 0 if sizes.computed(size) else sizes.evaluate(size, self._symbols)
+
     def _kind(self, step: Step) -> str:
         def extents(loops: list[Loop]) -> str:
-            return (
-                "x".join(str(sizes.evaluate(loop.extent, self._symbols)) for loop in loops) or "1"
-            )
+            shown = ("?" if sizes.computed(x.extent) else self._value(x.extent) for x in loops)
+            return "x".join(map(str, shown)) or "1"
 
         if isinstance(step, Slabs):
             return f"map of {extents([step.loop])}"
         if isinstance(step, Rows):
             return f"rows {extents(step.loops)}"
         if not isinstance(step, Nest):
-            return "copy" if isinstance(step, Copy) else "sort"
+            return type(step).__name__.lower()
         if step.product:
             return f"product {extents(step.loops)} over {extents(step.product.contracted)}"
         reduced = [loop for expr in step.expressions() for loop in expr.loops]

@@ -36,7 +36,7 @@ def gather_along(b: OpBuilder, params: Value, indices: Value, axis: int, batch: 
     work = sizes.product(params.shape[batch:axis] + params.shape[axis + 1 :])
     check_range(b, indices, params.shape[axis], work=work)
     rows = [b.positions(indices.shape, i, indices.dtype) for i in range(batch)]
-    taken = b.gather(b.move_axis(params, axis, batch), *rows, indices)
+    taken = b.gather(b.move_axis(params, axis, batch), *rows, indices, in_range=True)
     picked, end = indices.rank, indices.rank + axis - batch
     order = [*range(batch), *range(picked, end), *range(batch, picked), *range(end, taken.rank)]
     return b.transpose(taken, order)

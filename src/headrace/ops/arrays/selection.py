@@ -9,18 +9,24 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
+from headrace.ir.core import Value
 from headrace.ir.shaping import normalize_axis
+from headrace.ops.builder import OpBuilder
 from headrace.ops.host_arrays import require_below, require_rank, widened
-from headrace.ops.registry import host_kernel
+from headrace.ops.registry import host_kernel, lowering
 from headrace.ops.routines import Routines
 
 
-@host_kernel("Where")
-def where(condition: Array) -> Array:
-    if not condition.ndim:
+@lowering("Where")
+def where(b: OpBuilder, condition: Value) -> Value:
+    if not condition.rank:
         raise InvalidArgumentError("the condition must not be a scalar")
-    axes = (condition if condition.dtype is dtypes.BOOL else condition != 0).nonzero()
-    return np.array(axes, np.int64).T.copy()
+    rest = b.convert(b.nonzero(b.convert(condition, dtypes.BOOL)), dtypes.INT64)
+    axes: list[Value] = []
+    for size in condition.shape[:0:-1]:
+        axes.insert(0, rest % size)
+        rest //= size
+    return b.stack([rest, *axes], 1)
 
 
 def _comparable(x: Array) -> Array:

@@ -61,7 +61,7 @@ class Region:
         if any(isinstance(span.start, Value) for span in self.spans):
             moving = [span.start if isinstance(span.start, Value) else 0 for span in self.spans]
             part = b.dynamic_slice(part, moving, self.lengths)
-        return b.reshape(part, self.shape)
+        return b.emit("reshape", [part], shape=self.shape)
 
     def write(self, b: OpBuilder, x: Value, part: Value, *, keep_gaps: bool = True) -> Value:
         """`x` with the region replaced. Without `keep_gaps`, what a step skips becomes zero."""
@@ -103,7 +103,10 @@ def _start_at(b: OpBuilder, vector: Value, position: int) -> Size | Value:
     if vector.constant is not None:
         return int(vector.constant[position])
     element = element_of(b, vector, position)
-    return b.convert(element, dtypes.INT64) if b.peek(element) is None else b.size(element)
+    known = b.peek(element)
+    if known is None or (sizes.computed(start := known.item()) and sizes.low(start) < 0):
+        return b.convert(element, dtypes.INT64)
+    return b.size(element)
 
 
 def _single(b: OpBuilder, index: Size | Value, size: Size, axis: int) -> Span:

@@ -27,7 +27,7 @@ def _extremes(b: OpBuilder, x: Value, count: Size, *, greatest: bool) -> tuple[V
     if greatest:
         keys = ~keys if dtypes.is_integer(x.dtype) else -keys
     positions = b.argsort(keys, count)
-    return b.take_along_axis(x, positions, -1), positions
+    return b.take_along_axis(x, positions, -1, in_range=True), positions
 
 
 @lowering("TopK")

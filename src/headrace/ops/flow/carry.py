@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from headrace.ir.core import NotCompilable, Value
+from headrace.ir import sizes
+from headrace.ir.builder import Builder
+from headrace.ir.core import Block, NotCompilable, Value
+from headrace.ir.sizes import Size, Sym
 from headrace.ops.resources import Bundle
+
+MAX_WIDENINGS = 16
 
 
 def parts(items: Iterable[Any]) -> list[Value]:
@@ -31,12 +36,113 @@ def with_parts(items: Iterable[Any], values: Sequence[Value]) -> list[Any]:
 
 
 def widened(item: Any, other: Any, differ: str) -> Any:
-    """`item` in a form that can also hold `other`. `differ` says why there may be none."""
+    """`item` in a form that can also hold `other`, sizes aside.
+
+    `differ` says why there may be none.
+    """
     if isinstance(item, Bundle) and isinstance(other, Bundle):
         return item.widened_to(other)
     if isinstance(item, Value) and isinstance(other, Value):
-        if item.dtype != other.dtype or item.rank != other.rank or item.shape != other.shape:
+        if item.dtype != other.dtype or item.rank != other.rank:
             raise NotCompilable(f"{differ} in shape: {item} and {other}")
     elif type(item) is not type(other) or item != other:
         raise NotCompilable(f"{differ} in a resource or a list")
     return item
+
+
+def are_alike(b: Builder, x: Size, y: Size) -> bool:
+    """Whether they are equal. Sizes that the call gives may be so by a guard."""
+    if sizes.computed_in((x, y)):
+        return sizes.same(b.facts.refined(x), b.facts.refined(y))
+    return (sizes.hint(x) == sizes.hint(y) or not b.computes_sizes) and x == y
+
+
+def _symbol_for(b: Builder, seen: Sequence[Size], differ: str, **bounds: float) -> Sym:
+    if not b.computes_sizes:
+        raise NotCompilable(f"{differ} in size: {' and '.join(map(str, seen))}")
+    return b.new_symbol(hint=max(16, *map(sizes.hint, seen)), **bounds)
+
+
+class LoopSizes:
+    """The types of a loop's state, in which each size that changes is a symbol.
+
+    Sizes that start alike and change alike, such as those of a model's caches, share one.
+    """
+
+    def __init__(self, b: Builder, initial: Sequence[Value]) -> None:
+        self._b, self.types = b, list(initial)
+        self.binds: list[Sym] = []
+        self.starts: list[Size] = []
+
+    def changes(self, ends: Sequence[Value]) -> dict[tuple[int, int], Size]:
+        """By part and axis, the next value of each size that varies. To be asked in the body."""
+        bound = {symbol.key for symbol in self.binds}
+        return {
+            (position, axis): then
+            for position, (x, end) in enumerate(zip(self.types, ends))
+            for axis, (now, then) in enumerate(zip(x.shape, end.shape))
+            if str(now) in bound or not are_alike(self._b, now, then)
+        }
+
+    def next_sizes(self, changes: dict[tuple[int, int], Size], differ: str) -> list[Size] | None:
+        """The next value of each symbol. None if the types had to be made more general."""
+        groups: dict[Hashable, list[tuple[int, int]]] = {}
+        for (position, axis), then in changes.items():
+            now = self.types[position].shape[axis]
+            groups.setdefault((str(now), str(then)), []).append((position, axis))
+        if len(groups) == len(self.binds):
+            return [changes[places[0]] for places in groups.values()]
+        start_of = {symbol.key: start for symbol, start in zip(self.binds, self.starts)}
+        shapes, self.binds, self.starts = [list(x.shape) for x in self.types], [], []
+        for places in groups.values():
+            now = shapes[places[0][0]][places[0][1]]
+            self.binds.append(_symbol_for(self._b, [now, changes[places[0]]], differ))
+            self.starts.append(start_of.get(str(now), now))
+            for position, axis in places:
+                shapes[position][axis] = self.binds[-1]
+        self.types = [self._b.placeholder(x.dtype, tuple(s)) for x, s in zip(self.types, shapes)]
+        return None
+
+
+def choose(b: Builder, index: Value, branches: Sequence[Callable[[], list[Any]]]) -> list[Any]:
+    """A `case` whose branches give any items, of any sizes."""
+    differ = "the branches' results differ"
+    common: list[Any] | None = None
+    # If one branch shows the shape of a list's elements, the others go again.
+    for _ in range(MAX_WIDENINGS):
+        blocks: list[Block] = []
+        for branch in branches:
+            with b.nested() as block:
+                ends = branch()
+                before = common = ends if common is None else common
+                common = [widened(x, end, differ) for x, end in zip(before, ends, strict=True)]
+                block.results = parts(widened(e, x, differ) for e, x in zip(ends, common))
+            if any(x is not y for x, y in zip(before, common)):
+                break
+            blocks.append(block)
+        else:
+            return with_parts(common or (), _joined(b, index, blocks, differ))
+    raise NotCompilable(f"{differ} in form")
+
+
+def _joined(b: Builder, index: Value, blocks: Sequence[Block], differ: str) -> list[Value]:
+    """A size that differs between the branches becomes a symbol."""
+    symbols: dict[tuple[str, ...], Sym] = {}
+
+    def size_of(seen: tuple[Size, ...]) -> Size:
+        if b.defines(sizes.computed_in(seen)) and all(are_alike(b, seen[0], n) for n in seen):
+            common = b.as_defined(seen[0])
+            if not sizes.computed(common) or sizes.low(common) >= 0:
+                return common
+        if (key := tuple(map(str, seen))) not in symbols:
+            low, high = min(map(sizes.low, seen)), max(map(sizes.high, seen))
+            symbols[key] = _symbol_for(b, seen, differ, low=max(low, 0), high=high)
+            for block, size in zip(blocks, seen):
+                block.sizes.append(size)
+        return symbols[key]
+
+    like = [
+        b.placeholder(each[0].dtype, tuple(map(size_of, zip(*(x.shape for x in each)))))
+        for each in zip(*(block.results for block in blocks))
+    ]
+    return b.case_of(index, blocks, like, list(symbols.values()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
 from headrace.graph.model import FunctionRef
-from headrace.ir.core import Block, NotCompilable, Value
+from headrace.ir.core import NotCompilable, Value
 from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
@@ -20,7 +21,6 @@ from headrace.ops.registry import host_kernel, lowering
 from headrace.ops.resources import dereferenced
 
 _CALLS = "PartitionedCall", "StatefulPartitionedCall"
-_MAX_WIDENINGS = 8
 
 
 @lowering(*_CALLS, forwards=True)
@@ -78,26 +78,34 @@ def _loop(
         carried = dict(zip(varying, carry.with_parts(state, values)))
         return [carried.get(i, invariant) for i, invariant in enumerate(start)]
 
-    # The body may show the shape of a list's elements. It is then lowered again, knowing that.
-    for _ in range(_MAX_WIDENINGS):
-        with b.nested(carry.parts(state), is_loop=True) as step:
+    # The body may show that a size changes, or the shape of a list's elements. It is then lowered
+    # again, knowing that.
+    differ, sized = "the loop's state changes", carry.LoopSizes(b, carry.parts(state))
+    for _ in range(carry.MAX_WIDENINGS):
+        with b.nested(sized.types, is_loop=True, binds=sized.binds) as step:
             with windows.assuming(b, step) as assumed:
                 results = advance(arguments(step.parameters))
             ends = [b.dereference(results[i]) for i in varying]
             starts = carry.with_parts(state, step.parameters)
-            differ = "the loop's state changes"
-            if all(carry.widened(x, end, differ) is x for x, end in zip(starts, ends)):
+            if has_form := all(carry.widened(x, end, differ) is x for x, end in zip(starts, ends)):
                 step.results = carry.parts(
                     carry.widened(e, x, differ) for e, x in zip(ends, starts)
                 )
-                break
-        state = [carry.widened(x, end, differ) for x, end in zip(state, ends)]
+                changes = sized.changes(step.results)
+        if not has_form:
+            state = [carry.widened(x, end, differ) for x, end in zip(state, ends)]
+            sized = carry.LoopSizes(b, carry.parts(state))
+        elif (following := sized.next_sizes(changes, differ)) is not None:
+            step.sizes = following
+            break
     else:
         raise NotCompilable("the loop's state keeps changing in form")
-    with b.nested(carry.parts(state), is_loop=True) as test:
+    with b.nested(sized.types, is_loop=True, binds=sized.binds) as test:
         test.results = [goes_on(arguments(test.parameters))]
-    windows.prove_ranges(b, assumed, carry.parts(state), test, step)
-    return arguments(b.loop_of(test, step, carry.parts(state)))
+    if not windows.are_in_range(b, assumed, carry.parts(state), test, step):
+        with windows.not_assuming(b):
+            return _loop(b, start, varying, goes_on, advance)
+    return arguments(b.loop_of(test, step, carry.parts(state), sized.binds, sized.starts))
 
 
 def _only(results: list[Any]) -> Any:
@@ -214,24 +222,7 @@ def _choose(b: OpBuilder, index: Value, branches: list[FunctionRef], args: list[
 def _both_ways(
     b: OpBuilder, index: Value, branches: list[FunctionRef], args: list[Any]
 ) -> list[Any]:
-    differ = "the branches' results differ"
-    common: list[Any] | None = None
-    # As in a loop: if one branch shows the shape of a list's elements, the others go again.
-    for _ in range(_MAX_WIDENINGS):
-        blocks: list[Block] = []
-        for branch in branches:
-            with b.nested() as block:
-                ends = [b.dereference(x) for x in b.call(branch, args)]
-                before = common = ends if common is None else common
-                common = [
-                    carry.widened(x, end, differ) for x, end in zip(before, ends, strict=True)
-                ]
-                block.results = carry.parts(
-                    carry.widened(e, x, differ) for e, x in zip(ends, common)
-                )
-            if any(x is not y for x, y in zip(before, common)):
-                break
-            blocks.append(block)
-        else:
-            return carry.with_parts(common or (), b.case_of(index, blocks))
-    raise NotCompilable(f"{differ} in form")
+    def lower(branch: FunctionRef) -> list[Any]:
+        return [b.dereference(x) for x in b.call(branch, args)]
+
+    return carry.choose(b, index, [partial(lower, branch) for branch in branches])

@@ -50,6 +50,11 @@ class Slots:
         """`item` in the form of the elements."""
         if carry.widened(self.like, item, _DIFFER) is not self.like:
             raise NotCompilable(f"{_DIFFER} in form")
+        for x, y in zip(
+            carry.parts([self.like]), carry.parts([carry.widened(item, self.like, _DIFFER)])
+        ):
+            if not all(carry.are_alike(x.builder, m, n) for m, n in zip(x.shape, y.shape)):
+                raise NotCompilable(f"{_DIFFER} in shape: {x} and {y}")
         return carry.widened(item, self.like, _DIFFER)
 
     def widened_to(self, b: Builder, other: Slots, capacity: Size) -> Slots:

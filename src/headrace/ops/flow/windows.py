@@ -2,6 +2,7 @@
 
 One that passed an end of its axis would be shorter, so its length is fixed only if it never does.
 The body is lowered on that assumption, and the loop then has to prove it from the counter's range.
+If it cannot, the body is lowered again, and the length is computed at run time.
 """
 
 from __future__ import annotations
@@ -34,18 +35,32 @@ def assuming(b: OpBuilder, step: Block) -> Iterator[list[Ranges]]:
     counters = {
         x: r for x, r in zip(step.parameters, assumed) if not x.shape and x.dtype.kind == "i"
     }
-    b.assumed_ranges = outer | counters
+    b.assumed_ranges = outer | counters if b.assumes_ranges else {}
     try:
         yield assumed
     finally:
         b.assumed_ranges = outer
 
 
+@contextmanager
+def not_assuming(b: OpBuilder) -> Iterator[None]:
+    outer, b.assumes_ranges = b.assumes_ranges, False
+    try:
+        yield
+    finally:
+        b.assumes_ranges = outer
+
+
 def moving_length(b: OpBuilder, first: Value, last: Value, size: Size) -> Size | None:
     """`last - first`, if both move alike with a loop's state."""
     if not (b.assumed_ranges and first.depth and last.depth):
         return None
-    start, end = _linear(b, first, 0), _linear(b, last, 0)
+    try:
+        start, end = _linear(b, first, 0), _linear(b, last, 0)
+    except NotCompilable:
+        return None
+    if sizes.computed_in((start.offset, end.offset, size)):
+        return None
     if start.counter is None or start.counter is not end.counter or start.scale != end.scale:
         return None
     if not 0 < end.offset - start.offset <= size:
@@ -74,19 +89,17 @@ def _linear(b: OpBuilder, x: Value, depth: int) -> _Linear:
     return _Linear(None, 0, b.size(x))
 
 
-def prove_ranges(
-    b: OpBuilder,
-    assumed: list[Ranges],
-    starts: list[Value],
-    test: Block,
-    step: Block,
-) -> None:
+def are_in_range(
+    b: OpBuilder, assumed: list[Ranges], starts: list[Value], test: Block, step: Block
+) -> bool:
     for position, ranges in enumerate(assumed):
-        if not ranges:
-            continue
-        ends = _first_and_last(b, position, starts[position], test, step)
-        if not all(low <= scale * i <= high for scale, low, high in ranges for i in ends):
-            raise NotCompilable("a slice that moves with its counter may pass an end of the axis")
+        try:
+            ends = _first_and_last(b, position, starts[position], test, step) if ranges else ()
+            if not all(low <= scale * i <= high for scale, low, high in ranges for i in ends):
+                return False
+        except NotCompilable:
+            return False
+    return True
 
 
 def _first_and_last(

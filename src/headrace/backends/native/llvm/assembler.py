@@ -291,6 +291,12 @@ class Function:
         self._prologue.append(f"  {pointer.name} = alloca [{count} x {kind}], align 64")
         return pointer
 
+    def variable(self, constant: Reg) -> Reg:
+        """A place that holds the constant from the start of the function."""
+        place = self.alloca(constant.kind, 1)
+        self._prologue.append(f"  store {constant}, {place}")
+        return place
+
     def load_on_entry(self, table: Reg, position: int, kind: str) -> Reg:
         """An 8-byte entry of a parameter's table, in a register that is valid everywhere."""
         slot, result = self.fresh(), Reg(self, self.fresh(), kind)

@@ -4,7 +4,10 @@
 
 `weights` and `arguments` are tables of pointers; the arguments are the inputs and states, and then
 the results. `sizes` is a table of int64: the symbolic sizes, and then the offsets of the arena's
-slots. The status is 0, `CANCELLED`, or the number of the check that failed, from 1.
+slots. The status is 0, `CANCELLED`, `OUT_OF_MEMORY`, or the number of the failed check, from 1.
+
+A result with run-time sizes stays in one of the context's blocks. Its argument is a table of int64,
+which gets the address and then the shape.
 """
 
 from __future__ import annotations
@@ -29,8 +32,9 @@ class Context(IntEnum):
     THREADS = 4
     WATCH = 5  # points to a `polling.Watch`, or is null
     REALLOCATE = 6  # a function like libc's `realloc`
-    RAISED = 7  # by a signal's handler: the type, the value and the traceback
-    DETAILS = 10  # the values for a failed check's message follow, two fields for each
+    BLOCKS = 7  # points to a `Block` record for each of the program's heap buffers
+    RAISED = 8  # by a signal's handler: the type, the value and the traceback
+    DETAILS = 11  # the values for a failed check's message follow, two fields for each
 
 
 class Block(IntEnum):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from headrace.backends.native.llvm.assembler import Function, Module, Reg
-from headrace.backends.native.llvm.convention import CANCELLED, Context, flushing_subnormals
+from headrace.backends.native.llvm.convention import CANCELLED, Block, Context, flushing_subnormals
 from headrace.backends.native.llvm.frame import Frame
 from headrace.backends.native.llvm.launcher import Launcher
 from headrace.backends.native.llvm.polling import has_raised
@@ -32,6 +32,7 @@ class Entry(Frame):
         *,
         use_threads: bool,
         timed: bool,
+        fits_blocks: bool,
     ) -> None:
         super().__init__(Function(module, _PARAMETERS, "i32"))
         self._context, weight_table, argument_table, self._sizes = self.f.parameters
@@ -43,7 +44,8 @@ class Entry(Frame):
         self._symbols, self._arena = symbols, arena
         self._offsets = arena.offsets({}) if arena.is_static else None
         self._use_threads = use_threads
-        self.findings = Findings()
+        self._variables: dict[str, Reg] = {}
+        self.findings = Findings(fits_blocks=fits_blocks)
         self.timers = Timers() if timed else None
 
     def emit(self, steps: list[Step], name: str) -> None:
@@ -67,12 +69,25 @@ class Entry(Frame):
     def _field(self, table: Reg, position: int, kind: str) -> Reg:
         return self.f.load(self.f.at(table, "i64", int(position)), kind)
 
+    def block(self, buffer: Buffer) -> Reg:
+        blocks = self._field(self._context, Context.BLOCKS, "ptr")
+        return self.f.at(blocks, "i64", len(Block) * self._arena.block_of[buffer.root])
+
+    def variable(self, name: str) -> Reg:
+        if name not in self._variables:
+            self._variables[name] = self.f.variable(self.f.const(0))
+        return self._variables[name]
+
     def _outside_symbol(self, name: str) -> Reg:
+        if name not in self._symbols:
+            return self.f.load(self.variable(name), "i64")
         return self._field(self._sizes, self._symbols.index(name), "i64")
 
     def _outside_pointer(self, buffer: Buffer) -> Reg:
         if buffer in self._tables:
             return self._field(*self._tables[buffer], "ptr")
+        if buffer.is_on_heap:
+            return self._field(self.block(buffer), Block.DATA, "ptr")
         if is_on_stack(buffer):
             return self.allocate(buffer)
         slot = self._arena.slot_of[buffer]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from headrace.backends.native.llvm.assembler import Function, Module, Number, Reg
 from headrace.backends.native.llvm.conversions import memory_kind
 from headrace.backends.native.plan.loops import Buffer
+from headrace.errors import InternalError
 from headrace.ir import sizes
 from headrace.ir.sizes import Atom, Size
 
@@ -27,6 +28,14 @@ class Frame(ABC):
 
     @abstractmethod
     def _outside_symbol(self, name: str) -> Reg: ...
+
+    def block(self, buffer: Buffer) -> Reg:
+        """The record of a heap buffer. Only a program's own function has them."""
+        raise InternalError("a kernel cannot change its buffers' memory")
+
+    def variable(self, name: str) -> Reg:
+        """Where a run-time size is kept."""
+        raise InternalError("a kernel cannot bind a size")
 
     def allocate(self, buffer: Buffer) -> Reg:
         self.placed[buffer] = self.f.alloca(memory_kind(buffer.dtype), max(int(buffer.size), 1))

@@ -9,21 +9,27 @@ from dataclasses import dataclass, field
 from headrace import dtypes
 from headrace.backends.native.llvm import nests
 from headrace.backends.native.llvm.assembler import Reg
-from headrace.backends.native.llvm.convention import CANCELLED, Context
+from headrace.backends.native.llvm.convention import CANCELLED, OUT_OF_MEMORY, Block, Context
 from headrace.backends.native.llvm.conversions import from_memory, memory_kind
 from headrace.backends.native.llvm.frame import Frame, Kernel, KernelFrame
 from headrace.backends.native.llvm.launcher import Launcher
+from headrace.backends.native.llvm.nonzero import nonzero_kernel
 from headrace.backends.native.llvm.polling import Poller
 from headrace.backends.native.llvm.products import product_kernel
 from headrace.backends.native.llvm.sorting import sort_kernel
 from headrace.backends.native.llvm.timing import Timers
 from headrace.backends.native.plan.copies import as_nest
 from headrace.backends.native.plan.loops import (
+    Bind,
     Buffer,
     Case,
     Check,
     Copy,
+    Move,
     Nest,
+    Nonzero,
+    Publish,
+    Reserve,
     Rows,
     Slabs,
     Sort,
@@ -46,6 +52,8 @@ class Findings:
     checks: list[Check] = field(default_factory=list)
     is_parallel: bool = False
     polls: bool = False
+    fits_blocks: bool = False
+    """Whether a block is to be no larger than its buffer, as guard pages need."""
 
 
 @dataclass
@@ -82,6 +90,8 @@ class StepEmitter:
                 return self._call(nests.rows_kernel(module, step), self.threads)
             case Sort():
                 return self._call(sort_kernel(module, step), self.threads)
+            case Nonzero():
+                return self._call(nonzero_kernel(module, step), None)
             case Copy() if sizes.hint(step.source.bytes) > nests.SPREAD_BYTES:
                 nest = as_nest(step, (step.source.size,))
                 return self._call(nests.nest_kernel(module, nest), self.threads)
@@ -98,6 +108,14 @@ class StepEmitter:
             case Swap():
                 placed = self.frame.placed
                 placed[step.first], placed[step.second] = placed[step.second], placed[step.first]
+            case Bind():
+                self._bind(step)
+            case Reserve():
+                self._reserve(step)
+            case Move():
+                self._move(step)
+            case Publish():
+                self._publish(step)
             case Check():
                 self.findings.checks.append(step)
                 status = self.frame.f.const(len(self.findings.checks), "i32")
@@ -115,6 +133,46 @@ class StepEmitter:
     def _copy(self, target: Reg, source: Buffer) -> None:
         arguments = target, self.frame.pointer(source), self.frame.size(source.bytes), "i1 0"
         self.frame.f.call("llvm.memcpy.p0.p0.i64", "void", arguments)
+
+    def _bind(self, bind: Bind) -> None:
+        frame, f, values = self.frame, self.frame.f, []
+        for symbol, value in zip(bind.symbols, bind.values):
+            if isinstance(value, Buffer):
+                low, high = (min(max(int(x), -(2**63)), 2**63 - 1) for x in symbol.bounds)
+                values.append(
+                    f.intrinsic("smin", f.intrinsic("smax", self._scalar(value), low), high)
+                )
+            else:
+                values.append(frame.size(value))
+        for symbol, register in zip(bind.symbols, values):
+            f.store(register, frame.variable(symbol.key))
+
+    def _reserve(self, reserve: Reserve) -> None:
+        f, block = self.frame.f, self.frame.block(reserve.buffer)
+        data, capacity = (f.at(block, "i64", int(x)) for x in (Block.DATA, Block.CAPACITY))
+        wanted = self.frame.size(reserve.bytes)
+        test = "ne" if self.findings.fits_blocks else "gt"
+        with f.when(f.compare(test, wanted, f.load(capacity, "i64"))):
+            reallocate = self.launcher.field(Context.REALLOCATE, "ptr").name
+            grown = f.value(f"call ptr {reallocate}({f.load(data, 'ptr')}, {wanted}) cold", "ptr")
+            has_memory = f.value(f"icmp ne {grown}, null", "i1")
+            self._leave_unless(has_memory, f.const(OUT_OF_MEMORY, "i32"))
+            f.store(grown, data)
+            f.store(wanted, capacity)
+
+    def _move(self, move: Move) -> None:
+        f = self.frame.f
+        blocks = [self.frame.block(buffer) for buffer in (move.source, move.target)]
+        contents = [f.load(block, "i64", 2) for block in blocks]  # the data and the capacity
+        for block, content in zip(blocks, reversed(contents)):
+            f.store(content, block)
+
+    def _publish(self, publish: Publish) -> None:
+        frame, record = self.frame, self.frame.pointer(publish.record)
+        for position, x in enumerate(
+            [frame.pointer(publish.source), *map(frame.size, publish.shape)]
+        ):
+            frame.f.store(x, frame.f.at(record, "i64", position))
 
     def _leave_unless(self, condition: Reg, status: Reg, details: Sequence[Buffer] = ()) -> None:
         f = self.frame.f

@@ -28,7 +28,11 @@ class Arena:
         self.slot_of: dict[Buffer, int] = {}
         self.slots: list[dict[str, Size]] = []
         """For each slot, the sizes in bytes that it must be able to hold."""
+        self.block_of: dict[Buffer, int] = {}
+        """The buffers on the heap share blocks in the same way."""
+        self.block_count = 0
         self._free: list[int] = []
+        self._free_blocks: list[int] = []
         self._place(steps)
 
     @property
@@ -69,11 +73,20 @@ class Arena:
             ending[last].append(buffer)
         for position, step in enumerate(steps):
             for buffer in used[position]:
-                if buffer not in self.slot_of:
+                if buffer.is_on_heap and buffer not in self.block_of:
+                    self.block_of[buffer] = self._take_block()
+                elif not buffer.is_on_heap and buffer not in self.slot_of:
                     self.slot_of[buffer] = self._take(buffer.bytes)
             for block in blocks_of(step):
                 self._place(block)
-            self._free += (self.slot_of[buffer] for buffer in ending[position])
+            self._free += (self.slot_of[x] for x in ending[position] if not x.is_on_heap)
+            self._free_blocks += (self.block_of[x] for x in ending[position] if x.is_on_heap)
+
+    def _take_block(self) -> int:
+        if self._free_blocks:
+            return self._free_blocks.pop()
+        self.block_count += 1
+        return self.block_count - 1
 
     def _take(self, size: Size) -> int:
         """The slot freed last is likeliest to be in cache, unless it is far too large."""

@@ -76,6 +76,10 @@ class _Merger:
         source, target = copy.source.root, copy.target.root
         if source is target:
             return True
+        if sizes.computed_in((source.size, target.size)) and not sizes.same(
+            source.size, target.size
+        ):
+            return False  # `heap` may make it a move
         if self._can_compute_in_target(position, source, target):
             gone, kept = source, target
         elif self._can_read_source(position, source, target):

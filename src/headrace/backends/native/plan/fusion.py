@@ -49,6 +49,15 @@ class Fusion:
         self._reducing: set[Part] = set()
         self._fused: Counter[Part] = Counter()
         self._updated = {i.operands[0] for i in body.walk() if i.op in primitives.UPDATES}
+        # A buffer that a branch may enlarge is as good as updated.
+        cases = (i for i in body.walk() if i.op == "case" and i.binds)
+        self._updated.update(x for i in cases for block in i.blocks for x in block.results)
+        cuts = (i.results[0] for i in body.walk() if i.op == "slice")
+        self._prefixes = {
+            x for x in cuts if x.operands[0] in self._updated and sizes.computed(x.size)
+        }
+        """The filled parts of such buffers. They stay views, and stand for their buffers."""
+        self._updated |= self._prefixes
         self._view_depths: Counter[Value] = Counter()
         for view in (x for i in body.walk() if i.op in primitives.VIEWS for x in i.results):
             self._view_depths[view] = self._view_depths[view.operands[0]] + 1
@@ -80,7 +89,7 @@ class Fusion:
             assert use
             self.products[use.part] = value, use.path
             self.stored.update(map(base_of, operands))
-        elif op == "argsort" or (op == "reshape" and value in self.stored):
+        elif op in ("argsort", "nonzero") or (op == "reshape" and value in self.stored):
             self.stored.add(operands[0])
         elif op == "concat" and value not in self.stored:
             for operand in operands:
@@ -110,7 +119,8 @@ class Fusion:
 
     def _can_fuse(self, value: Value, use: Use | None, block: Block) -> bool:
         op = value.op
-        if op in ("slice", "dynamic_slice", "gather") and value.operands[0] in self._updated:
+        is_part = op in ("slice", "dynamic_slice", "gather") and value not in self._prefixes
+        if is_part and value.operands[0] in self._updated:
             return False  # read now, so that the update need not copy the whole
         if op in primitives.VIEWS and self._view_depths[value] % _MAX_VIEWS == 0:
             return False
@@ -147,9 +157,9 @@ def _cheap_values(body: Block) -> set[Value]:
 
 def _repeats(step: Value) -> bool:
     """Whether it may need an element of its operand more than once."""
-    if step.op in ("broadcast", "gather", "windows"):
-        return sizes.hint(step.size) > sizes.hint(step.operands[0].size) or step.op == "broadcast"
-    return False
+    if step.op in ("gather", "windows"):
+        return sizes.hint(step.size) > sizes.hint(step.operands[0].size)
+    return step.op in ("broadcast", "stretch")
 
 
 def _keeps_columns(step: Value) -> bool:

@@ -78,6 +78,12 @@ def operand_index(view: Value, index: Shape) -> Shape:
     attrs, operand = view.attrs, view.operands[0]
     if view.op == "broadcast":
         return tuple(index[axis] for axis in attrs["axes"])
+    if view.op == "stretch":  # the stride is 0 along an axis of size 1
+        pairs = zip(index, operand.shape, view.shape)
+        return tuple(
+            i if sizes.same(n, wanted) else i * sizes.minimum(sizes.maximum(n - 1, 0), 1)
+            for i, n, wanted in pairs
+        )
     if view.op == "reshape":
         return reshaped(index, view.shape, operand.shape)
     if view.op == "transpose":

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from headrace.dtypes import DType
 from headrace.ir import sizes
 from headrace.ir.failure import Failure
-from headrace.ir.sizes import Size, Sym
+from headrace.ir.sizes import Shape, Size, Sym
 
 
 @dataclass(eq=False)
@@ -20,6 +20,8 @@ class Buffer:
     """The steps during which a temporary lives. None for a parameter or a result."""
     is_state: bool = False
     merged_into: Buffer | None = None
+    is_on_heap: bool = False
+    """Its size is computed at run time, so it has a block of its own and no place in the arena."""
 
     @property
     def root(self) -> Buffer:
@@ -254,6 +256,46 @@ class Sort:
 
 
 @dataclass(eq=False)
+class Nonzero:
+    mask: Buffer
+    target: Buffer
+    length: Size
+
+
+@dataclass(eq=False)
+class Bind:
+    """Gives run-time sizes their values, all at once. One from a scalar is kept to its bounds."""
+
+    symbols: tuple[Sym, ...]
+    values: tuple[Size | Buffer, ...]
+
+
+@dataclass(eq=False)
+class Reserve:
+    """Makes a heap buffer's block hold so many bytes. Its content stays."""
+
+    buffer: Buffer
+    bytes: Size
+
+
+@dataclass(eq=False)
+class Move:
+    """A copy between heap buffers whose source is not needed again. They exchange their blocks."""
+
+    source: Buffer
+    target: Buffer
+
+
+@dataclass(eq=False)
+class Publish:
+    """Tells the caller of a result with run-time sizes: `record` gets its address and its shape."""
+
+    source: Buffer
+    shape: Shape
+    record: Buffer
+
+
+@dataclass(eq=False)
 class Check:
     condition: Buffer
     details: list[Buffer]
@@ -275,7 +317,10 @@ class Case:
     branches: list[list[Step]]
 
 
-Step: TypeAlias = Nest | Rows | Slabs | Map | Copy | Swap | Sort | Check | While | Case
+Step: TypeAlias = (
+    Nest | Rows | Slabs | Map | Copy | Swap | Sort | Nonzero
+    | Bind | Reserve | Move | Publish | Check | While | Case
+)  # fmt: skip
 
 
 def blocks_of(step: Step) -> list[list[Step]]:
@@ -304,6 +349,16 @@ def accesses(step: Step) -> tuple[list[Buffer], list[Buffer]]:
             reads, writes = [step.first, step.second], [step.first, step.second]
         case Sort():
             reads, writes = [step.keys], [step.target, *filter(None, [step.scratch])]
+        case Nonzero():
+            reads, writes = [step.mask], [step.target]
+        case Bind():
+            reads = [x for x in step.values if isinstance(x, Buffer)]
+        case Reserve():
+            writes = [step.buffer]
+        case Move():
+            reads, writes = [step.source], [step.source, step.target]
+        case Publish():
+            reads, writes = [step.source], [step.record]
         case Check():
             reads = [step.condition, *step.details]
         case While():

@@ -29,19 +29,20 @@ _MAX_EXPRESSIONS = 160
 _FEW_ELEMENTS = 4  # such nests are written out in line, where LLVM merges them
 
 
-def merge_siblings(steps: list[Step], target: Target) -> None:
+def merge_siblings(steps: list[Step], target: Target, *, has_computed_sizes: bool) -> None:
+    """With run-time sizes, a nest may rely on any check or binding before it."""
     for step in steps:
         for block in blocks_of(step):
-            merge_siblings(block, target)
-    merger = _Merger(steps, target)
+            merge_siblings(block, target, has_computed_sizes=has_computed_sizes)
+    merger = _Merger(steps, target, has_computed_sizes)
     for step in steps:
         merger.add(step)
     steps[:] = merger.steps
 
 
 class _Merger:
-    def __init__(self, steps: list[Step], target: Target) -> None:
-        self._home, self._target = steps, target
+    def __init__(self, steps: list[Step], target: Target, has_computed_sizes: bool) -> None:
+        self._home, self._target, self._has_computed_sizes = steps, target, has_computed_sizes
         self._users = Counter(buffer for step in steps for buffer in buffers_of(step))
         self._accesses: dict[Step, tuple[set[Buffer], set[Buffer]]] = {}
         self.steps: list[Step] = []
@@ -70,7 +71,7 @@ class _Merger:
     def _commute(self, nest: Nest, other: Step) -> bool:
         (used, written), (other_used, other_written) = self._touched(nest), self._touched(other)
         may_fail = not isinstance(other, Nest)
-        if may_fail and any(buffer.is_state for buffer in written):
+        if may_fail and (self._has_computed_sizes or any(x.is_state for x in written)):
             return False
         return written.isdisjoint(other_used) and other_written.isdisjoint(used)
 

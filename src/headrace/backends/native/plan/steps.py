@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from headrace import dtypes
 from headrace.backends.native.plan.loops import (
+    Bind,
     Buffer,
     Case,
     Check,
@@ -13,6 +15,7 @@ from headrace.backends.native.plan.loops import (
     Loop,
     Map,
     Nest,
+    Publish,
     Rows,
     Step,
     While,
@@ -21,9 +24,9 @@ from headrace.backends.native.plan.loops import (
 from headrace.backends.native.plan.stores import Stores
 from headrace.backends.native.plan.tracing import Tracer
 from headrace.backends.native.target import Target
-from headrace.ir import counting, primitives
+from headrace.ir import counting, primitives, sizes
 from headrace.ir.core import Block, Instruction, Program, Role, Value
-from headrace.ir.sizes import Size
+from headrace.ir.sizes import Size, Sym
 
 
 @dataclass
@@ -41,19 +44,33 @@ def steps_of(program: Program, target: Target) -> Steps:
         for value, role in zip(program.body.parameters, program.roles)
     ]
     results = [Buffer(value.dtype, value.size) for value in program.body.results]
-    return Steps(writer.block(program.body, parameters, results), parameters, results)
+    steps = writer.block(program.body, parameters, results)
+    for position, value in enumerate(program.body.results):
+        if sizes.computed_in(value.shape):
+            source, results[position] = results[position], Buffer(dtypes.INT64, 1 + value.rank)
+            source.home = steps
+            steps.append(Publish(source, value.shape, results[position]))
+    return Steps(steps, parameters, results)
 
 
 class _Writer(Stores):
     """Adds blocks, control flow and effects."""
 
-    def block(self, block: Block, state: Sequence[Buffer], results: Sequence[Buffer]) -> list[Step]:
+    def block(
+        self,
+        block: Block,
+        state: Sequence[Buffer],
+        results: Sequence[Buffer],
+        binds: tuple[Sym, ...] = (),
+    ) -> list[Step]:
         outer, self._steps = self._steps, []
         self._buffers.update(zip(block.parameters, state))
         self._instructions(block)
         # By way of temporaries, since one result may be the old value of another's buffer.
         held = [self._copy_of(value) for value in block.results]
         self._steps += map(Copy, held, results)
+        if binds:
+            self._steps.append(Bind(binds, tuple(block.sizes)))
         _drop_unread(self._steps)
         steps, self._steps = self._steps, outer
         return steps
@@ -72,6 +89,8 @@ class _Writer(Stores):
         results: list[Buffer] = []
         if op == "check":
             self._steps.append(Check(operands[0], operands[1:], instruction.attrs["failure"]))
+        elif op == "bind":
+            self._steps.append(Bind(instruction.binds, tuple(operands)))
         elif op == "read":
             results = [self._copy_of(instruction.operands[0])]
         elif op == "write":
@@ -79,14 +98,21 @@ class _Writer(Stores):
         elif op == "while" and (count := counting.independent_turns(instruction)) is not None:
             results = self._map(instruction, count)
         elif op == "while":
-            results = [self._copy_of(value) for value in instruction.operands]
-            test, body = instruction.blocks
-            condition = self._temporary(test.results[0])
-            blocks = self.block(test, results, [condition]), self.block(body, results, results)
-            self._steps.append(While(condition, *blocks))
+            results = self._while(instruction, operands)
         else:
             results = self._case(instruction, operands[0])
         self._buffers.update(zip(instruction.results, results))
+
+    def _while(self, instruction: Instruction, initial: Sequence[Buffer]) -> list[Buffer]:
+        (test, body), binds = instruction.blocks, instruction.binds
+        state = [self._temporary(value) for value in instruction.results]
+        self._steps += map(Copy, initial, state)
+        if binds:
+            self._steps.append(Bind(binds, instruction.attrs["starts"]))
+        condition = self._temporary(test.results[0])
+        blocks = self.block(test, state, [condition]), self.block(body, state, state, binds)
+        self._steps.append(While(condition, *blocks))
+        return state
 
     def _map(self, instruction: Instruction, count: Size) -> list[Buffer]:
         body, counters = instruction.blocks[1], counting.counters(instruction)
@@ -119,12 +145,14 @@ class _Writer(Stores):
         for position, result in enumerate(instruction.results):
             origins = {_origin(block.results[position]) for block in instruction.blocks}
             origin = origins.pop()
-            if origins or origin.depth > result.depth or origin in before:
+            is_alike = sizes.same_shape(origin.shape, result.shape)
+            if origins or origin.depth > result.depth or origin in before or not is_alike:
                 results.append(self._temporary(result))
             else:
                 results.append(self._copy_of(origin))
                 before[origin], self._buffers[origin] = self._buffers[origin], results[-1]
-        self._steps.append(Case(index, [self.block(b, (), results) for b in instruction.blocks]))
+        branches = [self.block(x, (), results, instruction.binds) for x in instruction.blocks]
+        self._steps.append(Case(index, branches))
         self._buffers.update(before)
         return results
 
@@ -147,5 +175,7 @@ def _origin(value: Value) -> Value:
     depth = value.depth
     while value.depth == depth and value.op in (*primitives.UPDATES, "while"):
         assert value.producer
+        if value.producer.binds:
+            break
         value = value.operands[value.producer.results.index(value)]
     return value

@@ -16,6 +16,7 @@ from headrace.backends.native.plan.loops import (
     Copy,
     Loop,
     Nest,
+    Nonzero,
     Product,
     Rows,
     Sort,
@@ -70,6 +71,8 @@ class Stores:
             self._mix(value, buffer)
         elif op == "argsort":
             self._sort(value, buffer)
+        elif op == "nonzero":
+            self._steps.append(Nonzero(self._buffers[operands[0]], buffer, value.size))
         else:
             self._move((value, 0), value, buffer, lambda index: index)
         self._buffers[value] = buffer

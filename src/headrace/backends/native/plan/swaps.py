@@ -50,7 +50,7 @@ def _can_swap(copy: Copy, body: list[Step], position: int) -> bool:
     source, target = copy.source.root, copy.target.root
     if source.is_state or target.is_state or not sizes.same(source.bytes, target.bytes):
         return False
-    if sizes.hint(source.bytes) < _MIN_BYTES:
+    if sizes.hint(source.bytes) < _MIN_BYTES or sizes.computed(source.bytes):
         return False
     following = next((step for step in body[position + 1 :] if source in buffers_of(step)), None)
     if following is None:

@@ -102,7 +102,9 @@ class Tracer:
             return self.element(operands[0], tuple(a + i for a, i in zip(starts, index)))
         if op == "gather":
             source, count = operands[0], operands[1].rank
-            found = (self.element(x, index[:count]) for x in operands[1:])
+            found = [self.element(x, index[:count]) for x in operands[1:]]
+            if any(sizes.computed(n) and sizes.low(n) < 1 for n in source.shape[: len(found)]):
+                found[0] = self._kept_inside(found[0], index[:count])
             return self.element(source, (*map(self.clamped, found, source.shape), *index[count:]))
         if op == "concat":  # under a `mix`, which asks for fixed positions along its axis
             axis = value.attrs["axis"]
@@ -115,6 +117,13 @@ class Tracer:
             return self._reduction(value, index)
         assert op == "copy", op
         return self.element(operands[0], index)
+
+    def _kept_inside(self, position: Expr, index: Shape) -> Expr:
+        """An empty source has no indices either, so its load must not move out of their loops."""
+        if sizes.names(everywhere := sizes.total(index)) <= position.names:
+            return position
+        nothing = apply("mul", self.index(everywhere), self.index(0))
+        return apply("add", as_int64(position), nothing)
 
     def starts(self, starts: tuple[Value, ...], whole: Shape, part: Shape) -> list[Size]:
         found = (self.element(start, ()) for start in starts)

@@ -1,0 +1,188 @@
+"""Sizes that depend on data: the call stays one program, whatever they turn out to be."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from saved_models import assert_close, floats, ints, normal, serving
+
+import headrace
+from headrace.backends.native.compiler import plan_of
+from headrace.backends.native.plan.loops import Copy, While, blocks_of
+from headrace.backends.native.target import host_target
+from headrace.ir import sizes
+
+ROWS = [normal(9, 4), -np.abs(normal(9, 4)), np.abs(normal(9, 4)), normal(9, 4) - 1]
+ROWS.append(np.where(np.arange(9)[:, None] == 3, ROWS[2], ROWS[1]))  # one row passes
+
+
+def kept(x, column=0):
+    return tf.boolean_mask(x, x[:, column] > 0)
+
+
+def count(x, column=0):
+    return tf.reduce_sum(tf.cast(x[:, column] > 0, tf.int32))
+
+
+def loop(x, start, step, shape):
+    turns = count(x) * 3
+    invariants = tf.TensorShape([]), tf.nest.map_structure(lambda _: tf.TensorShape(shape), start)
+    body = lambda i, state: (i + 1, step(i, state))  # noqa: E731
+    return tf.while_loop(lambda i, _: i < turns, body, (0, start), invariants)[1]
+
+
+def append(axis):
+    def grow(x):
+        def step(i, state):
+            last = state[-1:] if axis == 0 else state[:, -1:]
+            return tf.concat([state, tf.tanh(last + tf.reduce_mean(state))], axis)
+
+        return loop(x, x, step, [None, None])
+
+    return grow
+
+
+def append_sometimes(x):
+    def step(i, state):
+        row = x[i % 9]
+        return tf.cond(row[1] > 0, lambda: tf.concat([state, [row]], 0), lambda: state)
+
+    return loop(x, x[:0], step, [None, 4])
+
+
+def append_in_inner_loop(x):
+    def step(i, state):
+        return loop(x[:3], state, lambda j, s: tf.concat([s, [x[j % 9] + 1]], 0), [None, 4])
+
+    return loop(x, x[:1], step, [None, 4])
+
+
+def two_appends_to_one_state(x):
+    def step(i, state):
+        one, other = tf.concat([state, x[:1]], 0), tf.concat([state, x[1:2]], 0)
+        return one + tf.reduce_mean(other, 0) - tf.reduce_mean(state)
+
+    return loop(x, x[:2], step, [None, 4])
+
+
+def caches(x):
+    def step(i, state):
+        keys, values = state
+        query = x[i % 9][None]
+        keys, values = tf.concat([keys, query], 0), tf.concat([values, query * 2], 0)
+        mixed = tf.nn.softmax(tf.matmul(query, keys, transpose_b=True)) @ values
+        return keys, tf.concat([values[:-1], mixed], 0)
+
+    return tf.concat(loop(x, (x[:0], x[:0]), step, [None, 4]), 1)
+
+
+def swap(x):
+    return tf.concat(loop(x, (x[:2], x[3:]), lambda i, s: (s[1] * 2, s[0]), [None, 4]), 0)
+
+
+def detect(x):
+    rows = tf.concat([kept(x, column) for column in range(4)], 0)
+    best = tf.gather(rows, tf.math.top_k(rows[:, 3], tf.shape(rows)[0]).indices)[:10]
+    return tf.reshape(tf.pad(best, [[0, 10 - tf.shape(best)[0]], [0, 0]]), [10, 4])
+
+
+FUNCTIONS = {
+    "where": lambda x: tf.where(x > 0),
+    "mask": lambda x: tf.nn.softmax(tf.exp(kept(x)) @ normal(4, 5)),
+    "sum_of_mask": lambda x: tf.reduce_sum(kept(x), 0),
+    "outer_product": lambda x: tf.matmul(kept(x), kept(x, 1), transpose_b=True),
+    "same_mask_twice": lambda x: kept(x) * tf.boolean_mask(x * 2, x[:, 0] > 0),
+    "range": lambda x: tf.range(count(x)) * 2,
+    "fill": lambda x: tf.fill([count(x), count(x, 1)], x[0, 0]),
+    "tile": lambda x: tf.tile(x, [count(x), 2]),
+    "top_k": lambda x: tf.math.top_k(x[:, 1], count(x)).values,
+    "slice": lambda x: x[count(x, 1) - 3 : count(x)],
+    "slice_backwards": lambda x: x[count(x) - 2 :: -2],
+    "reshape": lambda x: tf.reshape(kept(x), [-1, 2]),
+    "reshape_by_count": lambda x: tf.reshape(kept(x), [count(x), -1]),
+    "pad": lambda x: tf.pad(x, [[count(x), 1], [0, count(x, 2)]]),
+    "branches": lambda x: tf.cond(x[0, 0] > 0, lambda: x[:2], lambda: kept(x, 1)) + 1,
+    "append_rows": append(0),
+    "append_columns": append(1),
+    "append_sometimes": append_sometimes,
+    "append_in_inner_loop": append_in_inner_loop,
+    "two_appends_to_one_state": two_appends_to_one_state,
+    "caches": caches,
+    "swap": swap,
+    "shrink": lambda x: loop(x, x, lambda i, s: s[1:] + 1, [None, 4]),
+    "filter": lambda x: loop(x, x, lambda i, s: kept(s - 0.1), [None, 4]),
+    "prefixes": lambda x: loop(x, x[0], lambda i, s: s + tf.reduce_sum(x[:i], 0), [4]),
+    "window_past_the_end": lambda x: loop(
+        x, x[0], lambda i, s: s + tf.reduce_sum(x[i : i + 2], 0), [4]
+    ),
+    "detect": detect,
+}
+
+MAY_FAIL = {
+    "broadcast": lambda x: kept(x) + kept(x, 1),
+    "first_row": lambda x: kept(x)[0],
+    "fixed_reshape": lambda x: tf.reshape(kept(x), [4]) + x[0],
+    "join": lambda x: tf.concat([kept(x), kept(x, 1)], 1),
+    "negative_size": lambda x: tf.zeros([count(x) - 2]),
+    "gather": lambda x: tf.gather(kept(x), [0, 1]),
+}
+
+
+@pytest.fixture(params=["reference", "native", "after", "before"])
+def options(request, monkeypatch):
+    if request.param in ("after", "before"):
+        monkeypatch.setenv("HEADRACE_GUARD", request.param)
+    return {"backend": "reference" if request.param == "reference" else "native"}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS | MAY_FAIL)
+def test_one_program_serves_all_data(tmp_path, name, options):
+    function, failures = (FUNCTIONS | MAY_FAIL)[name], 0
+    signature = serving(tmp_path, function, options, x=floats(9, 4))
+    for x in ROWS:
+        try:
+            want = function(tf.constant(x))
+        except tf.errors.InvalidArgumentError:
+            failures += 1
+            with pytest.raises(headrace.InvalidArgumentError):
+                signature(x=x)
+        else:
+            assert_close(signature(x=x)["out"], want)
+    assert (0 < failures < len(ROWS)) == (name in MAY_FAIL)
+    assert len(signature.compilations) == 1
+    assert not signature._log.on_host
+
+
+def test_an_error_gives_the_sizes_that_the_call_had(tmp_path):
+    signature = serving(tmp_path, MAY_FAIL["fixed_reshape"], x=floats(9, 4))
+    with pytest.raises(headrace.InvalidArgumentError, match=r"Reshape.*reshape \[9, 4\] to \[4\]"):
+        signature(x=ROWS[2])
+
+
+def test_an_absurd_size_is_refused(tmp_path):
+    def fill(n):
+        return tf.reduce_sum(tf.fill(tf.cast(tf.round(tf.cast(n, tf.float64)), tf.int64) ** 2, 1.0))
+
+    signature = serving(tmp_path, fill, n=ints(2))
+    for n in [2**16, 2**16], [2**31 - 1, 2], [0, 2**31 - 1]:
+        with pytest.raises(headrace.ResourceExhaustedError):
+            signature(n=n)
+    assert signature(n=[2, 3])["out"] == 36
+
+
+def _copies_in_loops(steps, is_inside=False):
+    for step in steps:
+        if is_inside and isinstance(step, Copy) and sizes.computed(step.source.size):
+            yield step
+        for block in blocks_of(step):
+            yield from _copies_in_loops(block, is_inside or isinstance(step, While))
+
+
+@pytest.mark.parametrize(
+    "name", ["append_rows", "append_columns", "append_sometimes", "append_in_inner_loop", "swap"]
+)
+def test_a_loop_does_not_copy_its_growing_state(tmp_path, name):
+    signature = serving(tmp_path, FUNCTIONS[name], {"backend": "reference"}, x=floats(9, 4))
+    signature._session.settings.keep_programs = True
+    signature(x=ROWS[0])
+    plan, _ = plan_of(signature._log.programs[0], host_target(), exact=False)
+    assert not list(_copies_in_loops(plan.steps))
