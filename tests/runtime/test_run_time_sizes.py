@@ -7,7 +7,7 @@ from saved_models import assert_close, floats, ints, normal, serving
 
 import headrace
 from headrace.backends.native.compiler import plan_of
-from headrace.backends.native.plan.loops import Copy, While, blocks_of
+from headrace.backends.native.plan.loops import Copy, While, all_steps
 from headrace.backends.native.target import host_target
 from headrace.ir import sizes
 
@@ -169,14 +169,6 @@ def test_an_absurd_size_is_refused(tmp_path):
     assert signature(n=[2, 3])["out"] == 36
 
 
-def _copies_in_loops(steps, is_inside=False):
-    for step in steps:
-        if is_inside and isinstance(step, Copy) and sizes.computed(step.source.size):
-            yield step
-        for block in blocks_of(step):
-            yield from _copies_in_loops(block, is_inside or isinstance(step, While))
-
-
 @pytest.mark.parametrize(
     "name", ["append_rows", "append_columns", "append_sometimes", "append_in_inner_loop", "swap"]
 )
@@ -185,4 +177,7 @@ def test_a_loop_does_not_copy_its_growing_state(tmp_path, name):
     signature._session.settings.keep_programs = True
     signature(x=ROWS[0])
     plan, _ = plan_of(signature._log.programs[0], host_target(), exact=False)
-    assert not list(_copies_in_loops(plan.steps))
+    bodies = [step.body for step in plan.steps if isinstance(step, While)]
+    copies = [step for body in bodies for step in all_steps(body) if isinstance(step, Copy)]
+    assert bodies
+    assert not any(sizes.computed(copy.source.size) for copy in copies)

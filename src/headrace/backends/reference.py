@@ -11,7 +11,7 @@ import numpy as np
 
 from headrace.backends.interface import Cancellation, Launch
 from headrace.dtypes import Array
-from headrace.errors import InternalError
+from headrace.errors import Error, InternalError
 from headrace.ir import primitives, sizes
 from headrace.ir.core import Block, Instruction, Program, Role, Value
 from headrace.ir.evaluate import evaluate, scatter_in_place, update_slice_in_place
@@ -148,6 +148,13 @@ class _Run:
             index, branches = int(operands[0]), instruction.blocks
             results = self.block(taken := branches[index if 0 <= index < len(branches) else -1], ())
             self._bind(instruction, self._values_of(taken.sizes))
+            return results
+        if op == "routine":
+            try:
+                results = attrs["routine"].run(operands)
+            except Error as error:
+                raise error.at_node(instruction.node, attrs["op"]) from None
+            self._bind(instruction, map(len, results))
             return results
         if op == "read":
             return [operands[0].copy()]

@@ -33,6 +33,7 @@ from headrace.subnormals import flushing
 
 if TYPE_CHECKING:
     from headrace.ir.builder import Builder
+    from headrace.ir.routine import Routine
 
 FOLD_LIMIT = 4096
 """The most elements folded while building. Larger constant work is left to the prepare step."""
@@ -238,6 +239,7 @@ class Emitter:
     def _ordered(
         self,
         op: str,
+        /,
         operands: Sequence[Value],
         like: Sequence[Value] = (),
         blocks: Sequence[Block] = (),
@@ -277,6 +279,28 @@ class Emitter:
         if self._shared(key := ("check", id(condition))) is None:
             self._ordered("check", [condition, *details], failure=failure)
             self._scopes[-1].shared[key], self._scopes[-1].has_checks = condition, True
+
+    def routine(self, routine: Routine, *operands: Value) -> list[Value]:
+        """A vector for each of its outputs. Their lengths are run-time sizes."""
+        arrays: list[Any] = [operand.constant for operand in operands]
+        if self.eager or all(x is not None and x.size <= FOLD_LIMIT for x in arrays):
+            return [self.constant(x) for x in routine.run(arrays)]
+        key = routine, *map(id, operands)
+        if (results := self._shared(key)) is None:
+            kinds = routine.output_dtypes([operand.dtype for operand in operands])
+            lengths = [self.new_symbol() for _ in kinds]
+            results = self._scopes[-1].shared[key] = self.call_routine(routine, operands, lengths)
+        return [self.refined(x) for x in results]
+
+    def call_routine(
+        self, routine: Routine, operands: Sequence[Value], lengths: Sequence[Sym]
+    ) -> list[Value]:
+        kinds = routine.output_dtypes([operand.dtype for operand in operands])
+        like = [self.placeholder(dtype, (length,)) for dtype, length in zip(kinds, lengths)]
+        self._scopes[-1].has_checks = True
+        return self._ordered(
+            "routine", operands, like, binds=lengths, routine=routine, op=self.node_op
+        )
 
     def read_state(self, state: Value) -> Value:
         if state not in self._stored:

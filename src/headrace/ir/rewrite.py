@@ -98,6 +98,10 @@ class Rewriter:
             self._case(old, operands[0])
         elif old.op == "bind":
             self.b.bind(*self._symbols(old), *operands)
+        elif old.op == "routine":
+            self.b.node_op = old.attrs["op"]
+            results = self.b.call_routine(old.attrs["routine"], operands, self._symbols(old))
+            self.new.update(zip(old.results, results))
         elif old.op == "check":
             self.b.fail_unless(operands[0], old.attrs["failure"], operands[1:])
         elif old.op == "write":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import starmap
@@ -15,7 +16,7 @@ from headrace.backends.interface import Cancellation, Launch
 from headrace.backends.native import signals
 from headrace.backends.native.builtins import builtin
 from headrace.backends.native.cores import usable_cores
-from headrace.backends.native.linker import link
+from headrace.backends.native.linker import Library, link
 from headrace.backends.native.llvm.convention import CANCELLED, OUT_OF_MEMORY, Context
 from headrace.backends.native.llvm.python import REFUSED
 from headrace.backends.native.prepare import Prepared, Recipe, Weights
@@ -45,6 +46,8 @@ class Binary:
     entry: str
     recipes: list[Recipe]
     symbols: list[str]
+    routines: dict[str, bytes]
+    """The object code of each, by its symbol."""
     results: list[tuple[DType, sizes.Shape]]
     arena: Arena | list[int]
     """Its offsets alone, where they do not vary."""
@@ -100,6 +103,7 @@ class Linked:
         self._library = link(binary.code, [binary.entry, *exports])
         self._entry = builtin(self._library, binary.entry)
         self._backend, self.binary = backend, binary
+        self._routines = [_linked_routine(*x).address(x[0]) for x in binary.routines.items()]
         self._pool = shared_pool(backend.folder) if binary.is_parallel else None
         if binary.polls:
             signals.link_watch(backend.folder)
@@ -116,7 +120,8 @@ class Linked:
         *offsets, capacity = arena if isinstance(arena, list) else arena.offsets(symbols)
         if capacity > _MAX_BYTES:
             raise ResourceExhaustedError(f"the call needs {capacity} bytes of memory")
-        table = np.array([*(symbols[name] for name in binary.symbols), *offsets], np.int64)
+        given = (symbols[name] for name in binary.symbols)
+        table = np.array([*given, *self._routines, *offsets], np.int64)
         types = [
             ((1 + len(shape),), dtypes.INT64)
             if sizes.computed_in(shape)
@@ -181,6 +186,12 @@ class Linked:
         )
 
 
+@functools.cache
+def _linked_routine(symbol: str, code: bytes) -> Library:
+    """All programs share it, for as long as the process lasts."""
+    return link(code, [symbol])
+
+
 def _dense(arrays: Sequence[Array]) -> list[Array]:
     try:
         return [*map(np.ascontiguousarray, arrays)]
@@ -207,6 +218,7 @@ class Compiled(Linked):
             PYTHON_ENTRY,
             generated.recipes,
             generated.symbols,
+            {x.symbol: x.object_code(backend.folder) for x in generated.routines},
             generated.results,
             arena if generated.symbols else arena.offsets({}),
             arena.block_count,

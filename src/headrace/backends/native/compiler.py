@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from headrace.backends.native.llvm.assembler import Module
 from headrace.backends.native.llvm.entry import Entry, export_python_entry
@@ -21,7 +22,7 @@ from headrace.backends.native.plan.arena import Arena
 from headrace.backends.native.plan.copies import remove_copies
 from headrace.backends.native.plan.ensembles import split_ensembles
 from headrace.backends.native.plan.heap import use_heap
-from headrace.backends.native.plan.loops import Buffer, Step
+from headrace.backends.native.plan.loops import Buffer, Call, Step, all_steps
 from headrace.backends.native.plan.maps import lay_out_maps
 from headrace.backends.native.plan.rows import fuse_rows
 from headrace.backends.native.plan.siblings import merge_siblings
@@ -36,6 +37,9 @@ from headrace.ir.failure import Failure
 from headrace.ir.sizes import Shape
 from headrace.ir.verify import verify
 
+if TYPE_CHECKING:
+    from headrace.backends.native.routines import Translation
+
 ENTRY, PYTHON_ENTRY = "headrace_entry", "headrace_call"
 
 
@@ -46,6 +50,7 @@ class Generated:
     text: str
     recipes: list[Recipe]
     symbols: list[str]
+    routines: list[Translation]
     results: list[tuple[DType, Shape]]
     arena: Arena
     checks: list[tuple[Failure, list[DType]]]
@@ -72,11 +77,12 @@ def generate(
     module, count = Module(target), len(plan.parameters) - len(recipes)
     arguments = [*plan.parameters[:count], *plan.results, *apart]
     symbols = list(program.symbols)
+    routines = {x.routine.symbol: x.routine for x in all_steps(plan.steps) if isinstance(x, Call)}
     entry = Entry(
         module,
         plan.parameters[count:],
         arguments,
-        symbols,
+        [*symbols, *routines],
         arena,
         use_threads=use_threads,
         timed=timed,
@@ -89,12 +95,10 @@ def generate(
         module.text(),
         recipes,
         symbols,
+        list(routines.values()),
         [(result.dtype, result.shape) for result in program.body.results],
         arena,
-        [
-            (check.failure, [detail.dtype for detail in check.details])
-            for check in entry.findings.checks
-        ],
+        entry.findings.failures,
         entry.findings.is_parallel,
         entry.findings.polls,
         entry.timers.steps if entry.timers else [],

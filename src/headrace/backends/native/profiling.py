@@ -12,6 +12,7 @@ from headrace.backends.native.backend import Compiled, NativeBackend
 from headrace.backends.native.compiler import generate
 from headrace.backends.native.llvm.timing import TIMES
 from headrace.backends.native.plan.loops import (
+    Call,
     Expr,
     Loop,
     Nest,
@@ -81,6 +82,7 @@ class Timed(Compiled):
             if runs and step in seconds:
                 work = (runs * self._value(x) for x in (_flops(step), _bytes(step)))
                 nodes = tuple(dict.fromkeys(n for nest in _nests(step) for n in nest.nodes if n))
+                nodes = (step.node,) if isinstance(step, Call) else nodes
                 found.append(KernelTime(self._name, nodes, self._kind(step), seconds[step], *work))
         return found
 
@@ -97,6 +99,8 @@ class Timed(Compiled):
             return f"map of {extents([step.loop])}"
         if isinstance(step, Rows):
             return f"rows {extents(step.loops)}"
+        if isinstance(step, Call):
+            return step.routine.symbol
         if not isinstance(step, Nest):
             return type(step).__name__.lower()
         if step.product:

@@ -3,8 +3,9 @@
     i32 entry(ptr context, ptr weights, ptr arguments, ptr sizes)
 
 `weights` and `arguments` are tables of pointers; the arguments are the inputs and states, and then
-the results. `sizes` is a table of int64: the symbolic sizes, and then the offsets of the arena's
-slots. The status is 0, `CANCELLED`, `OUT_OF_MEMORY`, or the number of the failed check, from 1.
+the results. `sizes` is a table of int64: the symbolic sizes, the addresses of the routines,
+and the offsets of the arena's slots. The status is 0, `CANCELLED`, `OUT_OF_MEMORY`, or the number
+of the failure, from 1.
 
 A result with run-time sizes stays in one of the context's blocks. Its argument is a table of int64,
 which gets the address and then the shape.

@@ -17,15 +17,21 @@ class Launcher:
     def field(self, position: int, kind: str) -> Reg:
         return self._f.load(self._f.at(self.context, "i64", int(position)), kind)
 
-    def call(self, kernel: Kernel, threads: Reg | None) -> bool:
-        """With no `threads` it runs on the calling one. Returns whether it may use the pool."""
-        frame, f, count = self._frame, self._f, len(kernel.arguments)
+    def table(self, arguments: list[Reg]) -> Reg:
+        """Of 8-byte fields. It lasts until the next one is made."""
+        f, count = self._f, len(arguments)
         if count not in self._tables:
             self._tables[count] = f.alloca("i64", count)
-        table = self._tables[count]
-        for position, item in enumerate(kernel.arguments):
-            argument = frame.symbol(item) if isinstance(item, str) else frame.pointer(item)
-            f.store(argument, f.at(table, "i64", position))
+        for position, argument in enumerate(arguments):
+            f.store(argument, f.at(self._tables[count], "i64", position))
+        return self._tables[count]
+
+    def call(self, kernel: Kernel, threads: Reg | None) -> bool:
+        """With no `threads` it runs on the calling one. Returns whether it may use the pool."""
+        frame, f = self._frame, self._f
+        table = self.table(
+            [frame.symbol(x) if isinstance(x, str) else frame.pointer(x) for x in kernel.arguments]
+        )
         tasks = frame.size(kernel.tasks)
         if not threads or tasks.number == 1 or sizes.high(kernel.cycles) < PARALLEL_CYCLES:
             f.do(f"call void {kernel.name}({table}, i64 0, {tasks}, i64 0)")

@@ -22,6 +22,7 @@ from headrace.backends.native.plan.copies import as_nest
 from headrace.backends.native.plan.loops import (
     Bind,
     Buffer,
+    Call,
     Case,
     Check,
     Copy,
@@ -37,7 +38,10 @@ from headrace.backends.native.plan.loops import (
     Swap,
     While,
 )
+from headrace.dtypes import DType
 from headrace.ir import sizes
+from headrace.ir.core import SIZE_LIMIT
+from headrace.ir.failure import Failure
 from headrace.ir.sizes import Size
 
 _CONTEXT, _THREADS = "context", "threads"  # a slab's kernel takes them as it takes symbolic sizes
@@ -49,7 +53,8 @@ _CYCLES_IN_LINE = 4
 class Findings:
     """What emitting a whole program shows."""
 
-    checks: list[Check] = field(default_factory=list)
+    failures: list[tuple[Failure, list[DType]]] = field(default_factory=list)
+    """For each status from 1 on, the error and the types of its details."""
     is_parallel: bool = False
     polls: bool = False
     fits_blocks: bool = False
@@ -110,6 +115,8 @@ class StepEmitter:
                 placed[step.first], placed[step.second] = placed[step.second], placed[step.first]
             case Bind():
                 self._bind(step)
+            case Call():
+                return self._routine(step)
             case Reserve():
                 self._reserve(step)
             case Move():
@@ -117,8 +124,8 @@ class StepEmitter:
             case Publish():
                 self._publish(step)
             case Check():
-                self.findings.checks.append(step)
-                status = self.frame.f.const(len(self.findings.checks), "i32")
+                self.findings.failures.append((step.failure, [x.dtype for x in step.details]))
+                status = self.frame.f.const(len(self.findings.failures), "i32")
                 self._leave_unless(self._scalar(step.condition), status, step.details)
         return _CYCLES_IN_LINE
 
@@ -146,6 +153,22 @@ class StepEmitter:
                 values.append(frame.size(value))
         for symbol, register in zip(bind.symbols, values):
             f.store(register, frame.variable(symbol.key))
+
+    def _routine(self, call: Call) -> Size:
+        frame, f = self.frame, self.frame.f
+        arguments = [y for x, size in call.operands for y in (frame.pointer(x), frame.size(size))]
+        blocks = [frame.block(vector) for vector in call.vectors]
+        table = self.launcher.table([*arguments, *blocks])
+        function = f.cast("inttoptr", frame.symbol(call.routine.symbol), "ptr").name
+        status = f.value(f"call i32 {function}({self.launcher.context}, {table})", "i32")
+        own = f.select(status > 0, status + len(self.findings.failures), status)
+        self.findings.failures += call.failures
+        self._leave_unless(f.compare("eq", status, 0), own)
+        for symbol, block in zip(call.lengths, blocks):
+            length = f.load(f.at(block, "i64", int(Block.LENGTH)), "i64")
+            self._leave_unless(length < SIZE_LIMIT, f.const(OUT_OF_MEMORY, "i32"))
+            f.store(length, frame.variable(symbol.key))
+        return _CYCLES_IN_LINE * sizes.total(size for _, size in call.operands)
 
     def _reserve(self, reserve: Reserve) -> None:
         f, block = self.frame.f, self.frame.block(reserve.buffer)

@@ -10,6 +10,7 @@ from collections import defaultdict
 from headrace.backends.native.plan.indexing import flatten, loops_over
 from headrace.backends.native.plan.loops import (
     Buffer,
+    Call,
     Case,
     Check,
     Copy,
@@ -55,7 +56,7 @@ class _Merger:
             for buffer in writes:
                 self._written[buffer].add(position)
         self._may_stop = [
-            i for i, step in enumerate(steps) if isinstance(step, Check | While | Case | Map)
+            i for i, step in enumerate(steps) if isinstance(step, Check | Call | While | Case | Map)
         ]
 
     def run(self) -> None:

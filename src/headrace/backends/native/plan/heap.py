@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from headrace.backends.native.plan.loops import (
     Buffer,
+    Call,
     Case,
     Copy,
     Move,
@@ -101,7 +102,7 @@ def _reserve(steps: list[Step]) -> None:
             # Its own size may not be bound yet.
             result.append(Reserve(step.target.root, step.source.bytes))
             reserved.discard(step.target.root)
-        else:
+        elif not isinstance(step, Call):
             written = [x for x in accesses(step)[1] if x.is_on_heap and x not in reserved]
             result += (Reserve(buffer, buffer.bytes) for buffer in written)
             reserved.update(written)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from headrace.dtypes import DType
 from headrace.ir import sizes
 from headrace.ir.failure import Failure
 from headrace.ir.sizes import Shape, Size, Sym
+
+if TYPE_CHECKING:
+    from headrace.backends.native.routines import Translation
 
 
 @dataclass(eq=False)
@@ -271,6 +274,19 @@ class Bind:
 
 
 @dataclass(eq=False)
+class Call:
+    """Runs a routine, which finds the memory for its own vectors."""
+
+    routine: Translation
+    operands: list[tuple[Buffer, Size]]
+    vectors: list[Buffer]
+    """Its outputs, and then its scratch."""
+    lengths: tuple[Sym, ...]
+    failures: list[tuple[Failure, list[DType]]]
+    node: str
+
+
+@dataclass(eq=False)
 class Reserve:
     """Makes a heap buffer's block hold so many bytes. Its content stays."""
 
@@ -319,7 +335,7 @@ class Case:
 
 Step: TypeAlias = (
     Nest | Rows | Slabs | Map | Copy | Swap | Sort | Nonzero
-    | Bind | Reserve | Move | Publish | Check | While | Case
+    | Bind | Call | Reserve | Move | Publish | Check | While | Case
 )  # fmt: skip
 
 
@@ -329,6 +345,13 @@ def blocks_of(step: Step) -> list[list[Step]]:
     if isinstance(step, Map):
         return [step.steps]
     return step.branches if isinstance(step, Case) else []
+
+
+def all_steps(steps: list[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        for block in blocks_of(step):
+            yield from all_steps(block)
 
 
 def accesses(step: Step) -> tuple[list[Buffer], list[Buffer]]:
@@ -353,6 +376,8 @@ def accesses(step: Step) -> tuple[list[Buffer], list[Buffer]]:
             reads, writes = [step.mask], [step.target]
         case Bind():
             reads = [x for x in step.values if isinstance(x, Buffer)]
+        case Call():
+            reads, writes = [buffer for buffer, _ in step.operands], step.vectors
         case Reserve():
             writes = [step.buffer]
         case Move():

@@ -9,6 +9,7 @@ from headrace import dtypes
 from headrace.backends.native.plan.loops import (
     Bind,
     Buffer,
+    Call,
     Case,
     Check,
     Copy,
@@ -25,7 +26,8 @@ from headrace.backends.native.plan.stores import Stores
 from headrace.backends.native.plan.tracing import Tracer
 from headrace.backends.native.target import Target
 from headrace.ir import counting, primitives, sizes
-from headrace.ir.core import Block, Instruction, Program, Role, Value
+from headrace.ir.core import SIZE_LIMIT, Block, Instruction, Program, Role, Value
+from headrace.ir.failure import Failure
 from headrace.ir.sizes import Size, Sym
 
 
@@ -91,6 +93,8 @@ class _Writer(Stores):
             self._steps.append(Check(operands[0], operands[1:], instruction.attrs["failure"]))
         elif op == "bind":
             self._steps.append(Bind(instruction.binds, tuple(operands)))
+        elif op == "routine":
+            results = self._routine(instruction, operands)
         elif op == "read":
             results = [self._copy_of(instruction.operands[0])]
         elif op == "write":
@@ -102,6 +106,27 @@ class _Writer(Stores):
         else:
             results = self._case(instruction, operands[0])
         self._buffers.update(zip(instruction.results, results))
+
+    def _routine(self, instruction: Instruction, buffers: Sequence[Buffer]) -> list[Buffer]:
+        from headrace.backends.native.routines import translate
+
+        operands, (node, op) = instruction.operands, (instruction.node, instruction.attrs["op"])
+        routine = translate(instruction.attrs["routine"], [x.dtype for x in operands], self._target)
+        results = [self._temporary(value) for value in instruction.results]
+        # Nothing reads the size of scratch. It only has to be one that puts it on the heap.
+        unknown = sizes.computed_symbol("scratch", 0, None, 0, SIZE_LIMIT)
+        scratch = [Buffer(dtypes.UINT8, unknown, self._steps) for _ in range(routine.blocks)]
+        self._steps.append(
+            Call(
+                routine,
+                [(buffer, x.size) for buffer, x in zip(buffers, operands)],
+                [*results, *scratch[len(results) :]],
+                instruction.binds,
+                [(Failure(x.error, x.template, node, op), [*x.details]) for x in routine.failures],
+                node,
+            )
+        )
+        return results
 
     def _while(self, instruction: Instruction, initial: Sequence[Buffer]) -> list[Buffer]:
         (test, body), binds = instruction.blocks, instruction.binds
