@@ -58,8 +58,8 @@ def load(
 
     `path` may also be a folder of numbered versions, or a zip or tar archive of a model.
     `tags` picks one of a SavedModel's graphs. `threads` defaults to the cores that the process may
-    use. `timeout` limits each call, in seconds. `exact` does without Winograd's convolution and
-    without scales folded into weights, so that NaN and infinities land where TensorFlow puts them.
+    use. `timeout` limits each call, in seconds. `exact` does without Winograd's convolution, which
+    is faster and has about five times the rounding error.
     `allow_files` lists files and folders outside the model's own that it may read.
     """
     settings = Settings(backend, threads, timeout, exact, absolute_paths(allow_files))

@@ -47,7 +47,7 @@ from headrace.runtime.feeds import describe, fits
     help="By default, the highest level that this machine has.",
 )
 @click.option("--emit", type=click.Choice(["c", "stablehlo"]), default="c", help="What to write.")
-@click.option("--exact", is_flag=True, help="Keep NaN and infinities exactly in place.")
+@click.option("--exact", is_flag=True, help="Do without Winograd's rounding errors.")
 @json_option
 def command(
     source: Source,

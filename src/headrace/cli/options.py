@@ -150,7 +150,7 @@ _RUNNING = (
     click.option("--backend", metavar="NAME", default="native", help="native, reference or xla."),
     click.option("--threads", type=int, help="By default, one for each usable core."),
     click.option("--timeout", metavar="SECONDS", type=float, help="A limit for each call."),
-    click.option("--exact", is_flag=True, help="Keep NaN and infinities exactly in place."),
+    click.option("--exact", is_flag=True, help="Do without Winograd's rounding errors."),
     click.option(
         "--allow-files",
         metavar="PATH",

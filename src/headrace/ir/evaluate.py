@@ -174,6 +174,10 @@ def scatter_in_place(x: Array, updates: Array, *indices: Array, kind: str) -> Ar
     return x
 
 
+def _for_sums(dtype: DType) -> DType:
+    return dtypes.FLOAT64 if dtypes.is_float(dtype) else dtype
+
+
 def _reduce(x: Array, *, kind: str, axes: Ints) -> Any:
     start = identity(kind, x.dtype)
     if kind in primitives.ARG_REDUCTIONS:
@@ -182,7 +186,7 @@ def _reduce(x: Array, *, kind: str, axes: Ints) -> Any:
         numbers = np.where(np.isnan(x), start, x) if dtypes.is_float(x.dtype) else x
         return getattr(numbers, kind)(axes[0]).astype(np.int32)
     # NumPy sums pairwise only along the innermost axis; float64 is accurate along any.
-    wide = dtypes.FLOAT64 if kind == "add" and dtypes.is_float(x.dtype) else x.dtype
+    wide = _for_sums(x.dtype) if kind == "add" else x.dtype
     return _COMBINE[kind].reduce(x, axes, wide, initial=start).astype(x.dtype)
 
 
@@ -221,7 +225,7 @@ def _dot(a: Array, b: Array, *, batch: int, contract: int) -> Array:
     right = b.reshape(*leading, depth, math.prod(columns))
     product = _matmul(left[..., :_BLOCK], right[..., :_BLOCK, :])
     if depth > _BLOCK:
-        total = product.astype(dtypes.FLOAT64 if dtypes.is_float(a.dtype) else a.dtype)
+        total = product.astype(_for_sums(a.dtype))
         for start in range(_BLOCK, depth, _BLOCK):
             total += _matmul(
                 left[..., start : start + _BLOCK], right[..., start : start + _BLOCK, :]
@@ -243,12 +247,12 @@ def _conv(x: Array, filters: Array, *, strides: Ints, dilations: Ints, groups: i
     leading = patches.shape[: 1 + len(window)]
     if groups == 1:
         return _dot(patches, filters, batch=0, contract=len(window) + 1)
-    result = np.zeros((*leading, groups, outputs // groups), x.dtype)
+    result = np.zeros((*leading, groups, outputs // groups), _for_sums(x.dtype))
     for tap in np.ndindex(window):
         pixels = patches[(..., *tap, slice(None))].reshape(*leading, groups, inputs)
         weights = filters[tap].reshape(inputs, groups, outputs // groups)
         result += np.einsum("...gi,igo->...go", pixels, weights)
-    return result.reshape(*leading, outputs)
+    return result.astype(x.dtype).reshape(*leading, outputs)
 
 
 _RULES: dict[str, Callable[..., Any]] = {

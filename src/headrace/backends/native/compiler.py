@@ -14,7 +14,6 @@ from headrace.backends.native.passes.gates import merge_gates
 from headrace.backends.native.passes.products import lower_products
 from headrace.backends.native.passes.projections import hoist_projections
 from headrace.backends.native.passes.reductions import split_reductions
-from headrace.backends.native.passes.scales import fold_scales
 from headrace.backends.native.passes.scans import turn_scans
 from headrace.backends.native.passes.weights import split_weights
 from headrace.backends.native.passes.winograd import use_winograd
@@ -136,8 +135,6 @@ def _optimized(program: Program, target: Target, *, exact: bool) -> Program:
         program, ops = lower_fourier(program), ops | {"dot"}
     if ops >= {"while", "dot"}:
         program = hoist_projections(program)
-    if ops & {"conv", "dot"} and not exact:
-        program = fold_scales(program)
     if "dot" in ops:
         program = merge_gates(program)
     if "conv" in ops and not exact:

@@ -10,6 +10,7 @@ from headrace import dtypes
 from headrace.backends.interface import Launch
 from headrace.backends.native.backend import Compiled, NativeBackend
 from headrace.backends.native.compiler import generate
+from headrace.backends.native.llvm.epilogues import row_condition
 from headrace.backends.native.llvm.timing import TIMES
 from headrace.backends.native.plan.loops import (
     Call,
@@ -124,15 +125,16 @@ def _flops_of(values: Sequence[Expr]) -> Size:
     )
 
 
+def _depth(nest: Nest) -> Size:
+    """A product of selected rows is taken to skip them all, as Winograd's stand-in mostly does."""
+    return iterations(nest.product.contracted) if nest.product and not row_condition(nest) else 0
+
+
 def _flops(step: Step) -> Size:
     if isinstance(step, Slabs):
         return step.loop.extent * sizes.total(map(_flops, step.steps))
     each = (
-        iterations(nest.loops)
-        * (
-            _flops_of(nest.values)
-            + (2 * iterations(nest.product.contracted) if nest.product else 0)
-        )
+        iterations(nest.loops) * (_flops_of(nest.values) + 2 * _depth(nest))
         for nest in _nests(step)
     )
     return sizes.total(each) * (iterations(step.loops) if isinstance(step, Rows) else 1)

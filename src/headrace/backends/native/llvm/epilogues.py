@@ -37,6 +37,7 @@ def epilogue_for(frame: Frame, nest: Nest, tiling: Tiling, depth: int) -> Epilog
     steps = [x.op for x in walk(nest.roots) if x.operands]
     in_registers = (
         depth <= _SHORT_DEPTH
+        and row_condition(nest) is None
         and len(steps) <= _FEW_STEPS
         and primitives.TRANSCENDENTAL.isdisjoint(steps)
         and tiling.panels == 1
@@ -44,6 +45,18 @@ def epilogue_for(frame: Frame, nest: Nest, tiling: Tiling, depth: int) -> Epilog
         and all(shapes.is_unit(x.stride(column.name)) for x in walk(nest.roots) if x.buffer)
     )
     return (_InRegisters if in_registers else _OnStack)(frame, nest, tiling)
+
+
+def row_condition(nest: Nest) -> Expr | None:
+    """Which rows of the product matter, if all that reads it is one `select` of whole rows."""
+    assert nest.product
+    tile = nest.product.tile
+    readers = [x for x in walk(nest.roots) if any(y.buffer is tile for y in x.operands)]
+    if len(readers) != 1 or readers[0].op != "select" or any(x.buffer is tile for x in nest.values):
+        return None
+    condition, _, otherwise = readers[0].operands
+    is_by_row = nest.loops[-1].name not in condition.names and otherwise.buffer is not tile
+    return condition if is_by_row else None
 
 
 class Epilogue(ABC):

@@ -6,13 +6,18 @@ of an image. The right operand lies in panels of a few vectors' width.
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from headrace.backends.native.llvm.assembler import Module, Reg
 from headrace.backends.native.llvm.conversions import memory_kind
-from headrace.backends.native.llvm.epilogues import Block, epilogue_for
+from headrace.backends.native.llvm.epilogues import Block, epilogue_for, row_condition
 from headrace.backends.native.llvm.frame import Kernel, KernelFrame
+from headrace.backends.native.llvm.reductions import Elements
+from headrace.backends.native.llvm.totals import BLOCK, Totals
 from headrace.backends.native.plan import shapes
 from headrace.backends.native.plan.loops import Expr, Loop, Nest, iterations, stride_of
 from headrace.backends.native.plan.tiles import tiling
@@ -20,6 +25,7 @@ from headrace.ir import sizes
 
 _LINE = 64
 _PREFETCHED_BYTES = 256 * 1024  # smaller weights stay in the second cache
+_EPILOGUE_CYCLES = 16  # for a vector that is likely to be in another core's cache
 
 
 def product_kernel(module: Module, nest: Nest) -> Kernel:
@@ -46,6 +52,7 @@ class _ProductEmitter:
         # The left operand and the epilogue may each be able to join different row loops.
         rows = nest.loops[product.batch : -1]
         self._left_rows, (self._left,) = shapes.joined(rows, [self._left])
+        self._rows, self._condition = rows, row_condition(nest)
         self._row_count, self._width = iterations(rows), int(product.lane.extent)
         self._rows_lead = not self._batch or (
             all(_outermost(x, nest.loops[:-1]) in rows for x in (product.left, nest.targets[0]))
@@ -53,7 +60,7 @@ class _ProductEmitter:
         self._tiling = tiling(
             self._row_count,
             product.panel.extent,
-            _likely(self._depth),
+            1 if self._condition else _likely(self._depth),  # then blocks should suit the epilogue
             self._width,
             self._left_bytes(),
             _likely(self._batch),
@@ -95,10 +102,17 @@ class _ProductEmitter:
             with frame.binding({loop.name: digit for loop, digit in zip(self._batch, digits)}):
                 block = Block(first_row, end_row, first_panel, end_panel)
                 self._epilogue.begin(block)
-                self._multiply(block)
+                if self._condition:
+                    wanted, is_any = self._wanted_rows(self._condition, block)
+                    with f.when(is_any):
+                        self._multiply(block, wanted)
+                else:
+                    self._multiply(block)
                 self._epilogue.end(block)
         vectors = sizes.product([iterations(self._batch), self._row_count, product.panel.extent])
         cycles = vectors * (iterations(self._depth) + 8) * max(self._width // self._lanes // 2, 1)
+        if self._condition:  # few rows are likely to be wanted
+            cycles = vectors * _EPILOGUE_CYCLES * (self._width // self._lanes)
         is_thin = isinstance(self._row_count, int) and self._row_count < 3  # loads set its pace
         return frame.finish("product", sizes.product(counts), cycles * (2 if is_thin else 1))
 
@@ -123,7 +137,28 @@ class _ProductEmitter:
                 f.store(last, f.at(end, "ptr", position))
         return table
 
-    def _multiply(self, block: Block) -> None:
+    def _wanted_rows(self, condition: Expr, block: Block) -> tuple[Reg, Reg]:
+        """A table that says for each row whether the epilogue reads its sums, and if any is."""
+        frame, f, first = self._frame, self._f, block.first_row
+        rows, (condition,) = shapes.joined(self._rows, [condition])
+        table, found = f.alloca("i1", self._tiling.block_rows), f.alloca("i1", 1)
+        f.store(f.const(0, "i1"), found)
+        with (
+            frame.odometer([loop.extent for loop in rows], first, block.end_row) as (row, digits),
+            frame.binding({loop.name: digit for loop, digit in zip(rows, digits)}),
+        ):
+            is_wanted = Elements(frame).value(condition)
+            f.store(is_wanted, f.at(table, "i1", row - first))
+            with f.when(is_wanted):
+                f.store(is_wanted, found)
+        return table, f.load(found, "i1")
+
+    def _is_tile_wanted(self, wanted: Reg, row: Reg, last: Reg) -> Reg:
+        f = self._f
+        rows = (f.intrinsic("smin", row + i, last) for i in range(self._tiling.rows))
+        return functools.reduce(operator.or_, (f.load(f.at(wanted, "i1", x), "i1") for x in rows))
+
+    def _multiply(self, block: Block, wanted: Reg | None = None) -> None:
         f, tile, product = self._f, self._tiling, self._product
         first_row, end_row, first_panel, end_panel = block
         table = self._row_table(first_row, end_row)
@@ -133,19 +168,24 @@ class _ProductEmitter:
                 index = f.intrinsic("smin", panel.index + position, end_panel - 1)
                 with self._frame.binding({product.panel.name: index if position else panel.index}):
                     panels.append(self._start(self._right, [*self._depth, product.lane]))
-            with f.loop(0, end_row - first_row, tile.rows) as row:
+            with (
+                f.loop(0, end_row - first_row, tile.rows) as row,
+                f.when(self._is_tile_wanted(wanted, row.index, end_row - first_row - 1))
+                if wanted
+                else nullcontext(),
+            ):
                 rows = [f.load(f.at(table, "ptr", row.index + i), "ptr") for i in range(tile.rows)]
                 count = tile.panels * self._width // self._lanes
                 sums = [f.const(0, self._kind, self._lanes)] * (tile.rows * count)
                 at = _Pointers(rows, panels, self._prefetch_start(panels[0], row.index))
-                sums = self._accumulate(self._depth, at, sums)
+                sums = self._sums(at, sums)
                 by_row = [sums[i * count : (i + 1) * count] for i in range(tile.rows)]
                 self._epilogue.take(block, row.index, panel.index, by_row)
 
     def _prefetch_start(self, panel: Reg, row: Reg) -> Reg | None:
         """While a panel's tiles run, each asks for its share of the next panel."""
         tile, size = self._tiling, iterations(self._depth) * self._width
-        is_packed = sizes.same(stride_of(self._right.offset, self._product.panel.name) or 0, size)
+        is_packed = sizes.same(_stride(self._right, self._product.panel), size)
         if not (is_packed and isinstance(size, int) and tile.block_rows >= 2 * tile.rows):
             return None
         if size * self._product.panel.likely_extent * self._dtype.itemsize < _PREFETCHED_BYTES:
@@ -157,18 +197,49 @@ class _ProductEmitter:
         tiles = max(self._tiling.block_rows // self._tiling.rows, 1)
         return min(-(-self._width * self._dtype.itemsize // tiles), _LINE)
 
-    def _accumulate(self, depth: list[Loop], at: _Pointers, sums: list[Reg]) -> list[Reg]:
+    def _sums(self, at: _Pointers, zeros: list[Reg]) -> list[Reg]:
+        terms = iterations(self._depth)
+        if sizes.high(terms) <= 2 * BLOCK:
+            return self._accumulate(self._depth, at, zeros)
+        totals = Totals(zeros, self._frame.size(terms))
+        return totals.finish(self._in_blocks(self._depth, at, zeros, totals))
+
+    def _in_blocks(
+        self, depth: list[Loop], at: _Pointers, sums: list[Reg], totals: Totals
+    ) -> list[Reg]:
+        """Cuts the outermost loop of which one step fits in a block."""
+        f, extent, each = self._f, self._frame.size(depth[0].extent), iterations(depth[1:])
+        if not isinstance(each, int) or each > BLOCK:
+            with f.loop(0, extent, 1, sums) as loop:
+                here = self._moved(at, depth, loop.index)
+                loop.values = self._in_blocks(depth[1:], here, loop.values, totals)
+            return loop.values
+        steps = BLOCK // max(each, 1)
+        with f.loop(0, extent, steps, sums) as block:
+            stop = f.intrinsic("smin", block.index + steps, extent)
+            sums = totals.make_room(block.values, (stop - block.index) * each)
+            block.values = self._accumulate(depth, at, sums, (block.index, stop))
+        return block.values
+
+    def _accumulate(
+        self, depth: list[Loop], at: _Pointers, sums: list[Reg], part: tuple[Reg, Reg] | None = None
+    ) -> list[Reg]:
+        """`part` is a range of the first loop. If that is the last, it starts at a whole block."""
         if not depth:
             return self._outer_product(at, sums)
         f, frame, extent = self._f, self._frame, depth[0].extent
         unroll = 1
         # Elsewhere LLVM's scheduler is on, and would gather the loads of several steps and spill.
         if len(depth) == 1 and self._tiling.rows > 2 and f.target.is_x86:
-            exact = (n for n in (4, 3) if sizes.same(sizes.mod(extent, n), 0))
+            exact = (n for n in ((4,) if part else (4, 3)) if sizes.same(sizes.mod(extent, n), 0))
             unroll = next(exact, 4 if depth[0].likely_extent >= 16 else 1)
-        whole = frame.size(extent - sizes.mod(extent, unroll))
+        rest = sizes.mod(extent, unroll)
+        first, end = part or (f.const(0), frame.size(extent))
+        whole = frame.size(extent - rest)
+        if part:
+            whole = end if sizes.same(rest, 0) else f.intrinsic("smin", whole, end)
         per_line = _LINE // self._prefetch_step()
-        for start, stop, step in (f.const(0), whole, unroll), (whole, frame.size(extent), 1):
+        for start, stop, step in (first, whole, unroll), (whole, end, 1):
             if start.name == stop.name:
                 continue
             with f.loop(start, stop, step, sums) as loop:
@@ -182,8 +253,8 @@ class _ProductEmitter:
 
     def _moved(self, at: _Pointers, depth: list[Loop], steps: Reg) -> _Pointers:
         f, kind = self._f, self._kind
-        strides = (stride_of(x.offset, depth[0].name) for x in (self._left, self._right))
-        left, right = (steps * self._frame.size(stride or 0) for stride in strides)
+        strides = (_stride(x, depth[0]) for x in (self._left, self._right))
+        left, right = (steps * self._frame.size(stride) for stride in strides)
         return _Pointers(
             [f.at(row, kind, left) for row in at.rows],
             [f.at(panel, kind, right) for panel in at.panels],
@@ -201,8 +272,13 @@ class _ProductEmitter:
         return [f.fma(x, column, next(totals)) for x in scalars for column in columns]
 
 
+def _stride(access: Expr, loop: Loop) -> sizes.Size:
+    stride = stride_of(access.offset, loop.name)
+    return 0 if stride is None else stride
+
+
 def _outermost(access: Expr, loops: Sequence[Loop]) -> Loop:
-    return max(loops, key=lambda loop: sizes.hint(stride_of(access.offset, loop.name) or 0))
+    return max(loops, key=lambda loop: sizes.hint(_stride(access, loop)))
 
 
 def _likely(loops: Sequence[Loop]) -> int:

@@ -10,8 +10,8 @@ from headrace.backends.native.llvm import conversions, elementwise
 from headrace.backends.native.llvm.assembler import Reg
 from headrace.backends.native.llvm.expressions import Expressions, Shift, Vector
 from headrace.backends.native.plan import shapes
-from headrace.backends.native.plan.loops import Expr, Loop, walk
-from headrace.ir import primitives
+from headrace.backends.native.plan.loops import Expr, Loop, iterations, walk
+from headrace.ir import primitives, sizes
 from headrace.ir.evaluate import identity
 
 State = list[Reg]
@@ -69,9 +69,11 @@ class _Reduction:
                 self._vectors(self._along, state) if self._along else self._terms(unrolled, state)
             )
 
+        is_long = sizes.high(iterations(self._expr.loops)) > _CASCADE
+
         def body(index: Reg, state: State) -> State:
             with self._frame.binding({loops[0].name: index}):
-                if self._is_float_sum and len(loops) > 1 and shapes.terms(self._expr) > _CASCADE:
+                if self._is_float_sum and (len(loops) > 1 or self._along) and is_long:
                     part = self._loops(loops[1:], unrolled, self._nothing(self._lanes))
                     return [a + b for a, b in zip(state, part)]
                 return self._loops(loops[1:], unrolled, state)
@@ -81,20 +83,22 @@ class _Reduction:
     def _repeat(
         self, stop: Reg, step: int, body: Callable[[Reg, State], State], state: State
     ) -> State:
-        f, chunk = self._f, _CASCADE * step
+        f = self._f
+        chunks = [step * _CASCADE**level for level in (2, 1)] if self._is_float_sum else []
 
-        def run(start: Reg | int, end: Reg, state: State) -> State:
-            with f.loop(start, end, step, state) as loop:
-                loop.values = body(loop.index, loop.values)
+        def run(start: Reg | int, end: Reg, state: State, chunks: list[int]) -> State:
+            with f.loop(start, end, chunks[0] if chunks else step, state) as loop:
+                if chunks:
+                    until = f.intrinsic("smin", loop.index + chunks[0], end)
+                    part = run(loop.index, until, self._nothing(self._lanes), chunks[1:])
+                    loop.values = [a + b for a, b in zip(loop.values, part)]
+                else:
+                    loop.values = body(loop.index, loop.values)
             return loop.values
 
-        if not self._is_float_sum or (stop.number is not None and stop.number <= 2 * chunk):
-            return run(0, stop, state)
-        with f.loop(0, stop, chunk, state) as chunks:
-            end = f.intrinsic("smin", chunks.index + chunk, stop)
-            part = run(chunks.index, end, self._nothing(self._lanes))
-            chunks.values = [a + b for a, b in zip(chunks.values, part)]
-        return chunks.values
+        return run(
+            0, stop, state, [n for n in chunks if stop.number is None or stop.number > 2 * n]
+        )
 
     def _terms(self, unrolled: list[Loop], state: State) -> State:
         with self._frame.binding({loop.name: self._f.const(0) for loop in unrolled}):

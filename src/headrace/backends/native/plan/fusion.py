@@ -132,12 +132,13 @@ class Fusion:
             return is_mixed and value.attrs["axis"] in mix.attrs["axes"]
         if op not in _FUSABLE or use is None or use.block is not block:
             return False
-        if self._fused[use.part] >= _MAX_FUSED or any(map(_repeats, use.path)):
+        if (self._fused[use.part] >= _MAX_FUSED and op != "dot") or any(map(_repeats, use.path)):
             return False
         if op == "reduce":
             is_nested = any(x.op in ("reduce", "mix") for x in use.path)
             return use.part not in self.products and not is_nested
-        if op == "dot":
+        # A product stays with the `select` of its rows, so that its kernel can skip the others.
+        if op == "dot" or (op == "select" and value.operands[1].op == "dot"):
             is_free = use.part not in self.products and use.part not in self._reducing
             return is_free and all(map(_keeps_columns, use.path))
         return True
