@@ -7,7 +7,7 @@ import pytest
 
 import headrace
 from headrace import dtypes
-from headrace.cache import entry
+from headrace.cache import entry, keys
 from headrace.cache.folder import Folder, configured_folder
 from headrace.mapping import mapped_file
 
@@ -84,6 +84,35 @@ def test_the_least_lately_used_go_first(tmp_path):
     folder.put("d", LARGE)
     assert not folder.put("huge", np.tile(LARGE, 4))
     assert sorted(path.stem for path in folder.path.iterdir()) == ["a", "c", "d"]
+
+
+def test_using_a_large_entry_counts_and_does_not_touch_it(tmp_path):
+    large = np.tile(LARGE, 32)
+    folder = Folder(tmp_path, limit=int(2.5 * large.nbytes))
+    for age, name in enumerate("ab"):
+        folder.put(name, large)
+        os.utime(folder.path / f"{name}.entry", (age, age))
+    folder.get("a")
+    folder.put("c", large)
+    assert sorted(each.path.stem for each in folder.usage()) == ["a", "c"]
+    assert (folder.path / "a.entry").stat().st_mtime == 0
+    folder.clear()
+    assert not list(folder.path.iterdir())
+
+
+def test_the_source_is_known_by_content_alone(tmp_path):
+    def digest(name, text, time):
+        (file := tmp_path / name / "ops" / "a.py").parent.mkdir(parents=True)
+        file.write_text(text)
+        os.utime(file, (time, time))
+        return keys.source_digest(str(tmp_path / name))
+
+    assert digest("one", "x = 1", 1) == digest("other", "x = 1", 99) != digest("new", "x = 2", 1)
+
+
+def test_a_process_that_outlives_an_upgrade_adds_nothing(folder, monkeypatch):
+    monkeypatch.setattr(keys, "_SOURCE", "as it was on import")
+    assert not folder.put("x", 1)
 
 
 def test_a_failed_write_leaves_the_old_entry_and_nothing_else(folder):

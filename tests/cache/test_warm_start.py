@@ -204,6 +204,30 @@ def test_a_copy_elsewhere_is_warm(saved, originals):
         assert_close(call(headrace.load(saved), "dense"), Net().dense(X))
 
 
+def test_an_image_is_warm_with_other_paths_inodes_and_times(saved, tmp_path):
+    script = """if True:
+        import numpy, headrace
+        signature = headrace.load("model").signatures["dense"]
+        signature(x=numpy.ones((2, 96), "f"))
+        print(len(signature.compilations), headrace.__file__)
+    """
+
+    def compilations(root):
+        environment = os.environ | {"PYTHONPATH": "site", "HEADRACE_CACHE": "cache"}
+        printed = subprocess.check_output([sys.executable, "-c", script], cwd=root, env=environment)
+        assert bytes(root) in printed
+        return int(printed.split()[0])
+
+    shutil.copytree(saved, tmp_path / "build/model")
+    shutil.copytree(headrace.__path__[0], tmp_path / "build/site/headrace")
+    assert compilations(tmp_path / "build") == 1
+    image = shutil.copytree(tmp_path / "build", tmp_path / "image")
+    for path in image.rglob("*"):
+        os.utime(path, (1, 1))
+    (image / "cache/entries-v1").chmod(0o500)
+    assert compilations(image) == 0
+
+
 def test_new_weights_share_the_code_and_not_the_packed_weights(saved, originals):
     call(headrace.load(saved), "dense")
     shutil.copytree(originals[1] / "variables", saved / "variables", dirs_exist_ok=True)

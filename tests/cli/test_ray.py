@@ -122,6 +122,19 @@ def test_rows_that_kill_every_worker_end_the_job(job):
     assert "rows.npy, rows 6 to 7: 4 workers died" in job("rows.npy", status=1)
 
 
+def test_a_model_that_is_replaced_during_the_job_ends_it(job):
+    replace_in_a_worker = """
+if len((FOLDER / "loads").read_text().split()) > 1:
+    graph, draft = FOLDER / "graph.pbtxt", FOLDER / str(os.getpid())
+    draft.write_text(graph.read_text().replace("Neg", "Abs"))
+    draft.replace(graph)
+"""
+    Path("plugin.py").write_text(PLUGIN + replace_in_a_worker)
+    np.save("rows.npy", np.arange(20))
+    assert "FailedPreconditionError" in job("rows.npy", status=1)
+    assert not Path("out.npz").exists()
+
+
 def test_a_model_that_changes_is_refused(cli, write_graph):
     def build():
         x = tf.compat.v1.placeholder(tf.float32, [None], "x")

@@ -55,9 +55,19 @@ class Copies:
         tensor, so it tells what the shard must hold, and a large one is read only if it may have
         been damaged. Any other file is compared with its copy, byte for byte.
         """
+        if identity.size < _COPIED_FROM:
+            return MappedFile.copy_of(file, identity.size)
+        content = self._find_or_copy(file, identity, index)
+        self._room -= len(content) if content.is_on_disk else 0
+        return content
+
+    def remember(self) -> None:
+        """Call it once the model is restored: only then is a shard known to fit its index."""
+        while self._matches:
+            self.folder.put(*self._matches.popitem())
+
+    def _find_or_copy(self, file: FileIO, identity: FileIdentity, index: str | None) -> MappedFile:
         size = identity.size
-        if size < _COPIED_FROM:
-            return MappedFile.copy_of(file, size)
         name = f"match-{digest(str(file.name), size, index)}"
         known: _Match | None = self.folder.get(name)
         if known and (found := self._open(known.digest, size)):
@@ -80,11 +90,6 @@ class Copies:
         if match != known:
             self._matches[name] = match
         return content
-
-    def remember(self) -> None:
-        """Call it once the model is restored: only then is a shard known to fit its index."""
-        while self._matches:
-            self.folder.put(*self._matches.popitem())
 
     def _has_room(self, size: int) -> bool:
         return size <= self._room and self.folder.is_writable()

@@ -15,13 +15,15 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from headrace.cache.entry import VERSION, DamagedEntry, Entry, Substitute, Writer
+from headrace.cache.keys import source_is_unchanged
 from headrace.errors import InvalidArgumentError
 
 DEFAULT_LIMIT = 4 * 10**9
 MAX_ENTRIES = 8192
 
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
-_ENTRY, _UNFINISHED = ".entry", ".unfinished"
+_ENTRY, _UNFINISHED, _USED = ".entry", ".unfinished", ".used"
+_NEVER_TOUCHED_FROM = 1 << 20  # bytes
 _ABANDONED_AFTER = 3600  # seconds
 
 
@@ -111,12 +113,14 @@ class Folder:
             return
         with file:
             status = os.fstat(file.fileno())
-            with contextlib.suppress(OSError):  # the time of writing stays, to show damage
-                os.utime(file.fileno(), ns=(time.time_ns(), status.st_mtime_ns))
+            with contextlib.suppress(OSError):
+                self._note_use(name, status.st_size)
             yield file if _is_trusted(status) else None
 
     def write(self, name: str, fill: Callable[[Writer], None]) -> bool:
         """There is no fsync: the checksums show what a crash has torn."""
+        if not source_is_unchanged():
+            return False
         return self.store(name, lambda file: fill(Writer(file, name, self.limit)))
 
     def is_writable(self) -> bool:
@@ -157,17 +161,29 @@ class Folder:
 
     def usage(self) -> list[Usage]:
         """Our files, the least lately used first."""
-        found = []
-        for name in self._listing():
+        found, listing = [], set(self._listing())
+        for name in listing:
             if name.endswith((_ENTRY, _UNFINISHED)):
                 with contextlib.suppress(OSError):
                     status = (path := self.path / name).stat()
-                    found.append(Usage(max(status.st_atime, status.st_mtime), status.st_size, path))
+                    mark = path.with_suffix(_USED)
+                    used = mark.stat().st_mtime if mark.name in listing else 0
+                    found.append(Usage(max(used, status.st_mtime), status.st_size, path))
         return sorted(found)
 
     def clear(self) -> list[Usage]:
         """Gives what was removed. A process that has an entry mapped keeps it."""
         return [each for each in self.usage() if _unlink(each.path)]
+
+    def _note_use(self, name: str, size: int) -> None:
+        """A large entry has an empty file beside it for that, and keeps the time of its writing.
+
+        A container would copy all of it out of its image to give it a new one.
+        """
+        if size < _NEVER_TOUCHED_FROM:
+            os.utime(self._path_of(name))
+        else:
+            self._path_of(name).with_suffix(_USED).touch(0o600)
 
     def _trim(self, newest: Path) -> None:
         files, long_ago = self.usage(), time.time() - _ABANDONED_AFTER
@@ -193,6 +209,7 @@ class Folder:
 
 def _unlink(path: Path) -> bool:
     try:
+        path.with_suffix(_USED).unlink(missing_ok=True)
         path.unlink()
     except OSError:
         return False

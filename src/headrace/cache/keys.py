@@ -56,7 +56,21 @@ def _source_files(folder: str) -> Iterator[str]:
 
 # A version number would not tell one edit of the source from the next. This is taken on import,
 # so that it describes the code that runs even if the files change later.
-_SOURCE = source_digest(str(Path(__file__).parent.parent))
+_PACKAGE = str(Path(__file__).parent.parent)
+_SOURCE = source_digest(_PACKAGE)
+
+
+def source_is_unchanged() -> bool:
+    """Modules are imported late, so after an upgrade a process may run parts of two versions."""
+    return _source_now(len(sys.modules)) == _SOURCE
+
+
+@functools.lru_cache(1)
+def _source_now(modules_imported: int) -> str | None:
+    try:
+        return source_digest(_PACKAGE)
+    except OSError:
+        return None
 
 
 @functools.cache

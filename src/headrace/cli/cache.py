@@ -10,11 +10,12 @@ from headrace.cli.output import byte_size, counted, say, say_json, say_table
 from headrace.errors import PermissionDeniedError
 
 _KINDS = {
+    "file": "copies of models' files",
     "weights": "packed weights",
     "plan": "plans with their code",
     "code": "object code",
     "model": "models' signatures",
-    "hash": "hashes of files",
+    "match": "notes of which file has which copy",
 }
 
 

@@ -39,18 +39,18 @@ class StoredModel:
 
 
 def parse_stored_model(file: Path, content: memoryview) -> StoredModel:
-    data = bytes(content)
-    release(np.frombuffer(content, np.uint8))
-    first_field = _FIRST_TEXT_FIELD.match(data[:HEAD_BYTES])
+    first_field = _FIRST_TEXT_FIELD.match(bytes(content[:HEAD_BYTES]))
     if first_field and (kind := _KIND_BY_FIRST_FIELD.get(first_field[1])):
-        message = parse_text(kind, data, str(file))
+        message = parse_text(kind, bytes(content), str(file))
         if _holds_nodes(kind, message):
             return StoredModel(file, kind, message, content, is_text=True)
         raise InvalidArgumentError(f"{file} holds a graph with no nodes")
-    return StoredModel(file, *_parse_any_binary(file, data), content)
+    stored = StoredModel(file, *_parse_any_binary(file, content), content)
+    release(np.frombuffer(content, np.uint8))
+    return stored
 
 
-def _parse_any_binary(file: Path, data: bytes) -> tuple[str, Message]:
+def _parse_any_binary(file: Path, data: memoryview) -> tuple[str, Message]:
     # The name only says what to try first: frozen graphs are often called saved_model.pb.
     likely = {"saved_model.pb": "SavedModel"}.get(file.name, "GraphDef")
     if file.suffix == ".meta":

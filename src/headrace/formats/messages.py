@@ -11,7 +11,7 @@ from headrace.formats import schema
 from headrace.formats.schema import Message
 
 
-def parse_binary(message_name: str, data: bytes, what: str) -> Message:
+def parse_binary(message_name: str, data: bytes | memoryview, what: str) -> Message:
     message = schema.new(message_name)
     try:
         message.ParseFromString(data)

@@ -71,7 +71,8 @@ class Snapshot:
     def complete(self, kind: str) -> SnapshotPath:
         """Gives the model's folder. What belongs to a model depends on its kind."""
         if self._extras is None:
-            self._take_checkpoint()
+            if kind != "GraphDef":
+                self._take_checkpoint()
             extras = [self.folder / name for name in _EXTRAS[kind]]
             for path in filter(os.path.lexists, extras):
                 self._take_tree(path)
@@ -79,11 +80,14 @@ class Snapshot:
             self._extras = extras
         return SnapshotPath(self, self.folder)
 
-    def find(self, path: Path) -> SnapshotPath | None:
+    def find(self, path: Path, *, with_checkpoint: bool) -> SnapshotPath | None:
         """None unless it names a part of the model, which may be one that was missing."""
-        is_part = path in self._files or path in checkpoint_prefixes(self.graph)
-        if not is_part and any(map(path.is_relative_to, self._extras or ())):
+        if path in checkpoint_prefixes(self.graph):
+            is_part = with_checkpoint
+        elif any(map(path.is_relative_to, self._extras or ())):
             is_part = self._files.keys().isdisjoint(path.parents)  # no folder that was left out
+        else:
+            is_part = path == self.graph
         return SnapshotPath(self, path) if is_part else None
 
     def content(self, path: Path) -> memoryview:

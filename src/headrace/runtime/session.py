@@ -112,7 +112,10 @@ class Session:
         return fresh if key is None else self.variables.setdefault(key, fresh)
 
     def readable(self, path: bytes, is_checkpoint: bool) -> Readable:
-        own = self.snapshot.find(path_of(path)) if self.snapshot else None
+        # A caller who runs the restore op asks for the checkpoint as it is now.
+        own = self.snapshot and self.snapshot.find(
+            path_of(path), with_checkpoint=self.state.on_host
+        )
         require = require_readable if is_checkpoint else require_file
         wanted = own or require(path, self.settings.readable)
         if self.settings.destination:

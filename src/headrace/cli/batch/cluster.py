@@ -25,6 +25,7 @@ from headrace.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
+from headrace.model import Model
 from headrace.runtime.settings import absolute_paths
 
 LOCAL = "local"
@@ -45,9 +46,15 @@ def require_ray() -> None:
         raise UnimplementedError("--ray needs Ray Data: pip install 'headrace[ray]'")
 
 
+def version_of(model: Model) -> str:
+    """Each worker loads the model for itself, and one job's rows must not meet two versions."""
+    snapshot = model._source.snapshot
+    return snapshot.checkpoint_digest() + snapshot.digest_without_checkpoint()
+
+
 @contextmanager
 def running(
-    job: Job, source: Source, files: Sequence[InputFile], address: str
+    job: Job, source: Source, version: str, files: Sequence[InputFile], address: str
 ) -> Iterator[Iterator[Answer]]:
     """The answers, in the order of the rows."""
     if job.changes_state:
@@ -62,7 +69,7 @@ def running(
     )
     with connected(address) as ray:
         try:
-            dataset = _dataset(ray, job, source, files)
+            dataset = _dataset(ray, job, source, version, files)
             blocks = iter(dataset.iter_batches(batch_size=None, batch_format="numpy"))
             with closing(blocks):  # stops the rest of a failed job, while Ray is still there
                 yield (answer for block in blocks for answer in _unpacked(block))
@@ -97,7 +104,7 @@ def connected(address: str) -> Iterator[Any]:
         yield ray
 
 
-def _dataset(ray: Any, job: Job, source: Source, files: Sequence[InputFile]) -> Any:
+def _dataset(ray: Any, job: Job, source: Source, version: str, files: Sequence[InputFile]) -> Any:
     cpus = int(ray.cluster_resources().get("CPU", 0))
     assert source.threads
     if cpus < source.threads:
@@ -113,7 +120,7 @@ def _dataset(ray: Any, job: Job, source: Source, files: Sequence[InputFile]) -> 
     attempts = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Attempts).remote()
     return read.map_batches(
         _Worker,
-        fn_constructor_args=[job, source, attempts],
+        fn_constructor_args=[job, source, version, attempts],
         batch_size=None,
         compute=ray.data.ActorPoolStrategy(size=cpus // source.threads),
         num_cpus=source.threads,
@@ -164,8 +171,8 @@ class _Attempts:
 
 
 class _Worker:
-    def __init__(self, job: Job, source: Source, attempts: Any) -> None:
-        self._job, self._source, self._attempts = job, source, attempts
+    def __init__(self, job: Job, source: Source, version: str, attempts: Any) -> None:
+        self._job, self._source, self._version, self._attempts = job, source, version, attempts
         self._runner: Runner | None = None
 
     def __call__(self, block: dict[str, Any]) -> dict[str, Any]:
@@ -186,6 +193,9 @@ class _Worker:
         try:
             if self._runner is None:  # here, so that an error in loading keeps its class
                 with self._source.loaded(cached=True) as model:
+                    if version_of(model) != self._version:
+                        problem = "is not the model that the job started with"
+                        raise FailedPreconditionError(f"on a worker, {self._source.path} {problem}")
                     self._runner = Runner(self._job, model)
             return list(self._runner.answers(batch))
         finally:

@@ -91,8 +91,9 @@ def _running(
     with source.loaded(cached=True) as model:
         job = plan_job(model, request, files, batch.batch_size)
     if batch.ray:
+        version = cluster.version_of(model)
         del model  # each worker loads its own
-        with cluster.running(job, source, files, batch.ray) as answers:
+        with cluster.running(job, source, version, files, batch.ray) as answers:
             yield answers
     else:
         runner = Runner(job, model)
