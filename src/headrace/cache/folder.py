@@ -119,7 +119,7 @@ class Folder:
 
     def write(self, name: str, fill: Callable[[Writer], None]) -> bool:
         """There is no fsync: the checksums show what a crash has torn."""
-        if not source_is_unchanged():
+        if not self.is_writable() or not source_is_unchanged():
             return False
         return self.store(name, lambda file: fill(Writer(file, name, self.limit)))
 
