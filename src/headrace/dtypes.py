@@ -64,6 +64,12 @@ _BY_NUMBER: dict[int, DType] = {
 _BFLOAT16_NUMBER = 14
 _REFERENCE_OFFSET = 100
 
+_OPAQUE_NAMES = """float8_e5m2 float8_e4m3fn float8_e4m3fnuz float8_e4m3b11fnuz float8_e5m2fnuz
+    int4 uint4 int2 uint2 float4_e2m1fn"""
+_OPAQUE: dict[int, DType] = {
+    number: np.dtype([(label, np.uint8)]) for number, label in enumerate(_OPAQUE_NAMES.split(), 24)
+}
+
 
 def bfloat16() -> DType:
     import ml_dtypes  # slow to import, so only models that use the type pay for it
@@ -81,7 +87,7 @@ def name(dtype: DType) -> str:
     return "string" if dtype.kind == "O" else dtype.name
 
 
-_NUMBER_BY_NAME = {name(dtype): number for number, dtype in _BY_NUMBER.items()}
+_NUMBER_BY_NAME = {name(dtype): number for number, dtype in (_BY_NUMBER | _OPAQUE).items()}
 _NUMBER_BY_NAME["bfloat16"] = _BFLOAT16_NUMBER
 
 
@@ -95,12 +101,18 @@ def from_number(number: int) -> DType:
     return _BY_NUMBER[number]
 
 
+def opaque(number: int) -> DType | None:
+    """Stands for a type that no op supports, so that a variable of it can be restored and saved."""
+    return _OPAQUE.get(number % _REFERENCE_OFFSET) if 0 < number < 2 * _REFERENCE_OFFSET else None
+
+
 def to_number(dtype: DType) -> int:
     return _NUMBER_BY_NAME[name(dtype)]
 
 
 def from_name(label: str) -> DType:
-    return from_number(_NUMBER_BY_NAME[label])
+    number = _NUMBER_BY_NAME[label]
+    return _OPAQUE[number] if number in _OPAQUE else from_number(number)
 
 
 def is_float(dtype: DType) -> bool:

@@ -15,6 +15,8 @@ from headrace.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
+    PermissionDeniedError,
+    UnimplementedError,
     translate_errors,
 )
 from headrace.forking import new_lock
@@ -41,6 +43,13 @@ PathLike = str | os.PathLike[str]
 DEFAULT_SIGNATURE = "serving_default"
 _MAX_CALLS = 64
 _LISTS = (list, tuple)
+_FAULTS_OF_A_MODEL = (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    PermissionDeniedError,
+    UnimplementedError,
+)
 
 
 @translate_errors()
@@ -107,7 +116,11 @@ class Model:
         else:
             self._restore()
         for name in file.init_ops:
-            self._run_once(name, {})
+            try:
+                self._run_once(name, {})
+            except _FAULTS_OF_A_MODEL:
+                if not self._file.can_do_without(name):
+                    raise
 
     @property
     def _file(self) -> ModelFile:
@@ -196,7 +209,8 @@ class Model:
         from headrace.formats.model_file import write_saved_model
 
         entries: list[Entry] = []
-        if restore := self._file.restore:
+        # A model that came with no checkpoint may have been given its values since.
+        if restore := self._file.restore or (self._file.saver if self.variables else None):
             self._session.state.saved = entries
             try:
                 with self._session.store.lock:

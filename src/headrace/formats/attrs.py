@@ -7,7 +7,12 @@ from typing import Any
 
 from headrace.errors import Error, InvalidArgumentError
 from headrace.formats.schema import Message
-from headrace.formats.tensor_proto import decode_dtype, decode_shape, decode_tensor
+from headrace.formats.tensor_proto import (
+    decode_dtype,
+    decode_shape,
+    decode_stored_dtype,
+    decode_tensor,
+)
 from headrace.graph.model import FunctionRef
 from headrace.graph.opdef import OpDef, has_attr_type
 
@@ -20,9 +25,17 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "shape": decode_shape,
     "tensor": decode_tensor,
 }
+_STORING_DECODERS = _DECODERS | {"type": decode_stored_dtype}
+# What a saver is made of. These ops never look at a value, so they take types that we lack.
+_STORING_OPS = frozenset(
+    {
+        *("VarHandleOp", "ReadVariableOp", "AssignVariableOp", "Variable", "VariableV2", "Assign"),
+        *("RestoreV2", "SaveV2", "Identity", "StatefulPartitionedCall"),
+    }
+)
 
 
-def decode_attr(value: Message, bindings: Mapping[str, Any]) -> Any:
+def decode_attr(value: Message, bindings: Mapping[str, Any], op: str = "") -> Any:
     """`bindings` gives the values of placeholders, inside a function."""
     kind = value.WhichOneof("kind")
     if kind == "placeholder":
@@ -31,16 +44,16 @@ def decode_attr(value: Message, bindings: Mapping[str, Any]) -> Any:
         return bindings[value.placeholder]
     if kind in ("list", None):  # early writers left an empty list unset
         return [
-            _decode_item(field.name, item, bindings)
+            _decode_item(field.name, item, bindings, op)
             for field, items in value.list.ListFields()
             for item in items
         ]
-    return _decode_item(kind, getattr(value, kind), bindings)
+    return _decode_item(kind, getattr(value, kind), bindings, op)
 
 
-def _decode_item(kind: str, item: Any, bindings: Mapping[str, Any]) -> Any:
+def _decode_item(kind: str, item: Any, bindings: Mapping[str, Any], op: str) -> Any:
     if kind != "func":
-        return _DECODERS[kind](item)
+        return (_STORING_DECODERS if op in _STORING_OPS else _DECODERS)[kind](item)
     return FunctionRef(item.name, {key: decode_attr(item.attr[key], bindings) for key in item.attr})
 
 
@@ -110,7 +123,7 @@ class NodeAttrs(Mapping[str, Any]):
     def _decode(self, name: str) -> Any:
         declared = self._op_def.attrs.get(name) if self._op_def else None
         try:
-            value = decode_attr(self._node.attr[name], self._bindings)
+            value = decode_attr(self._node.attr[name], self._bindings, self._node.op)
             if declared and not has_attr_type(value, declared.type):
                 raise InvalidArgumentError(f"must be of type {declared.type}, but is {value!r:.80}")
         except Error as error:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
-import secrets
 import struct
 from collections.abc import Iterable
 from functools import partial
@@ -20,6 +18,7 @@ from headrace.formats import schema, tensor_proto
 from headrace.formats.encoding import masked_crc, read_varints, varint
 from headrace.formats.files import read_content, translate_os_errors
 from headrace.formats.messages import parse_binary
+from headrace.formats.raw_tensor import RawTensor
 from headrace.formats.schema import Message
 from headrace.formats.slices import TensorSlice
 from headrace.formats.snapshot import Readable
@@ -27,7 +26,7 @@ from headrace.formats.stored_tensor import Piece, StoredTensor, decode_key, enco
 from headrace.formats.table import encode_table, read_table
 from headrace.mapping import release
 
-Entry: TypeAlias = tuple[str, str, Array]
+Entry: TypeAlias = tuple[str, str, Array | RawTensor]
 """A key, a slice specification (empty for a whole tensor) and the values."""
 
 _BUNDLE_VERSION = 1
@@ -69,18 +68,20 @@ class BundleReader:
         parts = [TensorSlice.decode(part, shape) for part in entry.slices]
         keys = {part.key(name): part for part in parts} or {name: TensorSlice.whole(shape)}
         pieces = [Piece(part, partial(self._values, at)) for at, part in keys.items()]
-        return StoredTensor(tensor_proto.decode_array_dtype(entry.dtype), shape, pieces)
+        return StoredTensor(tensor_proto.decode_stored_dtype(entry.dtype), shape, pieces)
 
     def _entry(self, key: bytes) -> Message:
         if key not in self._table:
             raise DataLossError("one of its slices is missing")
         return parse_binary("BundleEntry", bytes(self._table[key]), "its entry")
 
-    def _values(self, key: bytes) -> Array:
+    def _values(self, key: bytes) -> Array | RawTensor:
         entry = self._entry(key)
-        dtype = tensor_proto.decode_array_dtype(entry.dtype)
+        dtype = tensor_proto.decode_stored_dtype(entry.dtype)
         shape = tensor_proto.decode_full_shape(entry.shape)
         content = self._content(entry)
+        if dtype.names:  # the checksum goes along, so a copy shows any damage too
+            return RawTensor(dtype, shape, np.frombuffer(content, np.uint8), entry.crc32c)
         if dtype == dtypes.STRING:
             return _decode_strings(content, shape, entry.crc32c)
         _verify(entry.crc32c, content)
@@ -120,28 +121,18 @@ def _decode_strings(content: memoryview, shape: tuple[int, ...], checksum: int) 
 
 
 def write_bundle(prefix: Path, entries: Iterable[Entry]) -> None:
-    """Files appear by renaming, so arrays that map an older bundle at `prefix` stay valid."""
-    staged = Path(f"{prefix}.{secrets.token_hex(6)}.tmp")
+    """Into a draft: the two files do not appear at once."""
     with translate_os_errors(prefix):
-        prefix.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with _shard_path(staged, 0, 1).open("wb") as shard:
-                table = _write_entries(shard, entries)
-                shard.flush()
-                os.fsync(shard.fileno())
-            index_path(staged).write_bytes(encode_table(table))
-            _shard_path(staged, 0, 1).replace(_shard_path(prefix, 0, 1))
-            index_path(staged).replace(index_path(prefix))
-        finally:
-            _shard_path(staged, 0, 1).unlink(missing_ok=True)
-            index_path(staged).unlink(missing_ok=True)
+        with _shard_path(prefix, 0, 1).open("xb") as shard:
+            table = _write_entries(shard, entries)
+        index_path(prefix).write_bytes(encode_table(table))
 
 
 def _write_entries(shard: BinaryIO, entries: Iterable[Entry]) -> dict[bytes, bytes]:
     header = schema.new("BundleHeader", num_shards=1, version={"producer": _BUNDLE_VERSION})
     table = {_HEADER_KEY: header}
     for key, spec, values in entries:
-        values = np.asarray(values)
+        values = values if isinstance(values, RawTensor) else np.asarray(values)
         name = encode_key(key)
         part = TensorSlice.parse(spec) if spec else TensorSlice.whole(values.shape)
         if part.shape != values.shape:
@@ -157,12 +148,14 @@ def _write_entries(shard: BinaryIO, entries: Iterable[Entry]) -> dict[bytes, byt
     return {name: message.SerializeToString() for name, message in table.items()}
 
 
-def _new_entry(values: Array, shape: tuple[int, ...]) -> Message:
+def _new_entry(values: Array | RawTensor, shape: tuple[int, ...]) -> Message:
     dtype = dtypes.to_number(values.dtype)
     return schema.new("BundleEntry", dtype=dtype, shape=tensor_proto.encode_shape(shape))
 
 
-def _list_slice(table: dict[bytes, Message], name: bytes, part: TensorSlice, values: Array) -> None:
+def _list_slice(
+    table: dict[bytes, Message], name: bytes, part: TensorSlice, values: Array | RawTensor
+) -> None:
     expected = _new_entry(values, part.full_shape)
     listing: Message = table.setdefault(name, expected)
     is_sliced = listing is expected or (name != _HEADER_KEY and listing.slices)
@@ -171,11 +164,14 @@ def _list_slice(table: dict[bytes, Message], name: bytes, part: TensorSlice, val
     listing.slices.append(part.encode())
 
 
-def _write_values(shard: BinaryIO, values: Array) -> Message:
+def _write_values(shard: BinaryIO, values: Array | RawTensor) -> Message:
     entry = _new_entry(values, values.shape)
     shard.write(bytes(-shard.tell() % _ALIGNMENT))
     entry.offset = shard.tell()
-    if values.dtype == dtypes.STRING:
+    if isinstance(values, RawTensor):
+        shard.write(values.content.data)
+        entry.crc32c = values.checksum
+    elif values.dtype == dtypes.STRING:
         strings = values.ravel().tolist()
         lengths = [len(string) for string in strings]
         checked_lengths = _checked_lengths(lengths)

@@ -1,13 +1,14 @@
-"""Save and restore nodes for a graph that has a checkpoint but no saver, as TF1 Hub modules do."""
+"""Save and restore nodes for a graph that has no saver of its own."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from headrace import dtypes
+from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError
 from headrace.formats import schema
 from headrace.formats.function_def import unused_name
@@ -19,38 +20,46 @@ from headrace.graph import op_table
 from headrace.graph.model import Graph, Node, Port
 
 
-def add_default_saver(graph: Graph, variables: Iterable[bytes]) -> Message:
-    """Add nodes that store each serialized VariableDef under its own name. Returns the SaverDef."""
-    filename = _add(graph, "Placeholder", "filename", dtype=dtypes.STRING, shape=())
-    keys, specs, types, values, assignments = [], [], [], [], []
-    for index, serialized in enumerate(variables):
+class SavedTensor(NamedTuple):
+    key: str
+    dtype: DType
+    slice_spec: str = ""
+
+
+class Saveable(NamedTuple):
+    """A variable and its value, or a table and its keys and values."""
+
+    handle: Port
+    tensors: tuple[SavedTensor, ...]
+
+
+def listed_variables(graph: Graph, variables: Iterable[bytes]) -> Iterator[Saveable]:
+    """Each serialized VariableDef is stored under its own name, as in a TF1 Hub module."""
+    for serialized in variables:
         variable = parse_binary("Variable", serialized, "the list of variables")
         port = parse_port(variable.variable_name)
         if port.node not in graph.nodes or "dtype" not in graph.nodes[port.node].attrs:
             raise InvalidArgumentError(f"the graph has no variable {variable.variable_name!r}")
-        dtype = graph.nodes[port.node].attrs["dtype"]
         key, spec = _key_and_slice(variable)
-        inputs = filename, _strings(graph, f"{index}/key", [key])
-        restored = _add(
-            graph,
-            "RestoreV2",
-            f"{index}/restore",
-            *inputs,
-            _strings(graph, f"{index}/slice", [spec]),
-            dtypes=[dtype],
-        )
-        if variable.is_resource:
-            assign = _add(graph, "AssignVariableOp", f"{index}/assign", port, restored, dtype=dtype)
-            values.append(_add(graph, "ReadVariableOp", f"{index}/read", port, dtype=dtype))
-        else:
-            assign = _add(graph, "Assign", f"{index}/assign", port, restored, T=dtype)
-            values.append(port)
-        assignments.append(assign.node)
-        keys.append(key)
-        specs.append(spec)
-        types.append(dtype)
-    listing = _strings(graph, "keys", keys), _strings(graph, "slices", specs)
-    save = _add(graph, "SaveV2", "save", filename, *listing, *values, dtypes=types)
+        yield Saveable(port, (SavedTensor(key, graph.nodes[port.node].attrs["dtype"], spec),))
+
+
+def add_saver(graph: Graph, saveables: Iterable[Saveable]) -> Message:
+    """Returns the SaverDef, which is empty if there is nothing to save."""
+    if not (saveables := list(saveables)):
+        return schema.new("Saver")
+    keys, types, specs = map(list, zip(*(x for each in saveables for x in each.tensors)))
+    filename = _add(graph, "Placeholder", "filename", dtype=dtypes.STRING, shape=())
+    listing = filename, _strings(graph, "keys", keys), _strings(graph, "slices", specs)
+    read = _add(graph, "RestoreV2", "read", *listing, dtypes=types)
+    values: list[Port] = []
+    assignments = []
+    for saveable in saveables:
+        restored = [Port(read.node, len(values) + i) for i in range(len(saveable.tensors))]
+        assignment, current = _add_accessors(graph, saveable, restored, str(len(values)))
+        assignments.append(assignment.node)
+        values += current
+    save = _add(graph, "SaveV2", "save", *listing, *values, dtypes=types)
     saved = _add(graph, "Identity", "saved", filename, controls=[save.node], T=dtypes.STRING)
     restore = _add(graph, "NoOp", "restore", controls=assignments)
     return schema.new(
@@ -59,6 +68,22 @@ def add_default_saver(graph: Graph, variables: Iterable[bytes]) -> Message:
         save_tensor_name=str(saved),
         restore_op_name=restore.node,
     )
+
+
+def _add_accessors(
+    graph: Graph, saveable: Saveable, restored: list[Port], label: str
+) -> tuple[Port, list[Port]]:
+    """A node that assigns the `restored` tensors, and the tensors to save."""
+    handle, (first, *rest) = saveable.handle, (each.dtype for each in saveable.tensors)
+    assign, read = (f"{label}/assign", handle, *restored), (f"{label}/read", handle)
+    if rest:
+        exported = _add(graph, "LookupTableExportV2", *read, Tkeys=first, Tvalues=rest[0])
+        imported = _add(graph, "LookupTableImportV2", *assign, Tin=first, Tout=rest[0])
+        return imported, [exported, Port(exported.node, 1)]
+    if graph.nodes[handle.node].op in ("Variable", "VariableV2"):
+        return _add(graph, "Assign", *assign, T=first), [handle]
+    value = _add(graph, "ReadVariableOp", *read, dtype=first)
+    return _add(graph, "AssignVariableOp", *assign, dtype=first), [value]
 
 
 def _key_and_slice(variable: Message) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +21,12 @@ class TensorInfo:
     """One of dense, sparse, ragged and composite."""
     components: tuple[TensorInfo, ...] = ()
     """Sparse: indices, values, dense shape. Ragged: flat values, then row splits from outermost."""
+
+
+def tensor_names(infos: Iterable[TensorInfo]) -> Iterator[str]:
+    for info in infos:
+        yield info.name
+        yield from tensor_names(info.components)
 
 
 @dataclass(frozen=True)

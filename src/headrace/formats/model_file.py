@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import glob
 import os
 from collections.abc import Iterable, Sequence
@@ -10,16 +11,16 @@ from pathlib import Path, PurePosixPath
 
 from headrace.errors import (
     FailedPreconditionError,
-    InvalidArgumentError,
     NotFoundError,
     PermissionDeniedError,
 )
-from headrace.formats import schema
-from headrace.formats.checkpoint import Entry, checkpoint_exists
-from headrace.formats.default_saver import add_default_saver
+from headrace.formats import initializers, object_graph
+from headrace.formats.checkpoint import Entry, checkpoint_exists, open_checkpoint
+from headrace.formats.default_saver import add_saver, listed_variables
 from headrace.formats.detect import StoredModel, parse_stored_model
 from headrace.formats.graph_def import decode_graph, parse_port
-from headrace.formats.header import Restore
+from headrace.formats.header import Restore, tensor_names
+from headrace.formats.locate import checkpoint_prefixes
 from headrace.formats.messages import parse_binary
 from headrace.formats.schema import Message
 from headrace.formats.signature_def import SignatureDef, TensorInfo, decode_signature
@@ -28,7 +29,6 @@ from headrace.graph.model import Graph
 
 __all__ = ["ModelFile", "Restore", "SignatureDef", "TensorInfo", "read_model", "write_saved_model"]
 
-_INIT_SIGNATURE = "__saved_model_init_op"
 _TRAIN_SIGNATURE = "__saved_model_train_op"
 
 
@@ -47,10 +47,49 @@ class ModelFile:
     restore: Restore | None = None
     init_ops: list[str] = field(default_factory=list)
     """The nodes to run once, after restoring."""
+    has_main_op: bool = False
+    """Otherwise `init_ops` are the initializers of its tables and local variables."""
 
     def own(self, path: Path | str = "") -> SnapshotPath:
         """A file or folder of the model as it was on loading. By default, the model's folder."""
         return self.snapshot.complete(self.kind) / path
+
+    def can_do_without(self, init_op: str, also_used: Iterable[str] = ()) -> bool:
+        """An initializer that the model did not ask for must not keep it from loading."""
+        outputs = (info for each in self.signatures.values() for info in each.outputs.values())
+        used = *tensor_names(outputs), *also_used
+        return not self.has_main_op and initializers.is_dispensable(
+            init_op, self.graph, used, self.asset_feeds
+        )
+
+    @property
+    def meta_graph(self) -> Message:
+        if self.kind == "MetaGraph":
+            return self.stored.message
+        return _choose_meta_graph(self.stored.message.meta_graphs, self.tags)
+
+    @property
+    def checkpoint_prefix(self) -> Path:
+        of_saved_model, of_meta_graph = checkpoint_prefixes(self.snapshot.graph)
+        return of_saved_model if self.kind == "SavedModel" else of_meta_graph
+
+    @functools.cached_property
+    def saver(self) -> Restore | None:
+        """It is `restore`, if there is a checkpoint. It may add nodes to the graph."""
+        if self.kind == "GraphDef":
+            return None
+        meta_graph, graph, prefix = self.meta_graph, self.graph, self.checkpoint_prefix
+        saver, objects = meta_graph.saver_def, meta_graph.object_graph_def
+        if not saver.restore_op_name and objects.nodes and checkpoint_exists(self.own(prefix)):
+            checkpoint = open_checkpoint(self.own(prefix))
+            saver = add_saver(graph, object_graph.saveables(graph, objects, checkpoint))
+        elif not saver.restore_op_name:
+            variables = initializers.collection(meta_graph, "variables").bytes_list.value
+            saver = add_saver(graph, listed_variables(graph, variables))
+        if not saver.restore_op_name:
+            return None
+        restore_op = parse_port(saver.restore_op_name).node
+        return Restore(saver.filename_tensor_name, restore_op, saver.save_tensor_name, prefix)
 
 
 def read_model(path: str | os.PathLike[str], tags: Iterable[str] | None = None) -> ModelFile:
@@ -69,20 +108,13 @@ def decode_model(
 
     if stored.kind == "SavedModel":
         meta_graph = _choose_meta_graph(stored.message.meta_graphs, tags)
-        prefix = folder / "variables" / "variables"
     else:
         meta_graph = stored.message
-        prefix = folder / stored.path.stem
     graph = decode_graph(meta_graph.graph_def, meta_graph.meta_info_def.stripped_op_list.op)
-    # Nothing else would fill the tables of a training graph or a TF1 Hub module.
-    has_no_loader = stored.kind == "MetaGraph" or not meta_graph.meta_info_def.tags
-    has_no_loader |= snapshot.is_hub_module
-    init_ops = _main_op(meta_graph)
-    if not init_ops and has_no_loader:
-        init_ops = _collection(meta_graph, "table_initializer").node_list.value[:]
-    if has_checkpoint is None:
-        has_checkpoint = _has_checkpoint(prefix)
-    return ModelFile(
+    if meta_graph.object_graph_def.nodes:
+        object_graph.name_resources(graph)
+    main_op = initializers.main_op(meta_graph)
+    model = ModelFile(
         graph,
         folder,
         stored.kind,
@@ -92,18 +124,22 @@ def decode_model(
         signatures={
             name: decode_signature(meta_graph.signature_def[name], graph)
             for name in sorted(meta_graph.signature_def)
-            if name not in (_INIT_SIGNATURE, _TRAIN_SIGNATURE)
+            if name not in (initializers.INIT_SIGNATURE, _TRAIN_SIGNATURE)
         },
         asset_feeds=_asset_feeds(meta_graph, folder),
-        restore=_restore(meta_graph, graph, prefix) if has_checkpoint else None,
-        init_ops=[parse_port(name).node for name in init_ops],
+        init_ops=[main_op] if main_op else initializers.default_initializers(meta_graph, graph),
+        has_main_op=bool(main_op),
     )
+    if has_checkpoint is None:
+        has_checkpoint = _has_checkpoint(model.checkpoint_prefix)
+    model.restore = model.saver if has_checkpoint else None
+    return model
 
 
 def write_saved_model(
     model: ModelFile, destination: str | os.PathLike[str], entries: Iterable[Entry]
 ) -> None:
-    """Write the graph and assets that were read, with `entries` as the checkpoint."""
+    """Write the graph and assets that were read, and the checkpoint with `entries` put in."""
     from headrace.formats import saved_model_writer
 
     if model.kind == "GraphDef":
@@ -111,7 +147,10 @@ def write_saved_model(
             f"{model.stored.path} is a bare GraphDef. It has no signatures and no way to restore "
             "variables, so it cannot be saved as a SavedModel."
         )
-    saved_model_writer.write(model.stored, model.own(), Path(destination), entries)
+    if checkpoint_exists(prefix := model.own(model.checkpoint_prefix)):
+        entries = open_checkpoint(prefix).updated(entries)
+    assets = model.asset_feeds.values()
+    saved_model_writer.write(model.stored, model.own(), Path(destination), entries, assets=assets)
 
 
 def _choose_meta_graph(meta_graphs: Sequence[Message], tags: Iterable[str] | None) -> Message:
@@ -128,33 +167,10 @@ def _choose_meta_graph(meta_graphs: Sequence[Message], tags: Iterable[str] | Non
     )
 
 
-def _collection(meta_graph: Message, name: str) -> Message:
-    """Empty if there is none. Indexing a protobuf map would add the key."""
-    collections = meta_graph.collection_def
-    return collections[name] if name in collections else schema.new("Collection")
-
-
-def _main_op(meta_graph: Message) -> list[str]:
-    if _INIT_SIGNATURE in meta_graph.signature_def:
-        outputs = meta_graph.signature_def[_INIT_SIGNATURE].outputs
-        if _INIT_SIGNATURE not in outputs:
-            raise InvalidArgumentError(f"the signature {_INIT_SIGNATURE} names no op")
-        return [outputs[_INIT_SIGNATURE].name]
-    for name in ("saved_model_main_op", "legacy_init_op"):
-        if name in meta_graph.collection_def:
-            ops = list(_collection(meta_graph, name).node_list.value)
-            if len(ops) != 1:
-                raise FailedPreconditionError(
-                    f"the collection {name} must hold one op, but holds {len(ops)}"
-                )
-            return ops
-    return []
-
-
 def _asset_feeds(meta_graph: Message, folder: Path) -> dict[str, Path]:
     assets = list(meta_graph.asset_file_def) or [
         parse_binary("AssetFile", packed.value, "the list of assets")
-        for packed in _collection(meta_graph, "saved_model_assets").any_list.value
+        for packed in initializers.collection(meta_graph, "saved_model_assets").any_list.value
     ]
     feeds = {}
     for asset in assets:
@@ -173,14 +189,3 @@ def _has_checkpoint(prefix: Path) -> bool:
     if any(x.exists() for x in prefix.parent.glob(f"{glob.escape(prefix.name)}.data-*")):
         raise NotFoundError(f"the checkpoint has data, but {prefix}.index does not exist")
     return False
-
-
-def _restore(meta_graph: Message, graph: Graph, prefix: Path) -> Restore | None:
-    saver = meta_graph.saver_def
-    if not saver.restore_op_name:
-        variables = _collection(meta_graph, "variables").bytes_list.value
-        if not variables:
-            return None
-        saver = add_default_saver(graph, variables)
-    restore_op = parse_port(saver.restore_op_name).node
-    return Restore(saver.filename_tensor_name, restore_op, saver.save_tensor_name, prefix)

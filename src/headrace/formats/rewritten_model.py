@@ -14,6 +14,11 @@ from headrace.formats.checkpoint import Entry
 from headrace.formats.drafts import protect_model, write_file
 from headrace.formats.function_def import unused_name
 from headrace.formats.graph_writer import encode_graph, used_ops
+from headrace.formats.initializers import (
+    DEFAULT_INIT_COLLECTIONS,
+    INIT_SIGNATURE,
+    MAIN_OP_COLLECTIONS,
+)
 from headrace.formats.library import StoredLibrary
 from headrace.formats.messages import parse_binary
 from headrace.formats.model_file import ModelFile
@@ -23,12 +28,8 @@ from headrace.graph.model import Function, Node
 MAX_GRAPH_BYTES = (1 << 31) - 1
 """Protobuf's limit."""
 
-_INIT_SIGNATURE = "__saved_model_init_op"
-_MAIN_OPS = "saved_model_main_op", "legacy_init_op"
 _ASSETS = "saved_model_assets", "asset_filepaths"
 _TRAIN_OP = "saved_model_train_op"
-_DEFAULT_INIT = "table_initializer", "local_variables"
-"""What `tf.saved_model.load` initialises in a model that names no main op."""
 
 _SEALING_ATTRS = "_noinline", "_XlaMustCompile", "_implements", "api_implements"
 
@@ -39,13 +40,8 @@ class Rewritten:
     checkpoint: list[Entry] | Path | None
     """Its entries, or the prefix of one to copy. None for a model that restores nothing."""
     finish: Callable[[Function], Function]
-
-
-def _meta_graph(model: ModelFile) -> Message:
-    if model.kind == "MetaGraph":
-        return model.stored.message
-    graphs = model.stored.message.meta_graphs
-    return next(each for each in graphs if set(each.meta_info_def.tags) == model.tags)
+    init_ops: list[str]
+    """What the main op runs."""
 
 
 def graph_bytes(model: ModelFile) -> int:
@@ -63,15 +59,10 @@ def is_sealed(library: StoredLibrary, name: str) -> bool:
     return any(library.find_op(node.op) is None for node in stored.node_def)
 
 
-def _has_main_op(meta_graph: Message) -> bool:
-    named = any(name in meta_graph.collection_def for name in _MAIN_OPS)
-    return named or _INIT_SIGNATURE in meta_graph.signature_def
-
-
-def _kept_collections(meta_graph: Message) -> dict[str, Message]:
+def _kept_collections(model: ModelFile) -> dict[str, Message]:
     """Those that a loader reads. The rest describe the training graph."""
-    names = (*_ASSETS, _TRAIN_OP, *(() if _has_main_op(meta_graph) else _DEFAULT_INIT))
-    collections = meta_graph.collection_def
+    names = (*_ASSETS, _TRAIN_OP, *(() if model.has_main_op else DEFAULT_INIT_COLLECTIONS))
+    collections = model.meta_graph.collection_def
     return {name: collections[name] for name in names if name in collections}
 
 
@@ -79,8 +70,8 @@ def names_for_loaders(model: ModelFile) -> list[str]:
     """The tensors and nodes that the kept collections and the train op's signature name."""
     if model.kind == "GraphDef":
         return []
-    meta_graph, names = _meta_graph(model), list[str]()
-    for collection in _kept_collections(meta_graph).values():
+    meta_graph, names = model.meta_graph, list[str]()
+    for collection in _kept_collections(model).values():
         names += collection.node_list.value
         for serialized in collection.bytes_list.value:
             variable = parse_binary("Variable", serialized, "the list of variables")
@@ -127,14 +118,14 @@ def write(
 
 
 def _fill(new: Message, model: ModelFile, library: StoredLibrary, rewritten: Rewritten) -> None:
-    old, nodes = _meta_graph(model), list(rewritten.nodes.values())
-    for name, collection in _kept_collections(old).items():
+    old, nodes = model.meta_graph, list(rewritten.nodes.values())
+    for name, collection in _kept_collections(model).items():
         new.collection_def[name].CopyFrom(collection)
-    if len(model.init_ops) > 1:
-        nodes.append(_group(model.init_ops, rewritten.nodes))
-    if model.init_ops:
-        main_op = nodes[-1].name if len(model.init_ops) > 1 else model.init_ops[0]
-        new.collection_def[_MAIN_OPS[0]].node_list.value.append(main_op)
+    if len(init_ops := rewritten.init_ops) > 1:
+        nodes.append(_group(init_ops, rewritten.nodes))
+    if init_ops:
+        main_op = nodes[-1].name if len(init_ops) > 1 else init_ops[0]
+        new.collection_def[MAIN_OP_COLLECTIONS[0]].node_list.value.append(main_op)
     new.graph_def.CopyFrom(encode_graph(nodes, library, old.graph_def.versions, rewritten.finish))
     new.meta_info_def.CopyFrom(old.meta_info_def)
     if model.kind == "MetaGraph" and not model.tags:
@@ -144,7 +135,7 @@ def _fill(new: Message, model: ModelFile, library: StoredLibrary, rewritten: Rew
     listed.extend(op for op in old.meta_info_def.stripped_op_list.op if op.name in used)
     for key, signature in old.signature_def.items():
         # With no object graph, `tf.saved_model.load` would take it for a function with no assets.
-        if key != _INIT_SIGNATURE:
+        if key != INIT_SIGNATURE:
             new.signature_def[key].CopyFrom(signature)
     new.asset_file_def.extend(old.asset_file_def)
     if model.restore and rewritten.checkpoint:

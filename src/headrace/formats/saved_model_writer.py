@@ -13,6 +13,7 @@ from headrace.formats.detect import StoredModel
 from headrace.formats.drafts import holds_files, replacing_in
 from headrace.formats.files import translate_os_errors
 from headrace.formats.snapshot import SnapshotPath
+from headrace.formats.switch import files_in
 
 _GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb", "tfhub_module.pb")
@@ -30,8 +31,12 @@ def write(
     entries: Iterable[Entry] | Path,
     companions: Iterable[str] = _COMPANIONS,
     inputs: Iterable[Path] = (),
+    assets: Iterable[Path] = (),
 ) -> None:
-    """A path for `entries` is the prefix of a checkpoint to copy. `inputs` are never replaced."""
+    """A path for `entries` is the prefix of a checkpoint to copy. `inputs` are never replaced.
+
+    `assets` are the files that the graph names.
+    """
     with translate_os_errors(destination):
         _check_replaceable(destination)
     with replacing_in(destination, inputs, _is_of_the_old_model) as draft:
@@ -39,11 +44,20 @@ def write(
         for name in companions if stored.kind == "SavedModel" else ["assets"]:
             if (source / name).exists():
                 _copy(source / name, draft / name)
+        if destination.resolve() == source.path:
+            _spare_the_users_files(draft, source.path, set(assets))
         (draft / "variables").mkdir()
         if isinstance(entries, Path):
             _copy_checkpoint(source / entries, draft / "variables" / "variables")
         elif entries := list(entries):
             write_checkpoint(draft / "variables" / "variables", entries)
+
+
+def _spare_the_users_files(draft: Path, folder: Path, assets: set[Path]) -> None:
+    """In the model's own folder, they may have been edited since it was loaded."""
+    for name in files_in(draft):
+        if len(name.parts) > 1 and folder / name not in assets and (folder / name).exists():
+            (draft / name).unlink()
 
 
 def _is_of_the_old_model(name: Path) -> bool:

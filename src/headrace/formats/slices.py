@@ -56,6 +56,14 @@ class TensorSlice:
         )
         return cls(full_shape, tuple(extents))
 
+    @property
+    def spec(self) -> str:
+        """What `parse` takes, or the empty string for the whole."""
+        if self == self.whole(self.full_shape):
+            return ""
+        extents = ("-" if each == WHOLE_AXIS else f"{each[0]},{each[1]}" for each in self.extents)
+        return " ".join([*map(str, self.full_shape), ":".join(extents)])
+
     def encode(self) -> Message:
         extents = [
             {} if (start, length) == WHOLE_AXIS else {"start": start, "length": length}

@@ -56,10 +56,6 @@ class Snapshot:
         self._extras: list[Path] | None = None
 
     @property
-    def is_hub_module(self) -> bool:
-        return self.folder / "tfhub_module.pb" in self._companions
-
-    @property
     def size(self) -> int:
         """In bytes."""
         return sum(identity.size for identity in self._taken.values())
@@ -133,7 +129,8 @@ class Snapshot:
         pending = [top]
         while pending:
             if not os.path.isdir(path := pending.pop()):  # noqa: PTH112 - it raises nothing
-                self._take(path)
+                if os.path.exists(path):  # noqa: PTH110 - a killed write leaves links to nothing
+                    self._take(path)
                 continue
             try:
                 require_file(os.fsencode(path), self._allowed)

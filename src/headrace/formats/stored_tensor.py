@@ -8,8 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from headrace import dtypes
 from headrace.dtypes import Array, DType
-from headrace.errors import DataLossError
+from headrace.errors import DataLossError, UnimplementedError
+from headrace.formats.raw_tensor import RawTensor
 from headrace.formats.slices import TensorSlice
 from headrace.formats.tensor_proto import read_only
 
@@ -25,7 +27,7 @@ def decode_key(key: bytes) -> str:
 @dataclass(frozen=True)
 class Piece:
     part: TensorSlice
-    load: Callable[[], Array]
+    load: Callable[[], Array | RawTensor]
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ class StoredTensor:
     dtype: DType
     shape: tuple[int, ...]
     pieces: list[Piece]
+
+    def restore(self, wanted: TensorSlice) -> Array | RawTensor:
+        """What has no array form is given as it is stored, if it is stored as one piece."""
+        if self.dtype.names:
+            for piece in self.pieces:
+                if piece.part.ranges == wanted.ranges:
+                    return piece.load()
+        return self.read(wanted)
 
     def read(self, wanted: TensorSlice) -> Array:
         """A view of the file if one piece holds it all, and otherwise a copy."""
@@ -57,7 +67,8 @@ class StoredTensor:
         return read_only(result)
 
     def _load(self, piece: Piece) -> Array:
-        values = piece.load()
+        if isinstance(values := piece.load(), RawTensor):
+            raise UnimplementedError(f"tensors of type {dtypes.name(self.dtype)} are not supported")
         if values.shape != piece.part.shape or values.dtype != self.dtype:
             raise DataLossError("a stored slice has another shape or type than the index says")
         return values

@@ -197,6 +197,11 @@ def decode_dtype(number: int) -> DType:
     raise InvalidArgumentError(f"{schema.data_type_label(number)} is not a data type")
 
 
+def decode_stored_dtype(number: int) -> DType:
+    """Of a value that is only passed along, so that its type need not be supported."""
+    return decode_dtype(number) if (found := dtypes.opaque(number)) is None else found
+
+
 def decode_array_dtype(number: int) -> DType:
     dtype = decode_dtype(number)
     if dtype in (dtypes.RESOURCE, dtypes.VARIANT):

@@ -16,6 +16,9 @@ PartialShape: TypeAlias = tuple[int | None, ...] | None
 ARGUMENT = "_Arg"
 """The op of the nodes that stand for a function's arguments. It has no inputs and no attrs."""
 
+ANONYMOUS_NAME = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+"""TensorFlow's `shared_name` for a resource that is shared with nobody."""
+
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 """The ops that have no value unless they are fed."""
 

@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from headrace.dtypes import Array, DType
 from headrace.formats.snapshot import Readable
-from headrace.graph.model import Function, FunctionRef, Node
+from headrace.graph.model import ANONYMOUS_NAME, Function, FunctionRef, Node
 from headrace.ops.resources import Variable
 from headrace.ops.routines import Routines
 
 if TYPE_CHECKING:
+    from headrace.formats.checkpoint import Entry
     from headrace.ops.schedule import Schedule
 
 T = TypeVar("T")
-
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's name for "share with nobody"
 
 COPY_OF = "_copy_of"
 """An attr: the names of the function and the node whose private variable this node uses."""
@@ -50,7 +49,10 @@ class Host(Protocol):
 
     def readable(self, path: bytes, is_checkpoint: bool) -> Readable: ...
 
-    def saved_tensors(self) -> list[tuple[str, str, Array]]: ...
+    @property
+    def is_saving(self) -> bool: ...
+
+    def saved_tensors(self) -> list[Entry]: ...
 
     def check_cancellation(self) -> None: ...
 
@@ -68,7 +70,7 @@ class Context:
     @property
     def is_anonymous(self) -> bool:
         """Whether each run of the node makes a new resource."""
-        return self._shared_name == _ANONYMOUS
+        return self._shared_name == ANONYMOUS_NAME
 
     def _shared_key(self, kind: str) -> Hashable | None:
         container = self.node.attrs.get("container", "")

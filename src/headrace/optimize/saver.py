@@ -141,8 +141,8 @@ class _Saver:
             if self._live.isdisjoint(node.name for node in handles):
                 nodes[assign.name] = no_op(assign.name, assign.controls)
                 continue
-            value = self._checkpoint.read(*self._restored[origin(nodes, assign.inputs[1])])
-            if value.dtype == handles[0].attrs["dtype"]:
+            value = self._checkpoint.restore(*self._restored[origin(nodes, assign.inputs[1])])
+            if isinstance(value, np.ndarray) and value.dtype == handles[0].attrs["dtype"]:
                 wanted.append((value, handles, assign))
         count = spent = 0
         for value, handles, assign in sorted(wanted, key=lambda each: _file_bytes(each[0])):
@@ -152,7 +152,7 @@ class _Saver:
             values.update((node.name, value) for node in handles)
             nodes[assign.name] = no_op(assign.name, assign.controls)
         graph, keys = self._narrowed(nodes)
-        entries = [(*key, self._checkpoint.read(*key)) for key in keys]
+        entries = [(*key, self._checkpoint.restore(*key)) for key in keys]
         values = {name: value for name, value in values.items() if name in graph.nodes}
         return Frozen(freezer.frozen(graph, values), entries, count, spent)
 

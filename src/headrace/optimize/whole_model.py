@@ -15,8 +15,9 @@ from headrace.errors import InvalidArgumentError
 from headrace.formats import rewritten_model
 from headrace.formats.checkpoint import Entry
 from headrace.formats.file_access import require_own_graph, require_readable
+from headrace.formats.header import tensor_names
 from headrace.formats.library import StoredLibrary
-from headrace.formats.model_file import ModelFile, TensorInfo
+from headrace.formats.model_file import ModelFile
 from headrace.graph.model import Function, Graph
 from headrace.graph.traversal import ancestors, parse_port, predecessors, pruned
 from headrace.optimize.editing import distinct
@@ -119,7 +120,9 @@ class _Job:
         last = pipeline.changes[-1]
         pipeline.changes[-1] = replace(last, after=count_nodes(graph, scope))
         finish = functools.partial(hide_misfits, scope=Scope(scope.work, depth=1))
-        return rewritten_model.Rewritten(graph.nodes, self._checkpoint, finish)
+        model, used = self._model, (*(self._request.outputs or ()), *self._request.keep)
+        init_ops = [name for name in model.init_ops if not model.can_do_without(name, used)]
+        return rewritten_model.Rewritten(graph.nodes, self._checkpoint, finish, init_ops)
 
     def _freeze(self, graph: Function) -> Function:
         restore, start = self._model.restore, time.perf_counter()
@@ -140,12 +143,6 @@ def _nodes(graph: Graph, names: Iterable[str]) -> tuple[str, ...]:
     return distinct(node for name in names if (node := parse_port(name).node) in graph.nodes)
 
 
-def _tensor_names(infos: Iterable[TensorInfo]) -> Iterator[str]:
-    for info in infos:
-        yield info.name
-        yield from _tensor_names(info.components)
-
-
 def _ends(model: ModelFile, request: Request) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The nodes that callers may feed, and all that they use, the saver aside."""
     graph, signatures = model.graph, model.signatures.values()
@@ -154,8 +151,8 @@ def _ends(model: ModelFile, request: Request) -> tuple[tuple[str, ...], tuple[st
     fed = [*(request.inputs or ()), *request.keep, *model.asset_feeds]
     fetched = [*(request.outputs or ()), *model.init_ops, *rewritten_model.names_for_loaders(model)]
     for signature in signatures:
-        fed += _tensor_names(signature.inputs.values())
-        fetched += _tensor_names(signature.outputs.values())
+        fed += tensor_names(signature.inputs.values())
+        fetched += tensor_names(signature.outputs.values())
     if not signatures and not request.outputs and not request.keep:
         if model.kind != "GraphDef":
             raise InvalidArgumentError("the model has no signature, so name its ends with --keep")

@@ -127,6 +127,10 @@ class Session:
             self.files_read.add(Path(str(wanted)))
         return wanted
 
+    @property
+    def is_saving(self) -> bool:
+        return self.state.saved is not None
+
     def saved_tensors(self) -> list[Entry]:
         if self.state.saved is None:
             raise PermissionDeniedError("a model may not write files; use model.save")

@@ -8,6 +8,7 @@ from headrace import dtypes as types
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
 from headrace.formats.checkpoint import open_checkpoint
+from headrace.formats.raw_tensor import RawTensor
 from headrace.ops.context import Context
 from headrace.ops.registry import host_kernel
 
@@ -15,13 +16,13 @@ from headrace.ops.registry import host_kernel
 @host_kernel("RestoreV2", harmless=True)
 def restore_v2(
     context: Context, prefix: Array, names: Array, slices: Array, *, dtypes: list[DType]
-) -> list[Array]:
+) -> list[Array | RawTensor]:
     if not names.size == slices.size == len(dtypes):
         raise InvalidArgumentError(f"it needs {len(dtypes)} names and as many slices")
     checkpoint = open_checkpoint(context.readable(prefix.item(), is_checkpoint=True))
     tensors = []
     for name, spec, dtype in zip(_texts(names), _texts(slices), dtypes):
-        tensors.append(checkpoint.read(name, spec))
+        tensors.append(checkpoint.restore(name, spec))
         if tensors[-1].dtype != dtype:
             found = f"{types.name(tensors[-1].dtype)}, not {types.name(dtype)}"
             raise InvalidArgumentError(f"{name!r} in the checkpoint is {found}")
@@ -31,12 +32,12 @@ def restore_v2(
 @host_kernel("RestoreSlice", harmless=True)
 def restore_slice(
     context: Context, pattern: Array, name: Array, spec: Array, *, dt: DType
-) -> Array:
+) -> Array | RawTensor:
     return restore_v2(context, pattern, name, spec, dtypes=[dt])[0]
 
 
 @host_kernel("Restore", harmless=True)
-def restore(context: Context, pattern: Array, name: Array, *, dt: DType) -> Array:
+def restore(context: Context, pattern: Array, name: Array, *, dt: DType) -> Array | RawTensor:
     return restore_slice(context, pattern, name, types.zeros((), types.STRING), dt=dt)
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from headrace import dtypes
 from headrace.dtypes import DType
-from headrace.errors import InvalidArgumentError, NotFoundError, OutOfRangeError
+from headrace.errors import InvalidArgumentError, NotFoundError, OutOfRangeError, UnimplementedError
+from headrace.formats.raw_tensor import RawTensor
 from headrace.graph.model import PartialShape
 from headrace.ir.core import NotCompilable, Value
 from headrace.ops.builder import OpBuilder
@@ -51,9 +52,13 @@ def read_variable(b: OpBuilder, resource: Variable, *, dtype: DType) -> Any:
 
 
 @host_kernel("ReadVariableOp")
-def read_variable_on_host(resource: Variable, *, dtype: DType) -> Any:
+def read_variable_on_host(context: Context, resource: Variable, *, dtype: DType) -> Any:
     """A host node often waits for the reads of all weights, which a builder would make slow."""
-    return _holding(resource, dtype).read()
+    content = _holding(resource, dtype).read()
+    if type(content) is RawTensor and not context.host.is_saving:
+        kind = f"a stored {dtypes.name(dtype)} tensor, which headrace does not support"
+        raise UnimplementedError(f"variable {resource.name!r} holds {kind}")
+    return content
 
 
 @lowering("VarIsInitializedOp", "IsVariableInitialized")
