@@ -130,24 +130,33 @@ def test_with_no_saver_every_kind_of_variable_has_its_value(tmp_path):
         idle=[tf.Variable(ONE * value) for value in (4, 5, 6)],
         used=tf.Variable([2.0]),
         sharded=ShardedVariable([tf.Variable(part, name="shard") for part in ([1.0, 2.0], [3.0])]),
-        layer=tf.keras.layers.Dense(1, kernel_initializer="ones"),
         optimizer=v1.train.MomentumOptimizer(0.5, 0.5),
         asset=tf.saved_model.Asset(str(tmp_path / "words")),
     )
-    m.layer.build((1, 1))
     m.optimizer.apply_gradients([(tf.ones(1), m.used)])
 
     def serve(x):
         slot = m.optimizer.get_slot(m.used, "momentum").assign_add([1.0])
-        return tf.concat([m.used, slot, m.sharded, m.layer(slot[None])[0]], 0)
+        return tf.concat([m.used, slot, m.sharded], 0)
 
     plain = headrace.load(export(tmp_path / "plain", m, serving_default=serve))
     path = export(tmp_path / "m", m, with_saver=False, serving_default=serve)
     model = headrace.load(path)
     names = [name for name, value in model.variables.items() if value.dtype != object]
-    assert len(names) >= 8
+    assert len(names) == 6
     assert all(np.array_equal(model.variables[name], plain.variables[name]) for name in names)
-    assert_acts_as_in_tensorflow(path)
+    assert answers(model, 1) == [[1.5, 2, 1, 2, 3]]
+
+
+def test_keras_layers_whose_variables_the_saver_leaves_out(tmp_path):
+    m = holding(dense=tf.keras.layers.Dense(2, kernel_initializer="ones"))
+    m.dense.build((1, 1))
+
+    def serve(x):
+        m.dense.bias.assign_add([1.0, 2.0])
+        return m.dense(tf.cast(x[None], tf.float32))
+
+    assert_acts_as_in_tensorflow(export(tmp_path / "m", m, serving_default=serve))
 
 
 def rare(name):
@@ -173,7 +182,7 @@ def test_an_unused_variable_of_a_rare_dtype(tmp_path, name, with_saver):
     assert_acts_as_in_tensorflow(path)
     again = tf.saved_model.load(str(tmp_path / "saved")).rare
     value = use_rare if name == "variant" else tf.convert_to_tensor
-    assert np.array(value(again)).tobytes() == np.array(value(m.rare)).tobytes()
+    assert value(again).numpy().tobytes() == value(m.rare).numpy().tobytes()
 
 
 @pytest.mark.parametrize("name", ["float8_e5m2", "variant"])

@@ -75,15 +75,15 @@ def _add_accessors(
 ) -> tuple[Port, list[Port]]:
     """A node that assigns the `restored` tensors, and the tensors to save."""
     handle, (first, *rest) = saveable.handle, (each.dtype for each in saveable.tensors)
-    assign, read = (f"{label}/assign", handle, *restored), (f"{label}/read", handle)
+    assign, read, inputs = f"{label}/assign", f"{label}/read", (handle, *restored)
     if rest:
-        exported = _add(graph, "LookupTableExportV2", *read, Tkeys=first, Tvalues=rest[0])
-        imported = _add(graph, "LookupTableImportV2", *assign, Tin=first, Tout=rest[0])
+        exported = _add(graph, "LookupTableExportV2", read, handle, Tkeys=first, Tvalues=rest[0])
+        imported = _add(graph, "LookupTableImportV2", assign, *inputs, Tin=first, Tout=rest[0])
         return imported, [exported, Port(exported.node, 1)]
     if graph.nodes[handle.node].op in ("Variable", "VariableV2"):
-        return _add(graph, "Assign", *assign, T=first), [handle]
-    value = _add(graph, "ReadVariableOp", *read, dtype=first)
-    return _add(graph, "AssignVariableOp", *assign, dtype=first), [value]
+        return _add(graph, "Assign", assign, *inputs, T=first), [handle]
+    value = _add(graph, "ReadVariableOp", read, handle, dtype=first)
+    return _add(graph, "AssignVariableOp", assign, *inputs, dtype=first), [value]
 
 
 def _key_and_slice(variable: Message) -> tuple[str, str]:

@@ -80,7 +80,9 @@ class ModelFile:
             return None
         meta_graph, graph, prefix = self.meta_graph, self.graph, self.checkpoint_prefix
         saver, objects = meta_graph.saver_def, meta_graph.object_graph_def
-        if not saver.restore_op_name and objects.nodes and checkpoint_exists(self.own(prefix)):
+        restore_op = parse_port(saver.restore_op_name).node
+        is_lacking = objects.nodes and not object_graph.restores_all(graph, objects, restore_op)
+        if is_lacking and checkpoint_exists(self.own(prefix)):
             checkpoint = open_checkpoint(self.own(prefix))
             saver = add_saver(graph, object_graph.saveables(graph, objects, checkpoint))
         elif not saver.restore_op_name:

@@ -16,6 +16,7 @@ from headrace.formats.messages import parse_binary
 from headrace.formats.schema import Message
 from headrace.graph import op_table
 from headrace.graph.model import ANONYMOUS_NAME, FunctionRef, Graph, Library, Node, Port
+from headrace.graph.traversal import ancestors
 
 _OBJECTS_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _CALLS = "StatefulPartitionedCall", "PartitionedCall"
@@ -78,6 +79,18 @@ def _bound_handles(graph: Graph, objects: Message) -> dict[int, Port]:
             bound = objects.concrete_functions[function.name].bound_inputs
             found.update(zip(reversed(bound), reversed(node.inputs)))
     return {number: port for number, port in found.items() if 0 <= number < len(objects.nodes)}
+
+
+def restores_all(graph: Graph, objects: Message, restore_op: str) -> bool:
+    """Whether it reaches each variable that a signature uses.
+
+    A Keras 3 variable is exported twice, and the saver restores the one that nothing uses.
+    """
+    roots = graph.nodes.keys() & {restore_op}
+    reached = {node.name for node in ancestors(graph.nodes, roots)}
+    bound = _bound_handles(graph, objects).items()
+    variables = (port for number, port in bound if objects.nodes[number].HasField("variable"))
+    return bool(roots) and all(port.node in reached for port in variables)
 
 
 def _other_variables(graph: Graph, objects: Message, bound: Mapping[int, Port]) -> dict[int, Port]:
