@@ -105,16 +105,40 @@ PRODUCTS = {
 @pytest.mark.parametrize("op", PRODUCTS)
 def test_batch_norm_folds_into_weights(op, optimised):
     x = v1.placeholder(tf.float32, [None, 5, 5, 4])
-    y = tf.nn.bias_add(PRODUCTS[op](x), normal(8))
+    y = tf.nn.bias_add(PRODUCTS[op](tf.nn.relu6(x)), normal(8))
     scale, offset, mean, variance = normal(4, 8)
     if op == "MatMul":
         y = tf.nn.batch_normalization(y, mean, abs(variance), offset, scale, 1e-3)
     else:
         y = v1.nn.fused_batch_norm(y, scale, offset, mean, abs(variance), is_training=False)[0]
     model = optimised(tf.nn.relu(y))
-    assert model.ops.keys() - {"Reshape"} == {op, "BiasAdd", "Relu"}
+    assert model.ops.keys() - {"Reshape"} == {"Relu6", op, "BiasAdd", "Relu"}
     assert model.ops["BiasAdd"] == 1
     model.run({x: normal(2, 5, 5, 4)}, tolerance=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("before", "is_bounded"),
+    [
+        (lambda x: x, False),
+        (tf.nn.relu, False),
+        (lambda x: tf.minimum(x, 1), False),
+        (lambda x: tf.tanh(x) + x, False),
+        (lambda x: tf.tanh(x) * 3e38, False),
+        (lambda x: 1 / tf.sigmoid(x), False),
+        (lambda x: tf.concat([tf.tanh(x), x], 0), False),
+        (lambda x: tf.matmul(tf.tanh(x), np.float32([[np.inf]])), False),
+        (lambda x: tf.clip_by_value(x, -5, 5), True),
+        (lambda x: tf.cast(x > 0, tf.float32) / 255 - 0.5, True),
+        (lambda x: tf.nn.relu(tf.matmul(tf.tanh(x), np.float32([[3]])) + 1), True),
+    ],
+)
+def test_a_scale_is_folded_only_where_no_infinity_can_move(before, is_bounded, optimised):
+    x = v1.placeholder(tf.float32, [None, 1])
+    y = tf.matmul(before(x), np.float32([[2, 1e-30, 1]])) * np.float32([0.125, 1e-30, 3])
+    model = optimised(y)
+    assert (model.nodes[y.op.name].op == "MatMul") == is_bounded
+    model.run({x: EXTREMES[:, None]}, tolerance=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -128,8 +152,8 @@ def test_batch_norm_folds_into_weights(op, optimised):
 )
 def test_scales_that_would_change_an_answer_stay(finish, optimised):
     x = v1.placeholder(tf.float32, [3, 4])
-    model = optimised(finish(tf.matmul(x, normal(4, 3))))
-    assert model.ops.total() > 1
+    model = optimised(finish(tf.matmul(tf.tanh(x), normal(4, 3))))
+    assert model.ops.total() > 2
     for value in (0, 1e-3):
         model.run({x: np.eye(3, 4) * value})
 

@@ -1,12 +1,13 @@
 """Fold batch norms and scales into the weights before them.
 
 (x @ w + a) * s + b == x @ (w * s) + (a * s + b), where s, a and b hold a number per channel.
-Rounding changes, and an infinity may arise at another step of the sum.
+The two sides overflow at different x, so a scale is folded only where x is known to be moderate.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from headrace.dtypes import Array
 from headrace.graph.model import Function, Node, Port
 from headrace.optimize.editing import distinct, new_node
 from headrace.optimize.inference import is_splat
+from headrace.optimize.ranges import MODERATE, Ranges
 from headrace.optimize.scope import Scope
 from headrace.optimize.sweep import Sweep
 
@@ -40,10 +42,11 @@ class _Step:
 def fold_scales(function: Function, scope: Scope) -> Function:
     if not scope.work.has(function, _RANKS):
         return function
-    return Sweep(function, scope).run(_fold, _STEPS)
+    sweep = Sweep(function, scope)
+    return sweep.run(partial(_fold, Ranges(sweep)), _STEPS)
 
 
-def _fold(sweep: Sweep, node: Node) -> None:
+def _fold(ranges: Ranges, sweep: Sweep, node: Node) -> None:
     steps: list[_Step] = []
     current: Node | None = node
     while current and current.op in _STEPS and len(steps) < _MAX_STEPS:
@@ -55,7 +58,7 @@ def _fold(sweep: Sweep, node: Node) -> None:
             return
     if current and current.op in _RANKS and (len(steps) > 1 or node.op in (*_NORMS, "Mul")):
         with np.errstate(all="ignore"):
-            _fold_into(sweep, node, current, steps)
+            _fold_into(ranges, sweep, node, current, steps)
 
 
 def _step(sweep: Sweep, node: Node) -> _Step | None:
@@ -104,7 +107,7 @@ def _fits(step: _Step, rank: int, channels: int) -> bool:
     return all(len(shape) <= rank and shape[-1:] in ((), (1,), (channels,)) for shape in shapes)
 
 
-def _fold_into(sweep: Sweep, node: Node, product: Node, steps: list[_Step]) -> None:
+def _fold_into(ranges: Ranges, sweep: Sweep, node: Node, product: Node, steps: list[_Step]) -> None:
     weights, rank = sweep.value(product.inputs[1]), _RANKS[product.op]
     if weights is None or weights.ndim != rank or not weights.size or is_splat(weights):
         return
@@ -123,7 +126,9 @@ def _fold_into(sweep: Sweep, node: Node, product: Node, steps: list[_Step]) -> N
         factor, offset = np.ravel(factor), np.ravel(offset)
         scale, largest = scale * factor, np.maximum(largest, abs(shift)) * abs(factor)
         shift = shift * factor + offset
-        if not (abs(scale) <= _MAX_SCALE).all():
+        if not ((abs(scale) <= _MAX_SCALE) & (abs(shift) <= MODERATE)).all():
+            return
+        if (factor != 1).any() and ranges.of(Port(product.name)).magnitude > MODERATE:
             return
     folded = (weights * scale.reshape(shape)).astype(weights.dtype)
     bias = shift.astype(weights.dtype)
