@@ -60,6 +60,22 @@ def transposed(label, size, stride, padding):
     )
 
 
+def with_infinite_weight(label, size, stride, padding, given=np.asarray):
+    """It must reach only the outputs that a cell of the gradient carries it to."""
+    count = -(-9 // stride) if padding == "SAME" else (9 - size) // stride + 1
+    filters = normal(size, size, 2, 3)
+    filters[0, 0, 1, 2], filters[-1, -1, 0, 0] = np.inf, np.nan
+    return Case(
+        "Conv2DBackpropInput",
+        f"infinite_weight_{label}",
+        input_sizes=[2, 9, 9, 2],
+        filter=given(filters),
+        out_backprop=normal(2, count, count, 3),
+        strides=[1, stride, stride, 1],
+        padding=padding,
+    )
+
+
 def old_3d_gradient(op):
     def build(x, filters, gradient):
         attrs = {"strides": [1, 2, 1, 2, 1], "padding": "SAME"}
@@ -160,6 +176,9 @@ CONVOLUTIONS = [
         dilations=[1, 2, 3, 1],
         padding="SAME",
     ),
+    with_infinite_weight("same", 3, 1, "SAME"),
+    with_infinite_weight("strided", 4, 2, "VALID", const),
+    with_infinite_weight("uncovered_edge", 2, 2, "VALID"),
     old_3d_gradient("Conv3DBackpropInput"),
     old_3d_gradient("Conv3DBackpropFilter"),
     *(fused(f"BiasAdd {last}", normal(5)) for last in ("Relu6", "Elu", "LeakyRelu")),

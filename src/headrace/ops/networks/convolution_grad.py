@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from headrace import dtypes
 from headrace.errors import InvalidArgumentError
@@ -104,6 +107,33 @@ def _transposed(b: OpBuilder, dy: Value, filters: Value, window: Window, groups:
     return b.slice(dx, (0, *starts, 0), (dx.shape[0], *window.image, dx.shape[-1]))
 
 
+def _scattered(b: OpBuilder, dy: Value, filters: Value, window: Window, groups: int) -> Value:
+    """The same as `_transposed`, slowly: each cell of `dy` times each tap, added where it lands."""
+    rank, (*size, inputs, outputs) = window.rank, filters.shape
+    split = b.reshape(b.widen(filters), (*size, inputs, groups, outputs // groups))
+    pointwise = b.reshape(
+        b.transpose(split, [-1, -2, *range(rank + 1)]), (*[1] * rank, outputs // groups, -1)
+    )
+    terms = b.conv(b.widen(dy), pointwise, [1] * rank, [1] * rank)
+    terms = b.reshape(terms, (*dy.shape[:-1], groups, sizes.product(size), inputs))
+    terms = b.transpose(terms, [*range(1, rank + 1), rank + 2, 0, rank + 1, rank + 3])
+    zeros = b.zeros((*window.image, dy.shape[0], groups, inputs), terms.dtype)
+    dx = b.scatter("add", zeros, terms, *window.cells(b, b.iota(sizes.product(size))))
+    shape = (dy.shape[0], *window.image, groups * inputs)
+    return b.convert(b.emit("reshape", [b.move_axis(dx, rank, 0)], shape=shape), dy.dtype)
+
+
+def _meets_padding(window: Window) -> bool:
+    """Whether `_transposed` may multiply a weight by a cell that lies outside the gradient."""
+    axes = zip(
+        window.size, window.strides, window.dilations, window.counts, window.low, window.image
+    )
+    return any(
+        (size - 1) * dilation >= stride or sizes.low(count * stride - low - length) < 0
+        for size, stride, dilation, count, low, length in axes
+    )
+
+
 @lowering(
     "Conv2DBackpropInput",
     "Conv2DBackpropInputV2",
@@ -141,7 +171,14 @@ def input_gradient(
     window, groups = _fit(convolution, shape, filters.shape, dy)
     if filters.size == 0:
         return layout.leave(b, b.zeros(shape, dy.dtype))
-    return layout.leave(b, _transposed(b, dy, filters, window, groups))
+    fast, careful = (partial(f, b, dy, filters, window, groups) for f in (_transposed, _scattered))
+    if not (dtypes.is_float(dy.dtype) and _meets_padding(window)):
+        return layout.leave(b, fast())
+    # TensorFlow pads nothing here, so a weight that is not finite must not meet a zero of ours.
+    if filters.constant is not None:
+        return layout.leave(b, fast() if np.isfinite(filters.constant).all() else careful())
+    is_finite = b.convert(b.all(b.abs(filters) < math.inf), dtypes.INT32)
+    return layout.leave(b, b.case(is_finite, [lambda: [careful()], lambda: [fast()]])[0])
 
 
 def _correlate(b: OpBuilder, patches: Value, dy: Value, groups: int) -> Value:
