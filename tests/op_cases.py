@@ -174,7 +174,7 @@ def check(program, folder: Path):
                 for _ in range(_RUNS_TO_A_TAPE if mode == "host" and _is_taped(run) else 1):
                     _check_call(program, run, call, want)
             if mode != "host" and not program.host and not program.error:
-                _check_compiled(program, run)
+                _check_compiled(program, run, mode)
         except BaseException as failure:
             failure.add_note(f"in mode {mode}")
             raise
@@ -284,7 +284,7 @@ def assert_matches(got, want, rtol=None):
     np.testing.assert_allclose(got, want, tight if rtol is None else rtol, max(atol, 1e-37))
 
 
-def _check_compiled(program, run):
+def _check_compiled(program, run, mode):
     """A lowering that gives up still gets the right answer on the host, which must be seen."""
     fallen = {
         node.op: reason
@@ -292,5 +292,6 @@ def _check_compiled(program, run):
         if node.op in program.ops.split()
         and "host kernel" not in reason
         and "strings" not in reason
+        and not ("xla" in mode and "depends on computed data" in reason)
     }
     assert not fallen

@@ -437,11 +437,11 @@ def test_host_nodes_are_listed_and_can_be_left_out(tmp_path, compiled, refusal):
     with tf.Graph().as_default() as graph:
         text = tf.compat.v1.placeholder(tf.string, [None], "text")
         numbers = tf.strings.to_number(tf.strings.strip(text, name="strip"), name="parse")
-        tf.unique(tf.square(numbers, name="square"), name="distinct")
+        tf.as_string(tf.square(numbers, name="square"), name="show")
     model = tmp_path / "graph.pb"
     model.write_bytes(graph.as_graph_def().SerializeToString())
     listed = re.findall(r"^  '(\w+)' \((\w+)\)", refusal(model), re.MULTILINE)
-    assert listed == [("strip", "StringStrip"), ("parse", "StringToNumber"), ("distinct", "Unique")]
+    assert listed == [("strip", "StringStrip"), ("parse", "StringToNumber"), ("show", "AsString")]
     part = "--inputs", "parse", "--outputs", "square"
     assert "--shape parse=" in refusal(model, *part)
     with compiled(model, *part, "--shape", "parse=?").caller() as call:

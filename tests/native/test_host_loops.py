@@ -9,7 +9,7 @@ import tensorflow as tf
 from headrace.backends.native.host_loops import NativeRoutines
 from headrace.dtypes import FLOAT32, INT64, STRING
 from headrace.formats import example
-from headrace.ops.arrays import selection, sorted_segments
+from headrace.ops.arrays import sorted_segments
 from headrace.ops.host_arrays import coordinates_of, vector
 from headrace.ops.parsing.examples import feature_in
 
@@ -95,9 +95,6 @@ def test_index_loops_give_what_numpy_does(size):
     rng = np.random.default_rng(size)
     small = rng.integers(0, 4, size)
     np.testing.assert_equal(ROUTINES.coordinates(small), coordinates_of(small, None))
-    for x in small.astype(np.int32), rng.integers(-size, size + 1, size) << 40, np.arange(size):
-        want = selection.unique(x, out_idx=INT64, routines=None)
-        np.testing.assert_equal(ROUTINES.unique(x), want)
 
 
 @pytest.mark.parametrize("word", ["Sum", "Mean", "SqrtN"])

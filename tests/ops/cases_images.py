@@ -181,8 +181,6 @@ THRESHOLDS = {"iou_threshold": f32(0.2), "score_threshold": f32(-0.5)}
 
 def suppressed(version, label, limit, case=Case, **given):
     given = CANDIDATES | {"max_output_size": i32(limit)} | given
-    if case is Case:
-        given["options"] = {"host": not given.get("pad_to_max_output_size")}
     return case(f"NonMaxSuppression{version}", label, **given)
 
 
@@ -204,6 +202,25 @@ SUPPRESSION = [
     suppressed("", "plain", 50, iou_threshold=0.1),
     suppressed("V2", "limited", 3, iou_threshold=f32(0.3)),
     suppressed("V2", "bad_threshold", 3, Refused, iou_threshold=f32(1.5)),
+    suppressed("V2", "negative_limit", -1, Refused, iou_threshold=f32(0.3)),
+    suppressed(
+        "V2",
+        "lowest_score",
+        3,
+        iou_threshold=f32(0.3),
+        boxes=normal(1, 4),
+        scores=f32([np.finfo(np.float32).min]),
+    ),
+    suppressed(
+        "V3",
+        "rounded_threshold",
+        3,
+        iou_threshold=f32(1.0001),
+        score_threshold=f32(0.09997),
+        boxes=normal(2, 4).astype(np.float16),
+        scores=np.float16([0.1, 0.2]),
+    ),
+    suppressed("V5", "negative_sigma", 8, Refused, **THRESHOLDS, soft_nms_sigma=f32(-1)),
     suppressed("V3", "plain", 50, **THRESHOLDS),
     suppressed("V3", "no_boxes", 5, **THRESHOLDS, boxes=normal(0, 4), scores=f32([])),
     suppressed("V3", "misfit", 5, Refused, **THRESHOLDS, scores=normal(29)),
@@ -220,7 +237,6 @@ SUPPRESSION = [
         max_output_size=i32(9),
         overlap_threshold=f32(0.7),
         score_threshold=f32(-1),
-        options={"host": True},
     ),
     combined("shared_boxes", 1, 4, 9),
     combined("own_boxes", 3, 20, 40, clip_boxes=False),

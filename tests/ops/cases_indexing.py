@@ -170,13 +170,21 @@ SEGMENTS = [
 ]
 
 REPEATED_ROWS = i32([[1, 2, 1], [0, 5, 0], [1, 2, 1]])
+ODD_FLOATS = f32([NAN, 1, -0.0, NAN, 0, 1, -0.0])
 SELECTIONS = [
     Case("Where", "bool", condition=CUBE > 0),
     Case("Where", "numbers", condition=f32([0, -0.0, NAN, 2])),
     Refused("Where", "scalar", condition=np.bool_(True)),
     Case("Where", "empty", condition=NOTHING),
     Case("Unique", "integers", x=integers(-4, 4, 30), out_idx=tf.int64),
-    Case("Unique", "floats", x=f32([NAN, 1, -0.0, NAN, 0, 1])),
+    Case("Unique", "floats", x=ODD_FLOATS),
+    *(
+        Case("UniqueWithCounts", np.dtype(t).name, x=integers(-9, 9, 200, dtype=t))
+        for t in (np.int8, np.uint16, np.uint32, np.int64, np.uint64, np.float64)
+    ),
+    Case("Unique", "float16", x=ODD_FLOATS.astype(np.float16)),
+    Case("Unique", "bfloat16", x=ODD_FLOATS.astype(tf.bfloat16.as_numpy_dtype)),
+    Case("Unique", "subnormal", x=f32([0, 1e-40, 1, 2e-40])),
     Case("Unique", "strings", x=WORDS),
     Case("Unique", "empty", x=i64([])),
     Refused("Unique", "matrix", x=MATRIX),
@@ -185,6 +193,23 @@ SELECTIONS = [
     Case("UniqueV2", "rows", x=REPEATED_ROWS, axis=i32([0])),
     Case("UniqueV2", "no_axis", x=i32([2, 1, 2]), axis=i64([])),
     Case("UniqueWithCountsV2", "columns", x=REPEATED_ROWS, axis=i64([-1])),
+    Case("UniqueWithCountsV2", "middle", x=integers(0, 2, 2, 40, 2), axis=i32([1])),
+    Case("UniqueWithCountsV2", "empty_rows", x=normal(3, 0), axis=i32([0])),
+    Case("UniqueWithCountsV2", "no_rows", x=normal(0, 3), axis=i32([0])),
+    Case("UniqueV2", "float_rows", x=np.stack([ODD_FLOATS] * 2, 1), axis=i32([0])),
+    Case(
+        "UniqueV2",
+        "bfloat16_rows",
+        x=np.stack([ODD_FLOATS] * 2, 1).astype(tf.bfloat16.as_numpy_dtype),
+        axis=i32([0]),
+    ),
+    Case("UniqueV2", "string_columns", x=strings(REPEATED_ROWS.astype(str)), axis=i32([1])),
+    Refused("UniqueV2", "two_axes", x=REPEATED_ROWS, axis=i32([0, 1])),
+    Refused("UniqueV2", "no_such_axis", x=REPEATED_ROWS, axis=i32([2])),
+    Case("ListDiff", "nothing_known", x=i64([5, 1, 5]), y=i64([]), out_idx=tf.int64),
+    Case("ListDiff", "all_known", x=i32([5, 1]), y=i32([1, 5, 1])),
+    Case("ListDiff", "float16", x=ODD_FLOATS.astype(np.float16), y=np.float16([NAN, 0])),
+    Refused("ListDiff", "matrix", x=REPEATED_ROWS, y=i32([1])),
     Case("ListDiff", "repeats", x=i32([5, 1, 5, 3, 2]), y=i32([3, 9, 1])),
     Case("ListDiff", "strings", x=WORDS, y=strings(["a"]), out_idx=tf.int64),
     Case("ListDiff", "nan", x=f32([NAN, 0, 1]), y=f32([NAN, -0.0])),

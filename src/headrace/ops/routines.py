@@ -31,9 +31,6 @@ class Routines(Protocol):
     def coordinates(self, lengths: Array) -> tuple[Array, int]:
         """The row and the column of each item in rows of these lengths, and the longest length."""
 
-    def unique(self, x: Array) -> tuple[Array, Array] | None:
-        """A vector's different elements in order of appearance, and which of them each one is."""
-
     def sum_segments(self, data: Array, indices: Array, ids: Array, word: str) -> Array | None:
         """What the op `SparseSegment{word}` gives."""
 

@@ -84,14 +84,6 @@ class NativeRoutines:
         out = empty((self._code["indexing.total"](lengths), 2), INT64)
         return out, self._code["indexing.coordinates"](lengths, out)
 
-    def unique(self, x: Array) -> tuple[Array, Array] | None:
-        if x.dtype is not INT64 and x.dtype is not INT32:
-            return None
-        found, which = empty(len(x), INT64), empty(len(x), INT64)
-        slots = np.zeros(4 << len(x).bit_length() >> 1, INT64)
-        count = self._code["indexing.unique"](np.ascontiguousarray(x, INT64), slots, found, which)
-        return None if count == REFUSED else (found[:count].astype(x.dtype), which)
-
     def sum_segments(self, data: Array, indices: Array, ids: Array, word: str) -> Array | None:
         is_usual = data.dtype is FLOAT32 and data.ndim and indices.ndim == 1
         if not (is_usual and data.flags.c_contiguous and ids.shape == indices.shape and ids.size):

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from headrace.backends.native.host_loops import WEIGHTINGS
 from headrace.backends.native.llvm.assembler import Reg
-from headrace.backends.native.llvm.python import Builtin, Cell, repeat
+from headrace.backends.native.llvm.python import Builtin, Cell
 
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15
-_PROBES_PER_ELEMENT = 8
 _LANES = 8
 
 
@@ -32,35 +30,6 @@ def coordinates(f: Builtin) -> Reg:
         position.set(start + length)
         longest.set(f.intrinsic("smax", longest.get(), length))
     return longest.get()
-
-
-def unique(f: Builtin) -> Reg:
-    """Takes the elements, zeroed slots, and the two results. Returns how many differ.
-
-    The slots are a power of two, and at most half fill. Elements chosen to collide are refused.
-    """
-    x, slots, found, which = map(f.elements, range(4))
-    mask, count, probes = f.size(1) - 1, Cell(f, 0), Cell(f, 0)
-    with f.loop(0, f.size(0)) as each:
-        element = f.get(x, "i64", each.index)
-        spread = f.binary("lshr", element * _GOLDEN_RATIO, 32)
-        slot = Cell(f, spread * f.size(1) >> 32 & mask)
-
-        def is_anothers() -> Reg:
-            number = f.get(slots, "i64", slot.get())
-            other = f.get(found, "i64", f.intrinsic("smax", number - 1, 0))
-            return (number > 0) & f.compare("ne", other, element)
-
-        with repeat(f, is_anothers):
-            slot.set(slot.get() + 1 & mask)
-            probes.set(probes.get() + 1)
-            f.require(probes.get() < f.size(0) * _PROBES_PER_ELEMENT)
-        with f.when(f.get(slots, "i64", slot.get()) < 1):
-            f.put(found, count.get(), element)
-            count.set(count.get() + 1)
-            f.put(slots, slot.get(), count.get())
-        f.put(which, each.index, f.get(slots, "i64", slot.get()) - 1)
-    return count.get()
 
 
 def sum_segments(f: Builtin) -> int:
