@@ -45,7 +45,7 @@ class Tensor:
         self.magnitude = float(np.abs(widened(value)).max(initial=0))
         self.error = 0.0
         self.reach = self.magnitude
-        """The magnitude if no terms cancelled. A scale folded into weights rounds at this size."""
+        """The magnitude if no terms cancelled."""
 
     @property
     def grain(self):
@@ -58,7 +58,7 @@ class Tensor:
 
 
 def check_bound(y):
-    if y.error:
+    if np.ndim(y.error) == 0 and y.error:
         require(y.error <= max(_LOOSEST, 16 * epsilon(y.dtype)) * max(y.magnitude, 1))
 
 

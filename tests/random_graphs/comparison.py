@@ -15,7 +15,7 @@ from headrace.lower.expectations import Place
 from headrace.runtime.call import Call
 from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings
-from random_graphs import arrays, control, maths, networks  # noqa: F401 (they list their families)
+from random_graphs import arrays, control, maths, networks, outliers  # noqa: F401 (their families)
 from random_graphs.bounds import widened
 from random_graphs.drawing import Drawing
 
@@ -90,6 +90,9 @@ def _check_call(run, call, names):
         assert (got.dtype, got.shape) == (want.dtype, want.shape), (name, got.shape, want.shape)
         if got.dtype.kind in "iub":
             np.testing.assert_array_equal(got, want, name)
+        elif np.ndim(bound):
+            is_close = np.isclose(widened(got), widened(want), 0, bound, equal_nan=True)
+            np.testing.assert_array_equal(got[~is_close], want[~is_close], name)
         else:
             np.testing.assert_allclose(widened(got), widened(want), 0, bound, err_msg=name)
     for argument, original in zip(arguments, call.arguments):

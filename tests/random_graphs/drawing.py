@@ -212,6 +212,10 @@ class Drawing:
         self._pool += reversed(step.results)
         return step.results[0]
 
+    def last_op(self, function, operands, rule):
+        """Add a step whose result is only fetched, so that `rule` may bound each element apart."""
+        self._pool.remove(self.op(function, operands, rule))
+
     def only_if(self, holds):
         """Keep to calls in which this is true here, since TensorFlow is no oracle for others."""
         require(holds())
