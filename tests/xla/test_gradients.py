@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework.function import Defun
 
 import headrace
 
@@ -54,6 +55,14 @@ SAME = {
     "minimum": lambda x: tf.minimum(x, 1) + 3 * tf.minimum(0.0, x),
     "clip": lambda x: tf.clip_by_value(x, 0, 1),
     "divide": lambda x: tf.math.divide_no_nan(x[::-1], x),
+    "x_div_y": lambda x: tf.math.xdivy(x, x * x),
+    "x_log_y": lambda x: tf.math.xlogy(x, x * x + 2) + tf.math.xlog1py(x, x * x),
+    "multiply": lambda x: tf.math.multiply_no_nan(x[::-1], x),
+    "gammas": lambda x: tf.math.lgamma(x * x + 0.5) + tf.math.digamma(x * x + 0.5),
+    "quantiles": lambda x: tf.math.erfinv(x / 200) + tf.math.ndtri(x / 400 + 0.5),
+    "magnitude": lambda x: tf.abs(tf.complex(x, x * x)),
+    "cholesky": lambda x: x + tf.linalg.cholesky(tf.reshape(x[1:5], [2, 2]) + 3 * tf.eye(2))[1, 1],
+    "flat": lambda x: tf.sign(x) + tf.asinh(x),
     "largest": lambda x: x + tf.reduce_max(x[:2]),
     "pool": lambda x: tf.tile(tf.nn.max_pool1d(x[None, :, None], 2, 2, "VALID")[0, :, 0], [2]),
     "cross_entropy": lambda x: tf.nn.sigmoid_cross_entropy_with_logits(tf.ones_like(x) / 4, x),
@@ -63,6 +72,7 @@ SAME = {
 REFUSED = {
     "custom": rounded,
     "prevented": lambda x: tf.raw_ops.PreventGradient(input=x),
+    "special": lambda x: tf.math.bessel_i0e(x * 0),
     "other_override": overridden("Snapshot"),
 }
 
@@ -108,3 +118,18 @@ def test_a_gradient_that_is_unknown_raises_only_when_it_is_needed(function, name
     np.testing.assert_allclose(jax.grad(lambda scale: (scale * f(X)).sum())(1.0), sum(expected))
     with pytest.raises(headrace.UnimplementedError, match="cannot differentiate"):
         jax.grad(lambda x: f(x).sum())(X)
+
+
+def test_a_tf1_function_with_its_own_gradient_raises(tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        backwards = Defun(tf.float32, tf.float32, func_name="backwards")(
+            lambda x, gradient: gradient
+        )
+        x = v1.placeholder(tf.float32, [])
+        y = Defun(tf.float32, grad_func=backwards, func_name="rounded")(lambda x: tf.round(x))(x)
+        v1.saved_model.simple_save(session, str(tmp_path / "m"), {"x": x}, {"y": y})
+    f = headrace.load(tmp_path / "m").signatures["serving_default"].to_jax()
+    assert f(x=1.25)["y"] == 1
+    with pytest.raises(headrace.UnimplementedError, match="custom gradient"):
+        jax.grad(lambda x: f(x=x)["y"])(1.25)

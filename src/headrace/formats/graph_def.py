@@ -28,6 +28,7 @@ def decode_graph(graph: Message, custom_ops: Iterable[Message] = ()) -> Graph:
     _check_versions(graph.versions)
     producer = graph.versions.producer
     library = StoredLibrary(graph.library.function, custom_ops)
+    library.with_own_gradient = {each.function_name for each in graph.library.gradient}
     nodes: dict[str, Node] = {}
     for stored in graph.node:
         node = _decode_node(stored, library, producer)

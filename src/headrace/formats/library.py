@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class StoredLibrary:
             self._stored[name] = function
         self._custom_ops = {op.name: op for op in custom_ops}
         self.registered_ops: Mapping[str, custom.CustomOp] = dict(custom.REGISTERED)
+        self.with_own_gradient: Collection[str] = ()
         self._op_defs: dict[str, OpDef | None] = {}
         self._instances: dict[Hashable, Function] = {}
         self._instance_counts: Counter[str] = Counter()

@@ -1,11 +1,13 @@
 """Where TensorFlow's gradient of an op is not the derivative of the op's lowering.
 
 A rule takes the node and its inputs, and gives a surrogate: a value whose derivative is
-TensorFlow's gradient, whatever its own elements are. Only `to_jax` asks for them.
+TensorFlow's gradient, whatever its own elements are. That of an elementwise op may instead list the
+slope for each input. Only `to_jax` asks for them.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -13,17 +15,31 @@ from headrace import dtypes
 from headrace.graph.model import Node
 from headrace.ir.core import Value
 from headrace.ops.builder import OpBuilder
+from headrace.ops.linalg.cholesky import cholesky
 from headrace.ops.maths import activations
 from headrace.ops.maths.quantization import fake, ranges
+from headrace.ops.maths.special import gamma, integrals
 from headrace.ops.resources import Bundle
 
-Rule = Callable[..., Value | None]
+Rule = Callable[..., Value | list[Value] | None]
 """None stands for no gradient."""
 
 R = TypeVar("R", bound=Rule)
 
 _RULES: dict[str, Rule] = {}
 _OVERRIDE = "_gradient_op_type"
+# How the names of the ops start whose series and fractions JAX would differentiate to NaN.
+_UNKNOWN = (
+    "Bessel",
+    "Igamma",
+    "Betainc",
+    "Zeta",
+    "Polygamma",
+    "Dawsn",
+    "Expint",
+    "Fresnel",
+    "Spence",
+)
 
 
 def _rule(*ops: str) -> Callable[[R], R]:
@@ -37,18 +53,20 @@ def _rule(*ops: str) -> Callable[[R], R]:
 class Gradient:
     """Gives one node's outputs the gradient that TensorFlow has for it."""
 
-    def __init__(self, node: Node, nodes: Mapping[str, Node]) -> None:
+    def __init__(self, node: Node, nodes: Mapping[str, Node], *, is_custom: bool) -> None:
         self._node = node
         op = node.attrs.get(_OVERRIDE, node.op)
         if op.startswith("PartitionedCall") or _is_swish(node, nodes):
             op = node.op  # such a gradient is the derivative
-        is_plain = op == node.op and op != "PreventGradient"
-        self._rule = _pass_through if op == "Identity" and not is_plain else None
-        self._rule = self._rule or (_RULES.get(op) if is_plain else None)
+        is_plain = op == node.op and not (
+            is_custom or op.startswith(("PreventGradient", *_UNKNOWN))
+        )
+        self._rule = _RULES.get(op) if is_plain else _pass_through if op == "Identity" else None
         self._refusal = ""
         if not (is_plain or self._rule):
-            kind = "forbids a" if op == "PreventGradient" else "has a custom"
-            self._refusal = f"node {node.name!r} {kind} gradient, so JAX cannot differentiate it"
+            kind = "a custom gradient" if is_custom or op != node.op else "no gradient here"
+            where = f"node {node.name!r} ({node.op})"
+            self._refusal = f"{where} has {kind}, so JAX cannot differentiate it"
 
     @property
     def is_derivative(self) -> bool:
@@ -64,7 +82,11 @@ class Gradient:
         elif (surrogate := self._rule(b, self._node, *map(b.dereference, inputs))) is None:
             sources = []
         else:
-            sources = [b.broadcast_to(b.convert(surrogate, output.dtype), output.shape)]
+            if isinstance(surrogate, list):
+                sources = [x for pair in zip(map(b.dereference, inputs), surrogate) for x in pair]
+            else:
+                sources = [surrogate]
+            sources = [b.broadcast_to(b.convert(x, output.dtype), output.shape) for x in sources]
         return b.emit("with_gradient", [output, *sources], refusal=self._refusal)
 
 
@@ -86,7 +108,7 @@ def _is_swish(node: Node, nodes: Mapping[str, Node]) -> bool:
     return gate.op == "Sigmoid" and scaled.op == "Mul" and scaled.inputs == (beta, x)
 
 
-@_rule("StopGradient")
+@_rule("StopGradient", "Sign", "Range", "LinSpace")
 def _nothing(b: OpBuilder, node: Node, *_: Value) -> None:
     return None
 
@@ -143,6 +165,12 @@ def _abs(b: OpBuilder, node: Node, x: Value) -> Value:
     return b.select(x > 0, x, b.select(x < 0, -x, 0))
 
 
+@_rule("ComplexAbs")
+def _complex_abs(b: OpBuilder, node: Node, z: Value) -> Value:
+    is_zero = b.equal(z, 0)
+    return b.select(is_zero, 0, b.abs(b.select(is_zero, 1, z)))
+
+
 @_rule("Softplus")
 def _softplus(b: OpBuilder, node: Node, x: Value) -> Value:
     return _relu(b, node, x) + b.log1p(b.exp(b.select(x > 0, -x, x)))
@@ -158,6 +186,56 @@ def _exponential(b: OpBuilder, node: Node, x: Value) -> Value:
     return b.select(x < 0, unit(b, b.select(x < 0, x, -1)), scale * x)
 
 
-@_rule("DivNoNan")
-def _div_no_nan(b: OpBuilder, node: Node, x: Value, y: Value) -> Value:
-    return b.select(b.equal(y, 0), 0, x / b.select(b.equal(y, 0), 1, y))
+def _unless_zero(b: OpBuilder, test: Value, x: Value, y: Value) -> Value:
+    """`x / y`, but 0 where `test` is."""
+    return b.select(b.equal(test, 0), 0, x / b.select(b.equal(test, 0), 1, y))
+
+
+@_rule("DivNoNan", "Xdivy")
+def _guarded_division(b: OpBuilder, node: Node, x: Value, y: Value) -> Value:
+    return _unless_zero(b, y if node.op == "DivNoNan" else x, x, y)
+
+
+@_rule("MulNoNan")
+def _guarded_product(b: OpBuilder, node: Node, x: Value, y: Value) -> list[Value]:
+    return [y, b.select(b.equal(y, 0) & b.not_equal(x - x, 0), 0, x)]
+
+
+@_rule("Xlogy", "Xlog1py")
+def _guarded_logarithm(b: OpBuilder, node: Node, x: Value, y: Value) -> list[Value]:
+    logarithm, argument = (b.log(y), y) if node.op == "Xlogy" else (b.log1p(y), y + 1)
+    # JAX would multiply an infinite slope by the zero tangent of an `x` that is held fixed.
+    return [
+        b.select(b.equal(x, 0) & b.equal(argument, 0), 0, logarithm),
+        _unless_zero(b, x, x, argument),
+    ]
+
+
+@_rule("Asinh")
+def _asinh(b: OpBuilder, node: Node, x: Value) -> list[Value]:
+    return [1 / b.sqrt(1 + x * x)]
+
+
+@_rule("Lgamma", "Digamma")
+def _gamma(b: OpBuilder, node: Node, x: Value) -> list[Value]:
+    is_first = node.op == "Lgamma"
+    return [gamma.digamma(b, x) if is_first else gamma.polygamma(b, b.const(1, x.dtype), x)]
+
+
+@_rule("Erfinv")
+def _erfinv(b: OpBuilder, node: Node, x: Value) -> list[Value]:
+    y = integrals.erfinv(b, x)
+    return [math.sqrt(math.pi) / 2 * b.exp(y * y)]
+
+
+@_rule("Ndtri")
+def _ndtri(b: OpBuilder, node: Node, p: Value) -> list[Value]:
+    y = integrals.ndtri(b, p)
+    return [math.sqrt(2 * math.pi) * b.exp(y * y / 2)]
+
+
+@_rule("Cholesky")
+def _cholesky(b: OpBuilder, node: Node, matrix: Value) -> Value:
+    """It reads one triangle, but TensorFlow shares the gradient between the two."""
+    symmetric = (matrix + b.conj(b.move_axis(matrix, matrix.rank - 1, matrix.rank - 2))) / 2
+    return cholesky(b, b.emit("with_gradient", [matrix, symmetric], refusal=""))

@@ -11,6 +11,7 @@ from headrace.ops.context import Context
 from headrace.ops.derivatives import Gradient
 from headrace.ops.kernel import Kernel
 from headrace.ops.schedule import Step
+from headrace.optimize.calls import CALL
 from headrace.runtime.call import Call
 from headrace.runtime.scheduler import Scheduler
 from headrace.runtime.session import Session
@@ -27,8 +28,17 @@ def differentiable(call: Call) -> Call:
 
 
 class _Scheduler(Scheduler):
+    def _stays_a_call(self, callee: Function, call_sites: int) -> bool:
+        return self._has_own_gradient(callee.name) or super()._stays_a_call(callee, call_sites)
+
+    def _has_own_gradient(self, name: str) -> bool:
+        """TF1's `tf.nn.swish` has one only to save memory."""
+        return name in self._graph.library.with_own_gradient and not name.startswith("swish_f")
+
     def step(self, function: Function, node: Node) -> Step:
-        step, gradient = super().step(function, node), Gradient(node, function.nodes)
+        step = super().step(function, node)
+        callee = step.node.attrs["f"].name if step.node.op == CALL else ""
+        gradient = Gradient(node, function.nodes, is_custom=self._has_own_gradient(callee))
         if gradient.is_derivative or not isinstance(step, Kernel):
             return step
         kernel = _WithGradient(step.context, self._graph.producer, gradient)

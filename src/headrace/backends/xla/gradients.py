@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -14,7 +14,10 @@ from headrace.errors import UnimplementedError
 
 
 def with_gradient(x: Array, *sources: Array, refusal: str) -> Array:
-    """`x`, with the derivative of one source or, given a refusal, an error in its place."""
+    """`x` with another derivative or, given a refusal, with an error in its place.
+
+    It is that of the only source, or else the sources are pairs of an operand and its slope.
+    """
     x = lax.stop_gradient(x)
     if refusal:
         return _refusing(refusal, x, sources)
@@ -22,13 +25,14 @@ def with_gradient(x: Array, *sources: Array, refusal: str) -> Array:
 
 
 @jax.custom_jvp
-def _following(x: Array, source: Array) -> Array:
+def _following(x: Array, *sources: Array) -> Array:
     return x
 
 
 @_following.defjvp
-def _tangent_of_source(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return _following(*primals), tangents[1]
+def _tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    terms = [slope * tangent for tangent, slope in zip(tangents[1::2], primals[2::2])]
+    return _following(*primals), reduce(lax.add, terms) if terms else tangents[1]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
