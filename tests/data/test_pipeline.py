@@ -114,6 +114,41 @@ def test_effects_happen_in_order():
     total = tf.Variable(0, dtype=tf.int64)
     pipeline = from_tensorflow(Dataset.range(5).map(lambda x: total.assign_add(x) + 0).batch(5))
     np.testing.assert_array_equal([*pipeline, *pipeline], [[0, 1, 3, 6, 10], [10, 11, 13, 16, 20]])
+    assert total == 20
+
+
+def test_a_generator_moves_on_in_tensorflow_too():
+    def draws(way):
+        generator = tf.random.Generator.from_seed(1)
+        dataset = Dataset.range(5).map(lambda _: generator.uniform([]))
+        return [*way(dataset), *way(dataset), generator.uniform([])]
+
+    np.testing.assert_array_equal(draws(from_tensorflow), draws(plain))
+
+
+def test_an_endless_pass_sees_a_variable_change():
+    level = tf.Variable(0, dtype=tf.int8)
+    elements = iter(from_tensorflow(Dataset.counter().map(lambda _: tf.fill([1 << 17], level))))
+    assert next(elements)[0] == 0
+    level.assign(1)
+    assert next(itertools.islice(elements, 10, None))[0] == 1
+
+
+def test_a_mutable_table_stays_live(tmp_path):
+    table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, -1)
+    table.insert(["a"], np.int64([1]))
+    words = Dataset.from_tensor_slices(["a", "b", "c"])
+    reading = from_tensorflow(words.map(table.lookup).batch(3))
+    table.insert(["b"], np.int64([2]))
+    np.testing.assert_array_equal(list(reading), [[1, 2, -1]])
+
+    def insert(word):
+        table.insert(word, np.int64(3))
+        return word
+
+    assert list(from_tensorflow(words.skip(2).map(insert))) == [b"c"]
+    reading.save(tmp_path / "saved")
+    np.testing.assert_array_equal([*reading, *load(tmp_path / "saved")], [[1, 2, 3]] * 2)
 
 
 def test_elements_belong_to_the_caller():

@@ -1,4 +1,5 @@
 import collections
+import contextlib
 import threading
 
 import numpy as np
@@ -254,6 +255,27 @@ def test_a_write_by_tensorflow_during_a_call_is_not_lost(shape, monkeypatch):
     while_it_runs(lambda: (read.assign_add(tf.ones(shape)), shape and shared.sparse_read([0])))
     step()
     assert (shared.numpy().min(), own.numpy().max()) == (11, 1)
+
+
+@pytest.mark.parametrize("dtype", [tf.int64, tf.float32])
+def test_a_tally_loses_no_write_however_they_fall(dtype):
+    count, done = tf.Variable(0, dtype=dtype), threading.Event()
+    bump, ours, theirs = headrace.jit(lambda: count.assign_add(1)), [], []
+
+    def work():
+        while not done.wait(0.0005):
+            theirs.append(count.assign_add(1))
+
+    ours.append(bump())
+    (thread := threading.Thread(target=work)).start()
+    try:
+        for _ in range(1000):
+            with contextlib.suppress(headrace.FailedPreconditionError):
+                ours.append(bump())
+    finally:
+        done.set()
+        thread.join()
+    assert count == len(ours) + len(theirs)
 
 
 def test_summaries_are_written(tmp_path):

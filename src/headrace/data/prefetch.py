@@ -6,6 +6,7 @@ import atexit
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from queue import SimpleQueue
 from typing import Any
 
@@ -20,6 +21,8 @@ from headrace.ops.datasets.reader import MANY, Reader
 from headrace.runtime.log import Log
 from headrace.runtime.session import Session
 
+Turn = Callable[[], AbstractContextManager[None]]
+
 _DEPTH = 3
 """Parcels that may wait for the consumer."""
 
@@ -29,10 +32,10 @@ _PARCEL_SECONDS = 0.002
 
 
 def prefetched(
-    session: Session, reader: Reader, nest: Callable[[Iterator[Any]], Any], width: int
+    session: Session, reader: Reader, turn: Turn, nest: Callable[[Iterator[Any]], Any], width: int
 ) -> Iterator[Any]:
-    """`nest` makes an element of `width` tensors."""
-    producer = _Producer(session, reader)
+    """Each parcel is made inside a `turn()`. `nest` makes an element of `width` tensors."""
+    producer = _Producer(session, reader, turn)
     atexit.register(producer.stop)  # or it might be in compiled code while that is freed
     try:
         producer.start()
@@ -51,10 +54,10 @@ def prefetched(
 
 
 class _Producer(threading.Thread):
-    def __init__(self, session: Session, reader: Reader) -> None:
+    def __init__(self, session: Session, reader: Reader, turn: Turn) -> None:
         super().__init__(name="headrace-prefetch", daemon=True)
         self._session, self._reader, self._cancellation = session, reader, Cancellation()
-        self._wanted = 1
+        self._turn, self._wanted = turn, 1
         self.parcels: SimpleQueue[list[Chunk] | BaseException | None] = SimpleQueue()
         self.room: SimpleQueue[bool] = SimpleQueue()
         for _ in range(_DEPTH):
@@ -89,12 +92,14 @@ class _Producer(threading.Thread):
         parcel: list[Chunk] = []
         size, deadline = 0, time.perf_counter() + _PARCEL_SECONDS
         try:
-            while size < _PARCEL_BYTES and (not parcel or time.perf_counter() < deadline):
-                if (chunk := self._reader.read(self._wanted)) is None:
-                    return False
-                parcel.append(_owned(chunk))
-                size += (more := chunks.size_in_bytes(chunk))
-                self._wanted = max(1, min(MANY, _PARCEL_BYTES * chunks.length(chunk) // more))
+            with self._turn():
+                while size < _PARCEL_BYTES and (not parcel or time.perf_counter() < deadline):
+                    if (chunk := self._reader.read(self._wanted)) is None:
+                        return False
+                    parcel.append(_owned(chunk))
+                    size += (more := chunks.size_in_bytes(chunk))
+                    fitting = _PARCEL_BYTES * chunks.length(chunk) // more
+                    self._wanted = max(1, min(MANY, fitting))
             return True
         finally:
             self.parcels.put(parcel)

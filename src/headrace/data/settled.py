@@ -152,7 +152,8 @@ def _reshuffles(node: Any) -> bool:
 
 
 def _is_handle(node: Any) -> bool:
-    return node.op == "Const" and node.attr["dtype"].type == tensorflow().resource.as_datatype_enum
+    resource = tensorflow().resource.as_datatype_enum
+    return bool(node.op == "Const" and node.attr["dtype"].type == resource)
 
 
 class _Graph:
@@ -183,7 +184,7 @@ class _Graph:
 
     def is_by_chance(self, last: Any) -> bool:
         """Whether two passes may differ."""
-        nodes, seen = list(self.upstream(last)), set()
+        nodes, seen = list(self.upstream(last)), set[str]()
         if any(map(_reshuffles, nodes)):
             return True
         in_functions = len(nodes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,6 +22,9 @@ from headrace.live.tensors import our_errors, tensor_of, view_of
 from headrace.ops.flow.summaries import Writer
 from headrace.ops.resources import Store, Variable
 from headrace.ops.tables.storage import Table
+
+_ADDING = frozenset({"AssignAddVariableOp", "AssignSubVariableOp", "ResourceScatterAdd"})
+_LARGEST_TALLY = 4096  # elements
 
 _locks: dict[int, threading.RLock] = {}
 """By the id of a variable's handle. All jitted functions share them."""
@@ -76,12 +79,21 @@ class Mirror:
     def undo(self) -> None:
         self.variable.restore(self._content)
 
-    def as_tensor(self) -> Any:
-        return tensor_of(self.variable.read(), self.dtype)
+    def update(self, handle: Any, may_add: bool) -> Callable[[], None]:
+        """Makes the write ready. An addition overwrites nothing, whenever it arrives."""
+        old, new = self._content, self.variable.read()
+        step = _exact_step(old, new) if may_add and old is not None else None
+        tensor = tensor_of(new if step is None else step, self.dtype)
 
-    def write_back(self, handle: Any, tensor: Any) -> None:
-        tf.raw_ops.AssignVariableOp(resource=handle, value=tensor)
-        self._hold(view_of(tensor), self.variable.read())
+        def write() -> None:
+            if step is None:
+                tf.raw_ops.AssignVariableOp(resource=handle, value=tensor)
+                self._hold(view_of(tensor), new)
+            else:
+                tf.raw_ops.AssignAddVariableOp(resource=handle, value=tensor)
+                self._content, self._place = new, None
+
+        return write
 
     def _hold(self, theirs: Array, ours: Array) -> None:
         self._held, self._content = theirs, ours
@@ -91,6 +103,17 @@ class Mirror:
 def _place_of(array: Array) -> Any:
     """A scalar arrives as a copy, so its value stands for it."""
     return (array.ctypes.data, array.shape) if array.ndim else array.tobytes()
+
+
+def _exact_step(old: Array, new: Array) -> Array | None:
+    if new.size > _LARGEST_TALLY or new.shape != old.shape or new.dtype.kind not in "if":
+        return None
+    with np.errstate(all="ignore"):
+        step = np.asarray(new - old)
+        is_exact = _have_same_bits(np.asarray(old + step), new) and np.isfinite(step).all()
+    if new.dtype.kind == "f":  # TensorFlow would flush a subnormal step
+        is_exact &= not ((step != 0) & (abs(step) < np.finfo(new.dtype).tiny)).any()
+    return step if is_exact else None
 
 
 def _have_same_bits(a: Array, b: Array) -> bool:
@@ -115,8 +138,8 @@ class Bound:
                 mirror.follow(handle, x)
 
     @contextmanager
-    def updating(self) -> Iterator[None]:
-        """Reads the variables, and afterwards writes them. Other jitted updates to them wait."""
+    def updating(self, ops: Collection[str]) -> Iterator[None]:
+        """Reads the variables, and afterwards writes what `ops` did. Our other updates wait."""
         taken = []
         try:
             for lock in self._locks:
@@ -127,25 +150,25 @@ class Bound:
                 yield
             finally:  # the writes before a failure last, as in TensorFlow
                 with our_errors():
-                    self._write_back()
+                    self._write_back(_ADDING.issuperset(ops) and threading.active_count() > 1)
         finally:
             for lock in taken:
                 lock.release()
 
-    def _write_back(self) -> None:
+    def _write_back(self, may_add: bool) -> None:
         """TensorFlow has no compare-and-swap, so all that is slow comes before the comparison."""
         written = {mirror: x for mirror, x in self._handles.items() if mirror.is_ahead}
-        tensors = [mirror.as_tensor() for mirror in written]
+        writes = [mirror.update(handle, may_add) for mirror, handle in written.items()]
         now = zip(written, _read_all(written))
         if names := [repr(mirror.variable.name) for mirror, x in now if mirror.is_overtaken(x)]:
             for mirror in written:
                 mirror.undo()
             raise FailedPreconditionError(
-                f"TensorFlow wrote to {', '.join(names)} during a jitted call that writes there "
-                "too, so the call has changed no variable. Let the two take turns, or jit both."
+                f"TensorFlow wrote to {', '.join(names)} while headrace was updating it, so "
+                "headrace has changed no variable. Let the two take turns, or jit both."
             )
-        for (mirror, handle), tensor in zip(written.items(), tensors):
-            mirror.write_back(handle, tensor)
+        for write in writes:
+            write()
 
 
 def _read_all(handles: dict[Mirror, Any]) -> Sequence[Any]:

@@ -14,8 +14,10 @@ from headrace.backends.interface import Backend
 from headrace.errors import FailedPreconditionError, UnimplementedError
 from headrace.formats.graph_def import parse_graph
 from headrace.graph.model import Node, parse_port
+from headrace.graph.traversal import reachable_nodes
 from headrace.live.state import Bound, State
 from headrace.live.tensors import tensor_of, view_of
+from headrace.ops.registry import those_that_write
 from headrace.runtime.call import Call
 from headrace.runtime.log import Log
 from headrace.runtime.session import Session
@@ -58,6 +60,8 @@ class Trace:
         targets = [op.name for op in concrete.graph.control_outputs]
         self._generator = _generator()
         self._call = Call(session, ports[0], ports[1], targets, log=log)
+        reached = reachable_nodes(self._call.function, graph.library)
+        self._writes = those_that_write(node.op for _, node in reached)
 
     def __call__(self, flat: Sequence[Any]) -> Any:
         """Takes a tensor or an array for each input of the concrete function."""
@@ -80,7 +84,7 @@ class Trace:
         with self._state.store.lock:
             self._follow_set_seed()
             if self._call.plan.record.writes:
-                with bound.updating():
+                with bound.updating(self._writes):
                     return self._call(arguments)
             bound.read()
         return self._call(arguments)

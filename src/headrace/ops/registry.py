@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
@@ -132,6 +132,10 @@ def _import_all() -> Mapping[str, list[Definition]]:
 @functools.cache
 def definitions() -> Mapping[str, list[Definition]]:
     return _Definitions()
+
+
+def those_that_write(ops: Iterable[str]) -> set[str]:
+    return {op for op in ops if any(each.writes for each in definitions().get(op, ()))}
 
 
 def current_index() -> str:

@@ -24,7 +24,7 @@ from headrace.formats.example import parse_examples
 from headrace.formats.signature_def import SignatureDef, TensorInfo
 from headrace.graph.traversal import reachable_nodes
 from headrace.model import Model
-from headrace.ops.registry import definitions
+from headrace.ops.registry import those_that_write
 from headrace.optimize.prune import extract
 from headrace.signature import Signature, ports_of
 
@@ -114,7 +114,7 @@ def plan_job(
         searched[key] = replace(infos[key], shape=None if shape is None else (None, *shape))
     columns = Columns(searched, list(required or (main if len(main) == 1 else ())), uniform)
     ops = {node.op for _, node in reachable_nodes(function, graph.library)}
-    writes = any(each.writes for op in ops for each in definitions().get(op, ()))
+    writes = bool(those_that_write(ops))
     return Job(
         name,
         SignatureDef(infos, definition.outputs, defaults=defaults),
