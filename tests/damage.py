@@ -21,6 +21,7 @@ from unittest import mock
 
 import absurd_graphs as g
 import cramjam
+import imagecodecs
 import numpy as np
 from absurd_graphs import FLOAT, LONG, STRING, node
 from graph_damage import damaged_graph
@@ -36,6 +37,7 @@ from headrace.formats.slices import TensorSlice
 from headrace.formats.streams import read_lines
 from headrace.formats.tfrecord import read_records
 from headrace.ops.audio.wav import encode_wav
+from headrace.ops.images import libraries
 
 DIGITS = Path(__file__).parents[1] / "examples/digits/model"
 _SCRATCH = tempfile.TemporaryDirectory()
@@ -186,14 +188,15 @@ def _image_seeds():
     files = [io.BytesIO() for _ in forms]
     for file, (kind, mode, options) in zip(files, forms):
         picture.convert("L" if mode == "I;16" else "RGB").convert(mode).save(file, kind, **options)
-    return [file.getvalue() for file in files]
+    jpeg_xl = [imagecodecs.jpegxl_encode(picture, usecontainer=boxes) for boxes in (False, True)]
+    return [*jpeg_xl, *(file.getvalue() for file in files)]
 
 
 _decode_image = _op_reader("DecodeImage")
 
 
 def _read_image(data):
-    with mock.patch.object(Image, "MAX_IMAGE_PIXELS", 1 << 16):  # large ones only take longer
+    with mock.patch.object(libraries, "_TOO_MANY_PIXELS", 1 << 16):  # large ones only take longer
         return _decode_image(data)
 
 

@@ -52,15 +52,14 @@ def test_all_that_an_op_inflates_counts(small_limit, members, strings):
         decode_compressed(np.array([packed * members] * strings, object), compression_type="GZIP")
 
 
-def image_file(kind):
-    Image.new("P", (1, 1)).save(file := io.BytesIO(), kind)
+def image_file(kind, side=1):
+    Image.new("P", (side, side)).save(file := io.BytesIO(), kind)
     return file.getvalue()
 
 
 def test_many_frames_on_a_large_canvas():
-    gif = image_file("GIF")
-    start = gif.index(b"," + bytes(4))
-    bomb = gif[:6] + struct.pack("<HH", 4000, 4000) + gif[10:start] + gif[start:-1] * 1000 + b";"
+    small, large = image_file("GIF"), image_file("GIF", 1000)
+    bomb = large[:-1] + small[small.index(b"," + bytes(4)) : -1] * 1000 + b";"
     with too_large():
         decode_gif(np.array(bomb, object))
 
@@ -69,7 +68,7 @@ def test_an_image_of_billions_of_pixels():
     png = image_file("PNG")
     header = b"IHDR" + struct.pack(">II", 1 << 16, 1 << 16) + png[24:29]
     bomb = png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
-    with pytest.raises(headrace.InvalidArgumentError, match="exceeds limit"):
+    with pytest.raises(headrace.InvalidArgumentError, match="cannot have 65536 by 65536"):
         decode_still(np.array(bomb, object), channels=3)
 
 

@@ -1,5 +1,5 @@
-import io
-
+import image_files
+import imagecodecs
 import numpy as np
 import tensorflow as tf
 from op_cases import Case, Program, Refused, const, f32, i32, integers, normal, strings
@@ -248,9 +248,11 @@ DEEP = integers(0, 65536, 5, 6, 4, dtype=np.uint16)
 
 
 def saved(kind, mode="RGB", **settings):
-    file = io.BytesIO()
-    Image.fromarray(PHOTO).convert(mode).save(file, kind, **settings)
-    return strings(file.getvalue())
+    return strings(image_files.saved(PHOTO, kind, mode, **settings))
+
+
+def jpeg_xl(pixels, **settings):
+    return strings(imagecodecs.jpegxl_encode(pixels, lossless=True, effort=1, **settings))
 
 
 def deep_png(channels):
@@ -270,6 +272,7 @@ def png_round_trip(label, images):
 JPEG, PNG = saved("JPEG"), saved("PNG", "RGBA")
 FRAMES = {"save_all": True, "append_images": [Image.fromarray(PHOTO[::-1, :, :3])]}
 ANIMATION = saved("GIF", **FRAMES)
+DITHERED = {"compare": lambda got, want: np.testing.assert_allclose(got, np.int16(want), atol=1)}
 
 FILES = [
     Case("DecodeJpeg", "subsampled", contents=JPEG),
@@ -302,6 +305,17 @@ FILES = [
     Case("DecodeGif", "really_jpeg", contents=JPEG),
     Case("DecodeWebP", "lossy", contents=saved("WEBP")),
     Case("DecodeWebP", "animation", contents=saved("WEBP", "RGBA", lossless=True, **FRAMES)),
+    Case("DecodeJxl", "alpha", contents=jpeg_xl(PHOTO)),
+    Case("DecodeJxl", "animation", contents=jpeg_xl(BYTES)),
+    Case("DecodeJxl", "ten_bits", contents=jpeg_xl(DEEP >> 6, bitspersample=10), options=DITHERED),
+    Case(
+        "DecodeJxl",
+        "four_bit_frames_in_boxes",
+        contents=jpeg_xl(BYTES >> 4, bitspersample=4, usecontainer=True),
+    ),
+    Refused("DecodeJxl", "channels", contents=jpeg_xl(PHOTO), channels=3),
+    Refused("DecodeJxl", "truncated", contents=strings(jpeg_xl(PHOTO).item()[:-200])),
+    Case("DecodeImage", "grey_jpeg_xl", contents=jpeg_xl(PHOTO[..., 0].copy())),
     Case("DecodeImage", "float", contents=deep_png(4), dtype=tf.float32),
     Case("DecodeImage", "widened", contents=JPEG, dtype=tf.uint16),
     Case("DecodeImage", "first_frame", contents=ANIMATION, expand_animations=False),

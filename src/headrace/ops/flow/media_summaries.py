@@ -13,7 +13,7 @@ from headrace.ops.audio.wav import encode_wav
 from headrace.ops.context import Context
 from headrace.ops.flow.summaries import summary_of
 from headrace.ops.host_arrays import scalar
-from headrace.ops.images.png import encode_png
+from headrace.ops.images.png_encoding import encode_png
 from headrace.ops.registry import host_kernel
 
 _BLANK_BELOW = 1e-6

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import io
 import struct
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array, DType
-from headrace.errors import InvalidArgumentError, UnimplementedError
-from headrace.formats.streams import require_inflatable
-from headrace.ops.images import jpeg, png
-from headrace.ops.images.pillow import opened
+from headrace.errors import InvalidArgumentError
+from headrace.ops.images import gif, jpeg, jpeg_xl, png
+from headrace.ops.images.jpeg_header import read_header
+from headrace.ops.images.libraries import decoding, library, require_room
 from headrace.ops.registry import host_kernel
 
-_SIGNATURES = {"JPEG": b"\xff\xd8\xff", "PNG": png.SIGNATURE, "GIF": b"GIF8", "BMP": b"BM"}
-_JPEG_XL = b"\xff\x0a", b"\0\0\0\x0cJXL "
-_INTERCHANGEABLE = "JPEG", "PNG", "GIF", "WEBP"
+_SIGNATURES: dict[str, bytes | tuple[bytes, ...]] = {
+    "JPEG": b"\xff\xd8\xff",
+    "PNG": png.SIGNATURE,
+    "GIF": b"GIF8",
+    "BMP": b"BM",
+    "JXL": jpeg_xl.SIGNATURES,
+}
+_INTERCHANGEABLE = "JPEG", "PNG", "GIF", "WEBP", "JXL"
 
 
 def _check_attrs(*, channels: int = 0, ratio: int = 1, dct_method: str = "") -> None:
@@ -28,9 +32,9 @@ def _check_attrs(*, channels: int = 0, ratio: int = 1, dct_method: str = "") -> 
 
 
 def _identify(contents: Array, *accepted: str) -> tuple[bytes, str]:
-    data = jpeg.file_contents(contents)
-    if data.startswith(_JPEG_XL):
-        raise UnimplementedError("headrace does not decode JPEG XL")
+    if contents.shape:
+        raise InvalidArgumentError(f"the contents must be a scalar, not {list(contents.shape)}")
+    data: bytes = contents.item()
     is_webp = data.startswith(b"RIFF") and data[8:12] == b"WEBP"
     found = (kind for kind, signature in _SIGNATURES.items() if data.startswith(signature))
     kind = "WEBP" if is_webp else next(found, "unknown")
@@ -60,36 +64,20 @@ def _bmp(data: bytes, channels: int) -> Array:
     return result
 
 
-def _each_frame(image: Any, first_only: bool) -> Iterator[None]:
-    """A frame of a few bytes is as large as the canvas."""
-    count = 1 if first_only else image.n_frames
-    for index in range(count):
-        require_inflatable(4 * count * image.width * image.height, "the animation")
-        image.seek(index)
-        yield
-
-
-def _gif(data: bytes, channels: int, first_only: bool) -> Array:
-    if channels not in (0, 3):
-        raise InvalidArgumentError(f"a GIF has 3 channels, not {channels}")
-    with opened(data, "GIF") as image:
-        frames = [np.zeros((image.height, image.width, 3), np.uint8)]
-        for _ in _each_frame(image, first_only):
-            image.dispose = None  # TensorFlow draws each frame over the last, whatever it asks
-            frame = np.asarray(image.convert("RGBA"))
-            frames.append(np.where(frame[..., 3:] > 0, frame[..., :3], frames[-1]))
-        return np.stack(frames[1:])
-
-
 def _webp(data: bytes, channels: int, first_only: bool) -> Array:
-    with opened(data, "WEBP") as image:
-        mode = "RGBA" if image.is_animated else image.mode
-        if channels not in (0, len(mode)):
-            raise InvalidArgumentError(f"the WebP has {len(mode)} channels, not {channels}")
-        frames = []
-        for _ in _each_frame(image, first_only):
-            frames.append(np.asarray(image.convert(mode)))
-        return np.stack(frames)
+    with decoding("WebP", library("PIL.Image").DecompressionBombError):
+        image = library("PIL.WebPImagePlugin").WebPImageFile(io.BytesIO(data))
+    is_animation = data[12:16] == b"VP8X" and data[20] & 2  # even of one frame
+    mode, count = "RGBA" if is_animation else image.mode, 1 if first_only else image.n_frames
+    if channels not in (0, len(mode)):
+        raise InvalidArgumentError(f"the WebP has {len(mode)} channels, not {channels}")
+    require_room(image.height, image.width, count * len(mode))
+    frames = np.empty((count, image.height, image.width, len(mode)), np.uint8)
+    with decoding("WebP"):
+        for index in range(count):
+            image.seek(index)
+            frames[index] = image.convert(mode)
+    return frames
 
 
 def _pixels(
@@ -108,11 +96,13 @@ def _pixels(
     elif kind == "BMP":
         pixels = _bmp(data, channels)
     elif kind == "GIF":
-        pixels = _gif(data, channels, first_only)
-    elif dtype == dtypes.UINT8:
-        pixels = _webp(data, channels, first_only)
+        pixels = gif.decode(data, channels, first_only)
+    elif dtype != dtypes.UINT8:
+        raise InvalidArgumentError(f"a {kind} file can be decoded only to uint8")
     else:
-        raise InvalidArgumentError("a WebP can be decoded only to uint8")
+        pixels = (
+            _webp(data, channels, first_only) if kind == "WEBP" else jpeg_xl.decode(data, channels)
+        )
     if dtype == dtypes.FLOAT32:
         return pixels * np.float32(1 / np.iinfo(pixels.dtype).max)
     return pixels if pixels.dtype == dtype else pixels * np.uint16(256)
@@ -154,11 +144,17 @@ def decode_gif(contents: Array) -> Array:
     return pixels if pixels.ndim == 4 else pixels[None]
 
 
-@host_kernel("DecodeWebP", validate=_check_attrs)
-def decode_webp(contents: Array, *, channels: int) -> Array:
-    return _pixels(*_identify(contents, "JPEG", "PNG", "WEBP"), channels)
+@host_kernel("DecodeWebP", "DecodeJxl", validate=_check_attrs)
+def decode_webp_or_jpeg_xl(contents: Array, *, channels: int) -> Array:
+    return _pixels(*_identify(contents, "JPEG", "PNG", "WEBP", "JXL"), channels)
 
 
 @host_kernel("DecodeBmp", validate=_check_attrs)
 def decode_bmp(contents: Array, *, channels: int) -> Array:
     return _pixels(*_identify(contents, "BMP"), channels)
+
+
+@host_kernel("ExtractJpegShape")
+def extract_jpeg_shape(contents: Array, *, output_type: DType) -> Array:
+    header = read_header(_identify(contents, "JPEG")[0])
+    return np.array([header.height, header.width, len(header.sampling)], output_type)

@@ -1,25 +1,32 @@
 """JPEG files, decoded to the same pixels as by TensorFlow.
 
-TensorFlow's default is libjpeg's fast inverse DCT with smooth upsampling of the chroma. Pillow
-offers the fast DCT only together with blocky upsampling. So a subsampled image is decoded to YCbCr
-that way, and the smoothing and the conversion to RGB are done here.
+simplejpeg does the whole of a usual file. It lacks two things that libjpeg has: crops, whose edges
+are smoothed as if the image ended there, and unusual subsampling. For those the components are
+decoded as they are stored, and finished in `jpeg_planes`.
 """
 
 from __future__ import annotations
 
-import io
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from headrace.dtypes import Array, DType
+from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, UnimplementedError
-from headrace.ops.images.pillow import image_module, opened
-from headrace.ops.registry import host_kernel
+from headrace.ops.images import jpeg_planes
+from headrace.ops.images.jpeg_header import END_OF_IMAGE, Header, read_header
+from headrace.ops.images.libraries import decoding, library, require_room
 
-_END_OF_IMAGE = b"\xff\xd9"
+_BLOCK = 8
+_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
+# What simplejpeg takes, as blocks down and across: of the first component, and of the next two.
+_USUAL_SAMPLING = {
+    *((first, (1, 1)) for first in [(1, 1), (1, 2), (2, 1), (2, 2), (1, 4)]),
+    *((first, chroma) for chroma in [(1, 2), (2, 1)] for first in [chroma, (2, 2)]),
+}
+# How libjpeg's warnings start. TensorFlow decodes such files as far as they go.
+_WARNINGS = "Corrupt JPEG", "Premature end", "Invalid SOS", "Inconsistent progression"
 
 
 @dataclass(frozen=True)
@@ -39,158 +46,146 @@ def check_options(*, ratio: int = 1, dct_method: str = "") -> None:
         raise InvalidArgumentError(f"dct_method {dct_method!r} is unknown")
 
 
-def decode(contents: bytes, channels: int, options: Options) -> Array:
-    if channels == 4:
-        raise InvalidArgumentError("a JPEG has no fourth channel")
-    try:
-        return _decode(contents, channels, options)
-    except InvalidArgumentError:
-        if options.try_recover_truncated and not contents.endswith(_END_OF_IMAGE):
-            raise UnimplementedError("headrace does not recover truncated JPEGs") from None
-        raise
-
-
-def _decode(contents: bytes, channels: int, options: Options) -> Array:
-    with opened(contents, "JPEG") as image:
-        is_fast, mode = options.dct_method != "INTEGER_ACCURATE", image.mode
-        if mode == "RGB" and channels == 1:
-            mode = "L"
-        stretch = _stretch(image, options.ratio) if mode == "RGB" else (1, 1)
-        if stretch != (1, 1) and not is_fast and not options.fancy_upscaling:
-            raise UnimplementedError("INTEGER_ACCURATE needs fancy_upscaling for this image")
-        smooth = stretch != (1, 1) and is_fast and options.fancy_upscaling
-        _configure(image, "YCbCr" if smooth else mode, options.ratio, is_fast)
-        pixels = np.atleast_3d(np.asarray(image))
-        top, left, height, width = options.window or (0, 0, *pixels.shape[:2])
-        bottom, right = top + height, left + width
-        if not (0 <= top < bottom <= image.height and 0 <= left < right <= image.width):
-            raise InvalidArgumentError(f"crop_window {options.window} is not inside the image")
-        if smooth:
-            # libjpeg smooths only the columns from the crop's first block to its right edge.
-            first = left - left % (8 * stretch[1] // options.ratio)
-            if stretch[1] == 2 and right - first <= 2:
-                stretch = 1, 1
-            return _to_rgb(pixels[:, first:right], *stretch)[top:bottom, left - first :]
-        pixels = pixels[top:bottom, left:right]
-        if mode == "CMYK":
-            return _from_ink(pixels, "adobe" in image.info, channels)
-        return pixels.repeat(3, 2) if mode == "L" and channels == 3 else pixels
-
-
-def _stretch(image: Any, ratio: int) -> tuple[int, int]:
-    """By how much libjpeg smoothly upsamples the chroma, down and across."""
-    luma, *chroma = ((down, across) for _, across, down, _ in image.layer)
-    down, across = luma[0] // chroma[0][0], luma[1] // chroma[0][1]
-    if ratio > 1 and (down, across) == (2, 2):
-        return 1, 1  # a larger inverse DCT does it
-    is_narrow = across == 2 and -(-image.width // (2 * ratio)) <= 2
-    is_plain = chroma[0] == chroma[1] and {down, across} <= {1, 2}
-    return (down, across) if is_plain and ratio < 8 and not is_narrow else (1, 1)
-
-
-def _configure(image: Any, mode: str, ratio: int, is_fast: bool) -> None:
-    """What `draft` does, which cannot be asked for an exact ratio or for the fast DCT."""
-    image.draft(mode, None)
-    image._size = size = tuple(-(-n // ratio) for n in image.size)
-    image.tile = [image.tile[0]._replace(extents=(0, 0, *size))]
-    image.decoderconfig = ratio, int(is_fast)
-
-
-def _doubled(plane: Array, biases: tuple[int, int], shift: int) -> Array:
-    """Twice the rows, each three parts its own and one part its nearer neighbour."""
-    result = np.empty_like(plane, shape=(2 * len(plane), plane.shape[1]))
-    own = plane * 3
-    result[0], result[-1] = plane[0] * 4 + biases[0], plane[-1] * 4 + biases[1]
-    result[2::2] = own[1:] + plane[:-1] + biases[0]
-    result[1:-1:2] = own[:-1] + plane[1:] + biases[1]
-    result >>= shift
-    return result
-
-
-def _smoothed(blocky: Array, down: int, across: int) -> Array:
-    plane = blocky[::down, ::across].astype(np.int16)
-    if down == across == 2:
-        plane = _doubled(_doubled(plane, (0, 0), 0).T, (8, 7), 4).T
-    elif down != across:
-        plane = _doubled(plane, (1, 2), 2) if down == 2 else _doubled(plane.T, (1, 2), 2).T
-    return np.subtract(plane[: blocky.shape[0], : blocky.shape[1]], 128, dtype=np.int32)
-
-
-def _to_rgb(pixels: Array, down: int, across: int) -> Array:
-    """JFIF's equations, with 16 bits after the point."""
-    blue, red = (_smoothed(pixels[..., channel], down, across) for channel in (1, 2))
-    luma = (pixels[..., 0].astype(np.int32) << 16) + (1 << 15)
-    result = np.empty_like(pixels)
-    for channel, tint in enumerate((91881 * red, -22554 * blue - 46802 * red, 116130 * blue)):
-        tint += luma
-        tint >>= 16
-        result[..., channel] = tint.clip(0, 255, out=tint)
-    return result
-
-
-def _from_ink(pixels: Array, is_adobe: bool, channels: int) -> Array:
-    if channels == 1:
-        raise InvalidArgumentError("a CMYK JPEG cannot be decoded to one channel")
-    light = (255 - pixels if is_adobe else pixels).astype(np.uint16)  # Pillow inverts them all
+def decode(data: bytes, channels: int, options: Options) -> Array:
+    header = read_header(data)
+    components = len(header.sampling)
+    channels = channels or min(components, 3)
+    if components not in _SPACES or channels == 4 or (components, channels) == (4, 1):
+        raise InvalidArgumentError(f"a JPEG of {components} components has no {channels} channels")
+    scans = data[header.scans_at :]
+    if scans.rfind(END_OF_IMAGE) < 0:
+        if not options.try_recover_truncated:
+            raise InvalidArgumentError("invalid JPEG data: the file is cut short")
+        scans += END_OF_IMAGE
+    size = _scaled(header.height, options), _scaled(header.width, options)
+    require_room(*size, max(components, channels))
+    top, left, height, width = options.window or (0, 0, *size)
+    rows, columns = slice(top, top + height), slice(left, left + width)
+    if not (0 <= top < rows.stop <= size[0] and 0 <= left < columns.stop <= size[1]):
+        raise InvalidArgumentError(f"crop_window {options.window} is not inside the image")
+    if _needs_planes(header, options, columns):
+        pixels = _from_planes(header, scans, options, rows, columns, channels)
+    else:
+        data = header.rewritten(header.is_ycc, header.height) + scans
+        pixels = _with_simplejpeg(data, (*size, 4 if components == 4 else channels), options)
+        pixels = np.ascontiguousarray(pixels[rows, columns])
+    if components < 4:
+        return pixels
+    light = (pixels if header.is_adobe else 255 - pixels).astype(np.uint16)
     return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
 
 
-def file_contents(contents: Array) -> bytes:
-    if contents.shape:
-        raise InvalidArgumentError(f"the contents must be a scalar, not {list(contents.shape)}")
-    data: bytes = contents.item()
-    return data
+def _scaled(length: int, options: Options) -> int:
+    return -(-length // options.ratio)
 
 
-@host_kernel("ExtractJpegShape")
-def extract_jpeg_shape(contents: Array, *, output_type: DType) -> Array:
-    with opened(file_contents(contents), "JPEG") as image:
-        return np.array([image.height, image.width, image.layers], output_type)
+def _with_simplejpeg(data: bytes, shape: tuple[int, int, int], options: Options) -> Array:
+    settings = {
+        "colorspace": _SPACES[shape[2]],
+        "fastdct": options.dct_method != "INTEGER_ACCURATE",
+        "fastupsample": not options.fancy_upscaling,
+    }
+    if options.ratio > 1:
+        settings |= {"min_height": shape[0], "min_width": shape[1]}
+    decode_jpeg = library("simplejpeg").decode_jpeg
+    with decoding("JPEG"):
+        try:
+            return np.asarray(decode_jpeg(data, **settings))
+        except ValueError as error:
+            # Without `strict`, an error that follows a warning would leave pixels unwritten.
+            if not str(error).startswith(_WARNINGS):
+                raise
+        return np.asarray(decode_jpeg(data, strict=False, **settings))
 
 
-def _encode(image: Array, quality: int, **settings: Any) -> bytes:
-    if image.ndim != 3 or image.shape[2] not in (1, 3) or not image.size:
-        raise InvalidArgumentError(f"shape {list(image.shape)} is no image of 1 or 3 channels")
-    if not 0 <= quality <= 100:
-        raise InvalidArgumentError(f"the quality must be from 0 to 100, not {quality}")
-    if image.shape[2] == 1:
-        image, settings = image[..., 0], {**settings, "subsampling": -1}
-    file = io.BytesIO()
-    image_module().fromarray(image).save(file, "JPEG", quality=max(quality, 1), **settings)
-    return file.getvalue()
+def _is_usual(header: Header) -> bool:
+    first, *others = header.sampling
+    if not others:
+        return True
+    blue, red, *black = others
+    return (first, blue) in _USUAL_SAMPLING and blue == red and black in ([], [first])
 
 
-@host_kernel("EncodeJpeg")
-def encode_jpeg(
-    image: Array,
-    *,
-    format: str,
-    quality: int,
-    progressive: bool,
-    optimize_size: bool,
-    chroma_downsampling: bool,
-    density_unit: str,
-    x_density: int,
-    y_density: int,
-    xmp_metadata: bytes,
-) -> bytes:
-    if format and image.shape[2:] != ((3,) if format == "rgb" else (1,)):
-        raise InvalidArgumentError(f"shape {list(image.shape)} is not in the format {format}")
-    data = _encode(
-        image,
-        quality,
-        progressive=progressive,
-        optimize=optimize_size,
-        subsampling="4:2:0" if chroma_downsampling else "4:4:4",
-        dpi=(x_density, y_density),
-        xmp=xmp_metadata,
-    )
-    unit_at = 13  # in the JFIF header, where Pillow always says inches
-    return data[:unit_at] + b"\x02" + data[unit_at + 1 :] if density_unit == "cm" else data
+def _unit(header: Header) -> tuple[int, int]:
+    """The size of a coding unit in blocks, down and across."""
+    downs, acrosses = zip(*header.sampling)
+    return max(downs), max(acrosses)
 
 
-@host_kernel("EncodeJpegVariableQuality")
-def encode_jpeg_variable_quality(image: Array, quality: Array) -> bytes:
-    if quality.shape:
-        raise InvalidArgumentError(f"the quality must be a scalar, not {list(quality.shape)}")
-    return _encode(image, int(quality), subsampling="4:2:0", dpi=(300, 300))
+def _stretches(header: Header, options: Options) -> list[tuple[int, int]]:
+    """By how much libjpeg smoothly upsamples each component, down and across."""
+    stretches = []
+    for sampling in header.sampling:
+        down, across = (whole // own for whole, own in zip(_unit(header), sampling))
+        ratio = options.ratio
+        while ratio > 1 and down % 2 == across % 2 == 0:  # a larger inverse DCT does it
+            ratio, down, across = ratio // 2, down // 2, across // 2
+        is_narrow = across == 2 and _scaled(header.width, options) <= 4
+        is_smooth = options.fancy_upscaling and options.ratio < _BLOCK and max(down, across) <= 2
+        stretches.append((down, across) if is_smooth and not is_narrow else (1, 1))
+    return stretches
+
+
+def _first_decoded(header: Header, options: Options, columns: slice) -> int:
+    """libjpeg widens a crop to the left, to the start of a coding unit."""
+    return int(columns.start - columns.start % (_unit(header)[1] * _BLOCK // options.ratio))
+
+
+def _cuts_smoothing(header: Header, options: Options, columns: slice) -> bool:
+    """Whether a pixel at the crop's edge would have been mixed with one that is not decoded."""
+    if not options.window or all(across == 1 for _, across in _stretches(header, options)):
+        return False
+    first, width = _first_decoded(header, options, columns), _scaled(header.width, options)
+    is_cut_right = columns.stop < width and columns.stop % 2 == 0
+    return bool(0 < first == columns.start or is_cut_right or columns.stop - first <= 2)
+
+
+def _needs_planes(header: Header, options: Options, columns: slice) -> bool:
+    # simplejpeg works the ratio out from the size wanted, which a tiny image leaves open.
+    is_tiny = options.ratio > 1 and max(header.height, header.width) < _BLOCK
+    return is_tiny or not _is_usual(header) or _cuts_smoothing(header, options, columns)
+
+
+def _planes(header: Header, scans: bytes, options: Options) -> Array:
+    """The components in their own colours. A tiny image may come with more rows."""
+    height = max(header.height, _BLOCK) if _is_usual(header) else header.height
+    components = len(header.sampling)
+    data = header.rewritten(False, height) + scans
+    shape = _scaled(height, options), _scaled(header.width, options), components
+    if _is_usual(header):
+        return _with_simplejpeg(data, shape, options)
+    is_fast, mode = options.dct_method != "INTEGER_ACCURATE", _SPACES[components]
+    with decoding("JPEG"):
+        return np.asarray(
+            library("PIL.Image").frombytes(
+                mode, (shape[1], shape[0]), data, "jpeg", mode, mode, options.ratio, is_fast
+            )
+        )
+
+
+def _from_planes(
+    header: Header, scans: bytes, options: Options, rows: slice, columns: slice, channels: int
+) -> Array:
+    stretches = _stretches(header, options)
+    if options.dct_method == "INTEGER_ACCURATE" and not _is_usual(header):
+        # Pillow smooths exactly when its DCT is the accurate one.
+        if not options.fancy_upscaling or _cuts_smoothing(header, options, columns):
+            raise UnimplementedError(
+                "a JPEG with unusual subsampling needs INTEGER_FAST for this crop, "
+                "or for fancy_upscaling=False"
+            )
+        stretches = []
+    planes = _planes(header, scans, replace(options, fancy_upscaling=False))
+    planes = planes[: _scaled(header.height, options)]
+    # A row is smoothed with the pair of rows above it or below it.
+    top, left = max(rows.start // 2 * 2 - 2, 0), _first_decoded(header, options, columns)
+    planes = planes[top : rows.stop + 2, left : columns.stop].copy()
+    for index, (down, across) in enumerate(stretches):
+        if across == 1 or planes.shape[1] > 2:
+            planes[..., index] = jpeg_planes.smoothed(planes[..., index], down, across)
+    planes = planes[rows.start - top : rows.stop - top, columns.start - left :]
+    if planes.shape[2] == 1:
+        return planes.repeat(channels, 2)
+    if channels == 1:
+        return planes[..., :1].copy() if header.is_ycc else jpeg_planes.grey_from_rgb(planes)
+    return jpeg_planes.from_ycc(planes) if header.is_ycc else planes.copy()

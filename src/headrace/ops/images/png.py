@@ -1,103 +1,115 @@
-"""PNG files. They are written here, since Pillow cannot write colour in 16 bits."""
+"""PNG files. libpng decodes the samples, and the channels that were asked for are made here."""
 
 from __future__ import annotations
 
+import contextlib
 import struct
 import zlib
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
-from headrace.ops.images.pillow import opened
-from headrace.ops.registry import host_kernel
+from headrace.ops.images import png_grey
+from headrace.ops.images.libraries import decoding, library, require_room
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_DEPTH_AT, _COLOUR_TYPE_AT = 24, 25
-_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
-_GREY_WEIGHTS = np.array([9797, 19234, 3737], np.uint32)  # 0.299, 0.587 and the rest, of 2**15
+_PALETTE = 3
+_CHANNELS = {0: 1, 2: 3, _PALETTE: 3, 4: 2, 6: 4}  # by the colour type
+_CRITICAL = b"IHDR", b"PLTE", b"IDAT", b"IEND"
+# The lengths and CRCs of the ICC profiles that libpng knows to be sRGB.
+_SRGB_PROFILES = {
+    (3024, 0x5D5129CE),
+    (3048, 0x3B8772B9),
+    (3052, 0x427EBB21),
+    (3144, 0x182EA552),
+    (3144, 0xF29E526D),
+    (60960, 0xBBEF7812),
+    (60988, 0x306FD8AE),
+}
 
 
-def _read_as(contents: bytes, raw_mode: str) -> Array:
-    with opened(contents, "PNG") as image:
-        image.tile = [image.tile[0]._replace(args=raw_mode)]
-        return np.asarray(image)
+class _Chunk(NamedTuple):
+    kind: bytes
+    whole: memoryview
+
+    @property
+    def body(self) -> bytes:
+        return bytes(self.whole[8:-4])
+
+    @property
+    def is_sound(self) -> bool:
+        return zlib.crc32(self.whole[4:-4]) == int.from_bytes(self.whole[-4:])
 
 
-def _samples(contents: bytes, image: Any) -> Array:
-    """[height, width, channels] in 8 or 16 bits, with a palette looked up."""
-    if image.mode == "P":
-        return np.asarray(image.convert("RGBA" if "transparency" in image.info else "RGB"))
-    if contents[_DEPTH_AT] < 16 or contents[_COLOUR_TYPE_AT] == _COLOUR_TYPES[1]:
-        return np.atleast_3d(np.asarray(image.convert("L") if image.mode == "1" else image))
-    if contents[_COLOUR_TYPE_AT] == _COLOUR_TYPES[2]:
-        return _read_as(contents, "RGBA").view(">u2").astype(np.uint16)
-    # Pillow keeps one byte of each sample. Told the wrong byte order, it keeps the other.
-    samples: Array = np.asarray(image).astype(np.uint16) << 8
-    samples |= _read_as(contents, f"{image.mode};16L")
-    return samples
+def _chunks(data: bytes) -> Iterator[_Chunk]:
+    start, view = len(SIGNATURE), memoryview(data)
+    while (end := start + 12 + int.from_bytes(view[start : start + 4])) <= len(data):
+        chunk = _Chunk(data[start + 4 : start + 8], view[start:end])
+        if not chunk.kind.isalpha() or (chunk.kind[:1].isupper() and chunk.kind not in _CRITICAL):
+            raise InvalidArgumentError(f"invalid PNG data: there is a chunk {chunk.kind!r}")
+        yield chunk
+        if chunk.kind == b"IEND":
+            if not chunk.is_sound:
+                raise InvalidArgumentError("invalid PNG data: the last chunk is damaged")
+            return
+        start = end
+    raise InvalidArgumentError("invalid PNG data: the file is cut short")
 
 
-def decode(contents: bytes, channels: int, is_deep: bool) -> Array:
+def _is_srgb_profile(body: bytes) -> bool:
+    with contextlib.suppress(zlib.error):
+        profile = zlib.decompressobj().decompress(body.partition(b"\0")[2][1:], 1 << 16)
+        return (len(profile), zlib.crc32(profile)) in _SRGB_PROFILES
+    return False
+
+
+def _tone(chunks: list[_Chunk], channels: int) -> tuple[int, int]:
+    """The gamma in hundred-thousandths, and how many bits of a colour are significant."""
+    gamma, bits = 0, 16
+    for chunk in chunks:
+        if chunk.kind in (b"PLTE", b"IDAT"):
+            break
+        if not chunk.is_sound:
+            continue
+        body = chunk.body
+        if chunk.kind == b"gAMA" and len(body) == 4 and 16 <= int.from_bytes(body) <= 625_000_000:
+            if not gamma or png_grey.is_linear(gamma * png_grey.ONE / int.from_bytes(body)):
+                gamma = int.from_bytes(body)
+        elif chunk.kind == b"sRGB" or (chunk.kind == b"iCCP" and _is_srgb_profile(body)):
+            gamma = png_grey.SRGB
+        elif chunk.kind == b"sBIT" and len(body) == channels and 0 < min(body) <= max(body) <= 16:
+            bits = max(body[:3])
+    return gamma or png_grey.ONE, bits
+
+
+def decode(data: bytes, channels: int, is_deep: bool) -> Array:
     """uint16 if `is_deep`, or else uint8."""
-    with opened(contents, "PNG") as image:
-        pixels, clear = _samples(contents, image), image.info.get("transparency")
-    have, opaque = pixels.shape[2], np.iinfo(pixels.dtype).max
-    channels = channels or have
+    chunks = list(_chunks(data))
+    if chunks[0].kind != b"IHDR" or len(header := chunks[0].body) != 13:
+        raise InvalidArgumentError("invalid PNG data: it has no header")
+    width, height, depth, colour_type = struct.unpack_from(">IIBB", header)
+    require_room(height, width, 8 if is_deep or depth == 16 else 4)
+    # Metadata changes no sample, and libpng would unpack it and log its faults.
+    needed = [chunk.whole for chunk in chunks if chunk.kind in (*_CRITICAL, b"tRNS")]
+    with decoding("PNG"):
+        pixels = np.atleast_3d(library("imagecodecs").png_decode(b"".join([SIGNATURE, *needed])))
+    have = pixels.shape[2]  # with an alpha channel for a transparent colour
+    channels = channels or (have if colour_type == _PALETTE else _CHANNELS[colour_type])
     if channels != have:
         colour = pixels[..., : 3 if have > 2 else 1]
-        if have % 2 == 0:
-            alpha = pixels[..., -1:]
-        elif clear is not None:
-            if contents[_DEPTH_AT] in (2, 4):
-                clear *= 255 // (2 ** contents[_DEPTH_AT] - 1)
-            alpha = (colour != clear).any(2, keepdims=True) * pixels.dtype.type(opaque)
-        else:
-            # The file's largest sample, as in TensorFlow, even where that has under 8 bits.
-            alpha = np.full_like(pixels[..., :1], 2 ** contents[_DEPTH_AT] - 1)
         if channels == 1 and have > 2:
-            rounding = 1 << 14 if pixels.itemsize == 2 else 0
-            colour = ((colour @ _GREY_WEIGHTS + rounding) >> 15).astype(pixels.dtype)[..., None]
+            gamma, bits = _tone(chunks, _CHANNELS[colour_type])
+            colour = png_grey.from_colour(colour, gamma, bits, is_deep)[..., None]
         elif channels > 1 and have <= 2:
             colour = colour.repeat(3, 2)
-        pixels = np.concatenate([colour, alpha], 2) if channels == 4 else colour
+        if channels == 4:
+            # Opaque is the file's largest sample, as in TensorFlow, even if that has under 8 bits.
+            alpha = pixels[..., 1:] if have == 2 else np.full_like(pixels[..., :1], 2**depth - 1)
+            colour = np.concatenate([colour, alpha], 2)
+        pixels = np.ascontiguousarray(colour)
     if is_deep == (pixels.itemsize == 2):
         return pixels
     return pixels * np.uint16(257) if is_deep else (pixels >> 8).astype(np.uint8)
-
-
-def _filtered(rows: Array, pixel_bytes: int) -> bytes:
-    """Each row under the one of PNG's five predictors that leaves the least."""
-    around = np.pad(rows, ((1, 0), (pixel_bytes, 0))).astype(np.int16)
-    left, up = around[1:, :-pixel_bytes], around[:-1, pixel_bytes:]
-    neighbours = np.stack([left, up, around[:-1, :-pixel_bytes]])
-    nearest = np.abs(left + up - neighbours[2] - neighbours).argmin(0)
-    guesses = np.stack([0 * up, left, up, (left + up) // 2, nearest.choose(neighbours)])
-    residues = (rows - guesses).astype(np.int8)
-    best = np.abs(residues.astype(np.int16)).sum(2).argmin(0)
-    return np.column_stack([best.astype(np.int8), residues[best, np.arange(len(rows))]]).tobytes()
-
-
-def _chunk(kind: bytes, data: bytes) -> bytes:
-    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-
-def _encode(image: Array, compression: int) -> bytes:
-    height, width, channels = image.shape
-    rows = image.astype(image.dtype.newbyteorder(">"), order="C").view(np.uint8).reshape(height, -1)
-    header = struct.pack(">IIBB3x", width, height, 8 * image.itemsize, _COLOUR_TYPES[channels])
-    data = zlib.compress(_filtered(rows, channels * image.itemsize), compression)
-    return SIGNATURE + _chunk(b"IHDR", header) + _chunk(b"IDAT", data) + _chunk(b"IEND", b"")
-
-
-@host_kernel("EncodePng")
-def encode_png(images: Array, *, compression: int) -> Array:
-    if images.ndim < 3 or images.shape[-1] not in _COLOUR_TYPES or not images.size:
-        raise InvalidArgumentError(f"shape {list(images.shape)} is no image of 1 to 4 channels")
-    if not -1 <= compression <= 9:
-        raise InvalidArgumentError(f"compression must be from -1 to 9, not {compression}")
-    files = np.empty(images.shape[:-3], object)
-    for index in np.ndindex(files.shape):
-        files[index] = _encode(images[index], compression)
-    return files
