@@ -31,6 +31,7 @@ _BROKEN_PIPE = 141  # what shells report for SIGPIPE
 _AS_OPTIONS = {
     "load with allow_files=[...]": "use --allow-files",
     "by name with model.run": "by name, with --outputs and --input",
+    'use backend="reference"': 'use --backend reference (backend="reference" in Python)',
     "tag sets as tags:": "tag sets as --tags:",
 }
 

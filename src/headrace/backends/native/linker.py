@@ -7,12 +7,15 @@ needs are applied here. Any other object goes to LLVM's linker.
 from __future__ import annotations
 
 import ctypes
+import errno
 import functools
 import mmap
 import struct
 from collections.abc import Sequence
 from itertools import starmap
 from typing import NamedTuple, Protocol
+
+from headrace.errors import PermissionDeniedError, ResourceExhaustedError
 
 _ELF_64_LITTLE_ENDIAN, _X86_64 = b"\x7fELF\x02\x01", 62
 _SYMBOL_TABLE, _RELOCATIONS, _NO_BITS, _UNWIND = 2, 4, 8, 0x70000001  # types of section
@@ -35,6 +38,8 @@ def link(code: bytes, exports: Sequence[str]) -> Library:
     except NotImplementedError:
         from headrace.backends.native.llvm import toolchain
 
+        # LLVM's own error would not say what to do.
+        _make_executable(mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE), mmap.PAGESIZE)
         return toolchain.Library(code, exports)
 
 
@@ -67,7 +72,7 @@ class Image:
         self._stubs = self._place(0, writable=False)
         protected = _round_up(self._stubs + _STUB.size * table.size // table.entry_size)
         self._memory = mmap.mmap(-1, self._place(protected, writable=True), mmap.MAP_PRIVATE)
-        self._base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        self._base = _address_of(self._memory)
         for index, at in self._starts.items():
             if (section := self._sections[index]).type != _NO_BITS:
                 self._memory[at : at + section.size] = section.content(code)
@@ -77,9 +82,7 @@ class Image:
         for section in self._sections:
             if section.type == _RELOCATIONS and section.info in self._starts:
                 self._relocate(section, symbols)
-        span = ctypes.c_void_p(self._base), ctypes.c_size_t(protected)
-        if _process().mprotect(*span, mmap.PROT_READ | mmap.PROT_EXEC):
-            raise NotImplementedError
+        _make_executable(self._memory, protected)
 
     def address(self, name: str) -> int:
         return self._addresses[name]
@@ -127,9 +130,26 @@ class Image:
                 raise NotImplementedError
 
 
+def _address_of(memory: mmap.mmap) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+
+def _make_executable(memory: mmap.mmap, size: int) -> None:
+    span = ctypes.c_void_p(_address_of(memory)), ctypes.c_size_t(size)
+    if not _process().mprotect(*span, mmap.PROT_READ | mmap.PROT_EXEC):
+        return
+    if ctypes.get_errno() == errno.ENOMEM:
+        raise ResourceExhaustedError("out of memory: the process can map no more code")
+    raise PermissionDeniedError(
+        "this process may not make memory executable, so it cannot run compiled code. Lift the ban "
+        "(systemd's MemoryDenyWriteExecute, SELinux's execmem), or use "
+        'backend="reference", which is much slower'
+    )
+
+
 @functools.cache
 def _process() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
+    return ctypes.CDLL(None, use_errno=True)
 
 
 def _round_up(size: int, multiple: int = mmap.PAGESIZE) -> int:

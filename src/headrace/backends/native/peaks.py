@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headrace.backends.native.linker import link
 from headrace.backends.native.llvm import toolchain
 from headrace.backends.native.llvm.assembler import Function, Module
 from headrace.backends.native.target import host_target
@@ -32,7 +33,7 @@ def measure_peaks(threads: int) -> Peaks:
     module, lanes = Module(target), target.lanes(FLOAT32)
     for name in "multiply", "read":
         module.export(name, _sums(module, lanes, reads=name == "read"))
-    library = toolchain.Library(toolchain.object_code(module.text(), target), ["multiply", "read"])
+    library = link(toolchain.object_code(module.text(), target), ["multiply", "read"])
     kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
     multiply, read = (kind(library.address(name)) for name in ("multiply", "read"))
     step_bytes = _CHAINS * lanes * FLOAT32.itemsize
