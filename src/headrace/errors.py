@@ -104,7 +104,7 @@ PYTHON_ERRORS = (
 """What Python and NumPy raise when our code runs out of room, or is wrong."""
 
 # NumPy has no class of its own for a shape that it cannot hold.
-_TOO_LARGE = ("array is too big", "Maximum allowed dimension exceeded", "Maximum allowed size")
+_TOO_LARGE = ("array is too big", "iterator is too large", "Maximum allowed")
 _TOO_MANY_AXES = ("maximum supported dimension", "number of dimensions must be within")
 
 

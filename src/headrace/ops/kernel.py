@@ -32,6 +32,7 @@ from headrace.ops.tapes import Tapes
 from headrace.subnormals import flushing
 
 _FAILURES = (Error, *PYTHON_ERRORS)
+_UNDECLARED_STATE = ("FractionalMaxPool", "FractionalAvgPool")  # they draw random numbers
 _SCALARS, _TENSORS = (np.generic, bytes), (Value, ndarray)
 
 
@@ -86,9 +87,8 @@ class Kernel:
             self._host = functools.partial(self._host, context)
         if self._host and "routines" in parameters:
             self._host = functools.partial(self._until_hot, self._host)
-        self.is_pure = not (
-            opdef.stateful or takes_context or any(arg.is_ref for arg in opdef.inputs)
-        )
+        has_state = opdef.stateful or node.op in _UNDECLARED_STATE
+        self.is_pure = not (has_state or takes_context or any(arg.is_ref for arg in opdef.inputs))
         self.tapes = Tapes(context) if self.is_pure and self.has_lowering else None
         # Parsers keep subnormals, and the nodes of a function that this one calls decide alone.
         if (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace import dtypes
-from headrace.errors import InvalidArgumentError
+from headrace.errors import InvalidArgumentError, ResourceExhaustedError
 from headrace.ir.core import Value
 from headrace.ir.sizes import Size
 from headrace.ops.builder import OpBuilder
@@ -34,6 +34,13 @@ def count_of(b: OpBuilder, scalar: Value, name: str) -> Size:
     count = b.size(require_rank(scalar, 0, name))
     if count < 0:
         raise InvalidArgumentError(f"{name} must not be negative, but is {count}")
+    return count
+
+
+def require_countable(count: Size, what: str) -> Size:
+    """For a lowering that counts in int32."""
+    if isinstance(count, int) and count >= 1 << 31:
+        raise ResourceExhaustedError(f"out of memory: there are {count} {what}")
     return count
 
 

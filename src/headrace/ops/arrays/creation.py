@@ -12,7 +12,7 @@ from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Size
-from headrace.ops.arrays.checks import as_indices, count_of, require_rank
+from headrace.ops.arrays.checks import as_indices, count_of, require_countable, require_rank
 from headrace.ops.arrays.shapes import shape_input
 from headrace.ops.builder import OpBuilder
 from headrace.ops.registry import lowering
@@ -95,7 +95,7 @@ def _as_size(b: OpBuilder, x: Value) -> Size | None:
 
 @lowering("LinSpace")
 def lin_space(b: OpBuilder, start: Value, stop: Value, num: Value) -> Value:
-    count = count_of(b, num, "num")
+    count = require_countable(count_of(b, num, "num"), "points")
     if count < 1:
         raise InvalidArgumentError("num must be positive")
     first, last = b.widen(require_rank(start, 0, "start")), b.widen(require_rank(stop, 0, "stop"))

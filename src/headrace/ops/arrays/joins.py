@@ -76,7 +76,8 @@ def concat_offset(b: OpBuilder, concat_dim: Value, shapes: list[Value]) -> list[
     axis = normalize_axis(b.integer(require_rank(concat_dim, 0, "concat_dim")), len(first))
     offsets, start = [], [0 * size for size in first]
     for part in parts:
-        require_shape(part, [*first[:axis], *part[axis : axis + 1], *first[axis + 1 :]], "a part")
+        length = part[axis : axis + 1] or [first[axis]]
+        require_shape(part, [*first[:axis], *length, *first[axis + 1 :]], "a part")
         offsets.append(b.from_sizes(start, shapes[0].dtype))
         start[axis] += part[axis]
     return offsets

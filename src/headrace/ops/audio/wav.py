@@ -48,6 +48,8 @@ def _read_format(data: bytes) -> tuple[int, int, int]:
 def decode_wav(
     contents: Array, *, desired_channels: int, desired_samples: int
 ) -> tuple[Array, Array]:
+    if min(desired_channels, desired_samples) < -1:
+        raise InvalidArgumentError("desired_channels and desired_samples must be -1 or more")
     data = scalar(contents, "contents")
     channels, rate, offset = _read_format(data)
     found = []

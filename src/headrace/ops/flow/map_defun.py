@@ -6,11 +6,11 @@ from typing import Any
 
 from headrace import dtypes
 from headrace.dtypes import DType
-from headrace.errors import InvalidArgumentError, OpInternalError, ResourceExhaustedError
+from headrace.errors import InvalidArgumentError, OpInternalError
 from headrace.graph.model import FunctionRef, PartialShape
-from headrace.ir import sizes
 from headrace.ir.core import NotCompilable, Value
 from headrace.ir.sizes import Size
+from headrace.ops.arrays.checks import require_countable
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.flow import variants
@@ -33,9 +33,7 @@ def _row_count(arguments: list[Any]) -> Size:
         raise InvalidArgumentError(
             f"the arguments must have as many rows, but have shapes {listed}"
         )
-    if sizes.hint(shapes[0][0]) >= 1 << 31:
-        raise ResourceExhaustedError(f"out of memory: there are {shapes[0][0]} rows")
-    return shapes[0][0]
+    return require_countable(shapes[0][0], "rows")
 
 
 def _row_shapes(results: list[Any], types: list[DType], shapes: list[Any]) -> list[Declared]:

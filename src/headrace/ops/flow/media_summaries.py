@@ -60,8 +60,8 @@ def audio_summary(
         sample_rate = scalar(rate, "sample_rate")
     if clips.ndim not in (2, 3):
         raise InvalidArgumentError(f"the audio must have rank 2 or 3, not {clips.ndim}")
-    if not sample_rate > 0:
-        raise InvalidArgumentError(f"sample_rate must be positive, not {sample_rate}")
+    if not 0 < sample_rate < np.inf:
+        raise InvalidArgumentError(f"sample_rate must be positive and finite, not {sample_rate}")
     values = []
     for name, clip in zip(_tags(tag, b"audio", max_outputs, len(clips)), np.atleast_3d(clips)):
         audio = {

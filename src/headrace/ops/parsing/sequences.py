@@ -116,6 +116,8 @@ def parse_sequence_example_v2(
     feature_list_ragged_split_types: Sequence[DType],
 ) -> tuple[Sequence[Array], ...]:
     context, lists = _readers(serialized, names)
+    if may_be_missing.size != list_dense_keys.size:
+        raise InvalidArgumentError("each dense feature list must say whether it may be missing")
     optional = elements(list_dense_keys.ravel()[may_be_missing.ravel()])
     ragged_types = feature_list_ragged_value_types, feature_list_ragged_split_types
     dense_types = feature_list_dense_types, feature_list_dense_shapes

@@ -77,7 +77,9 @@ def to_tensor(
     row_partition_types: Sequence[str],
     routines: Routines | None,
 ) -> Array:
-    levels = list(zip(row_partition_types, partitions, strict=True))
+    if len(row_partition_types) != len(partitions):
+        raise InvalidArgumentError("there must be one type for each row partition")
+    levels = list(zip(row_partition_types, partitions))
     if levels[0][0] == "FIRST_DIM_SIZE":
         row_count = scalar(levels.pop(0)[1], "the first dimension's size")
     elif levels[0][0] == "ROW_SPLITS":
@@ -96,6 +98,9 @@ def to_tensor(
     sizes = _padded_shape(shape, natural, values.shape[1:])
     if default.ndim >= values.ndim:
         raise InvalidArgumentError("the default value must have fewer axes than the values")
+    if any(n not in (1, wanted) for n, wanted in zip(default.shape[::-1], values.shape[::-1])):
+        shapes = f"{list(default.shape)} does not broadcast to {list(values.shape[1:])}"
+        raise InvalidArgumentError(f"the default value's shape {shapes}")
     result = np.empty(sizes, values.dtype)
     result[...] = default
     values = values[: len(columns[0])]

@@ -14,6 +14,7 @@ from headrace.errors import InvalidArgumentError, OpInternalError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Size
+from headrace.ops.arrays.checks import require_countable
 from headrace.ops.builder import OpBuilder
 from headrace.ops.random import philox
 from headrace.ops.random.distributions import (
@@ -68,7 +69,7 @@ def _proposals(stream: Stream, low: Value, high: Value, pairs: Size) -> list[Val
 def _standard(stream: Stream, starts: Value, count: Size, low: Value, high: Value) -> list[Value]:
     """[batches, count] numbers, and where in the stream each batch ended."""
     b, batches = stream.b, starts.shape[0]
-    pairs = count // per_block(low.dtype) + 1
+    pairs = require_countable(count, "samples") // per_block(low.dtype) + 1
 
     def draw(turn: Value, filled: Value, results: Value, at: Value) -> list[Value]:
         here = stream.skip(at[:, None, None])

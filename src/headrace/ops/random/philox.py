@@ -12,7 +12,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError, UnimplementedError
+from headrace.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from headrace.ir.core import Operand, Value
 from headrace.ir.sizes import Size
 from headrace.ops.builder import OpBuilder
@@ -41,6 +41,8 @@ class Stream:
 
     def skip(self, blocks: Operand) -> Stream:
         """With a tensor of distances, a stream for each of them."""
+        if isinstance(blocks, int) and blocks >> 64:
+            raise ResourceExhaustedError("out of memory: there are too many random numbers")
         distance = self.b.convert(self.b.operand(blocks, dtypes.UINT64), dtypes.UINT64)
         low = self.low + distance
         carry = self.b.convert(low < distance, dtypes.UINT64)

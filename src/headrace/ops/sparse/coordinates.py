@@ -73,5 +73,7 @@ def distinct(indices: Array) -> tuple[Array, Array]:
 
 def union(*index_lists: Array) -> tuple[Array, list[Array]]:
     """Like `distinct`, for the indices of several tensors together."""
+    if len({part.shape[1] for part in index_lists}) > 1:
+        raise InvalidArgumentError("the sparse tensors must have the same rank")
     indices, groups = distinct(np.concatenate(index_lists))
     return indices, np.split(groups, np.cumsum([len(part) for part in index_lists[:-1]]))

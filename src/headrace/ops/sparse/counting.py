@@ -122,6 +122,8 @@ def sparse_count(
     binary_output: bool,
 ) -> Sparse:
     checked(indices, values, shape).require_inside()
+    if not shape.size:
+        raise InvalidArgumentError("the sparse tensor must not be a scalar")
     is_vector = shape.size == 1
     rows = np.zeros(len(values), INT64) if is_vector else indices[:, 0]
     counts = _count(rows, shape[0], values, weights, (minlength, maxlength), binary_output)

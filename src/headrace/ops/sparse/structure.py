@@ -28,6 +28,8 @@ def reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Array, Arra
     if min(old + new, default=0) < 0 or math.prod(old) != math.prod(new):
         raise InvalidArgumentError(f"cannot reshape {old} to {new_shape.tolist()}")
     if old != new:
+        if any(math.prod(filter(None, sizes)) >> 63 for sizes in (old, new)):
+            raise InvalidArgumentError(f"the sizes of {old} or {new} multiply beyond int64")
         if len(indices) and 0 in new:
             raise InvalidArgumentError(f"a tensor of shape {old} can have no entries")
         offsets = indices @ strides_of(old)

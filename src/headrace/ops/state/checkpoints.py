@@ -10,6 +10,7 @@ from headrace.errors import InvalidArgumentError
 from headrace.formats.checkpoint import open_checkpoint
 from headrace.formats.raw_tensor import RawTensor
 from headrace.ops.context import Context
+from headrace.ops.host_arrays import require_rank
 from headrace.ops.registry import host_kernel
 
 
@@ -62,11 +63,13 @@ def merge_checkpoints(context: Context, shards: Array, destination: Array) -> No
 
 @host_kernel("ShardedFilename")
 def sharded_filename(basename: Array, shard: Array, num_shards: Array) -> bytes:
+    require_rank(0, basename=basename, shard=shard, num_shards=num_shards)
     return b"%s-%05d-of-%05d" % (basename.item(), shard.item(), num_shards.item())
 
 
 @host_kernel("ShardedFilespec")
 def sharded_filespec(basename: Array, num_shards: Array) -> bytes:
+    require_rank(0, basename=basename, num_shards=num_shards)
     return b"%s-?????-of-%05d" % (basename.item(), num_shards.item())
 
 

@@ -99,6 +99,8 @@ def tensor_text(x: Array, summarize: int) -> bytes:
 def string_format(
     inputs: list[Array], *, template: bytes, placeholder: bytes, summarize: int
 ) -> bytes:
+    if not placeholder:
+        raise InvalidArgumentError("the placeholder must not be empty")
     first, *rest = template.split(placeholder)
     if len(rest) != len(inputs):
         raise InvalidArgumentError(f"the template has {len(rest)} places for {len(inputs)} inputs")

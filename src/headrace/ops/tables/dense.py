@@ -65,7 +65,11 @@ class DenseTable(MutableTable):
                 self._bucket_count *= 2
 
     def load(self, keys: Array, values: Array) -> None:
-        count = len(keys)
+        count = len(np.atleast_1d(keys))
+        wanted = count * self._empty_key.size, count * math.prod(self.value_shape)
+        if not keys.ndim or (keys.size, values.size) != wanted:
+            shapes = f"{list(keys.shape)} and values of shape {list(values.shape)}"
+            raise InvalidArgumentError(f"keys of shape {shapes} do not fit the table's buckets")
         keys, values = (
             keys.reshape(count, *self.key_shape),
             values.reshape(count, *self.value_shape),

@@ -10,6 +10,7 @@ from headrace.errors import DataLossError, InvalidArgumentError
 from headrace.ir import primitives, sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Size
+from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.maths.quantization.affine import Affine, quantize_rows, rescale
 from headrace.ops.maths.quantization.uniform import require_axis
@@ -106,6 +107,7 @@ def _kernel(
     b: OpBuilder, rhs: Value, scales: Value, zero_points: Value, axis: int, layout: _Layout
 ) -> tuple[Value, Value]:
     """The centred levels, and the scales shaped for the output."""
+    require_rank(rhs, len(layout.kernel), "the kernel")
     require_axis("kernel", axis, layout.kernel[-1])
     affine = Affine.of(b, rhs.shape, scales, zero_points, axis)
     channels_last = b.reshape(scales, (*[1] * (rhs.rank - 1), scales.size))
