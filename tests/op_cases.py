@@ -3,7 +3,9 @@
 A module under tests/ops lists its cases in `CASES`; test_ops.py finds and runs them.
 """
 
+import contextlib
 import os
+import random
 import tempfile
 import zlib
 from collections.abc import Callable
@@ -15,13 +17,17 @@ import pytest
 import tensorflow as tf
 from arrays import normal as normal
 from oracle import plain_session
+from wrong_inputs import wrong_calls, wrong_graphs
 
 import headrace
 from headrace import dtypes
+from headrace.errors import MODEL_ERRORS
 from headrace.formats.graph_def import parse_graph
+from headrace.graph import op_table
 from headrace.graph.model import Port
 from headrace.graph.traversal import parse_port
 from headrace.lower.expectations import Place
+from headrace.ops.registry import definitions
 from headrace.runtime.call import Call
 from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings
@@ -54,7 +60,7 @@ class Program:
     error: bool = False
     """TensorFlow refuses at least one call, and headrace must with the same class."""
     host: bool = False
-    """Some of `ops` have a lowering, but cannot use it here."""
+    """Some of `ops` have a lowering, but cannot use it here. The case fails once they can."""
     rtol: float | None = None
     """Of the result's largest finite magnitude. Only for maths that is ill-conditioned."""
     resize: bool = True
@@ -158,13 +164,16 @@ def check(program, folder: Path):
                 calls.append(longer)
                 expected.append(outcome)
 
+    on_host = {}  # with fixed and with symbolic sizes
     for mode in _modes(program):
         try:
             try:
                 run = _load(graph_def, feeds, fetches, targets, initializers, mode, folder)
             except headrace.Error as error:  # a bad attr is refused before the first call
-                if any(type(want).__name__ != type(error).__name__ for want in expected):
+                if not all(isinstance(want, Exception) for want in expected):
                     raise
+                for want in expected:
+                    _check_refusal(program, error, want)
                 continue
             if "symbolic" in mode:
                 _open_every_size(run, calls)
@@ -173,10 +182,36 @@ def check(program, folder: Path):
                     break
                 for _ in range(_RUNS_TO_A_TAPE if mode == "host" and _is_taped(run) else 1):
                     _check_call(program, run, call, want)
-            if mode != "host" and not program.host and not program.error:
-                _check_compiled(program, run, mode)
+            if mode != "host" and not program.error:
+                fallen = _on_host(program, run, mode)
+                if "xla" not in mode:
+                    on_host["symbolic" in mode] = fallen
+                assert program.host or not fallen, fallen
         except BaseException as failure:
             failure.add_note(f"in mode {mode}")
+            raise
+    if program.host and len(on_host) == 2:
+        assert any(on_host.values()), "it compiles, so drop host=True"
+
+
+def check_wrong_inputs(program, folder: Path, count=None):
+    """Whatever is wrong with an op's inputs or attrs, the op runs or says so. It never trips."""
+    graph, *names = _build(program)
+    graph_def, call = graph.as_graph_def(), [*map(np.asarray, program.calls[0])]
+    constants = [op.outputs[0] for op in graph.get_operations() if op.type == "Const"]
+    names[0] += [x.name for x in constants]
+    call += [np.array(tf.get_static_value(x), x.dtype.as_numpy_dtype) for x in constants]
+    trials = [(label, graph_def, wrong) for label, wrong in wrong_calls(call)]
+    trials += [(label, wrong, call) for label, wrong in wrong_graphs(graph_def, program.ops)]
+    rng = random.Random(str(program))
+    rng.shuffle(trials)
+    for label, wrong_graph, arguments in trials[:count]:
+        mode = rng.choice(["host", "reference"])
+        try:
+            with contextlib.suppress(*MODEL_ERRORS):
+                _load(wrong_graph, *names, mode, folder)(arguments)
+        except Exception as failure:
+            failure.add_note(f"{label}, in mode {mode}")
             raise
 
 
@@ -255,8 +290,9 @@ def _open_every_size(run, calls):
 def _check_call(program, run, call, want):
     arguments = [np.array(x) for x in call]
     if isinstance(want, Exception):
-        with pytest.raises(getattr(headrace, type(want).__name__)):
+        with pytest.raises(headrace.Error) as raised:
             run(arguments)
+        _check_refusal(program, raised.value, want)
         return
     got = run(arguments)
     for argument, original in zip(arguments, call):
@@ -267,6 +303,15 @@ def _check_call(program, run, call, want):
         return
     for ours, theirs in zip(got, want, strict=True):
         assert_matches(ours, theirs, program.rtol)
+
+
+def _check_refusal(program, error, want):
+    """It must be meant: of TensorFlow's class, no bug, and from the op that TensorFlow blames."""
+    if type(error).__name__ != type(want).__name__ or not isinstance(error, MODEL_ERRORS):
+        raise AssertionError(f"TensorFlow raises {type(want).__name__}: {want.message}") from error
+    if want.op is not None and want.op.type in program.ops.split():
+        is_added = error.node not in {None, *(op.name for op in want.op.graph.get_operations())}
+        assert is_added or f"({want.op.type}): " in str(error), error
 
 
 def assert_matches(got, want, rtol=None):
@@ -284,14 +329,19 @@ def assert_matches(got, want, rtol=None):
     np.testing.assert_allclose(got, want, tight if rtol is None else rtol, max(atol, 1e-37))
 
 
-def _check_compiled(program, run, mode):
-    """A lowering that gives up still gets the right answer on the host, which must be seen."""
-    fallen = {
+def _on_host(program, run, mode):
+    """The ops under test whose lowering gave up, with the reasons. The answer does not show it."""
+    return {
         node.op: reason
         for node, reason in run.log.on_host.values()
         if node.op in program.ops.split()
-        and "host kernel" not in reason
-        and "strings" not in reason
+        and _should_compile(node)
         and not ("xla" in mode and "depends on computed data" in reason)
     }
-    assert not fallen
+
+
+def _should_compile(node):
+    opdef = op_table.find(node.op)
+    types = *opdef.input_dtypes(node.attrs), *opdef.output_dtypes(node.attrs)
+    has_lowering = any(d.covers(node.attrs) and not d.on_host for d in definitions()[node.op])
+    return has_lowering and dtypes.STRING not in types

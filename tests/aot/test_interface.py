@@ -67,7 +67,7 @@ def test_the_manual(tmp_path, tool):
 def test_any_batch_on_any_number_of_threads(digits):
     images = np.load(DIGITS / "held_out.npz")["image"]
     signature = tf.saved_model.load(str(DIGITS / "model")).signatures["serving_default"]
-    for threads in 1, 3, 0:
+    for threads in 1, 3, 16, 64, 0:
         with digits.caller(threads=threads) as call:
             for batch in 2, len(images), 1, 0, 7:
                 got = call(image=images[:batch])

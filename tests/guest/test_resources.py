@@ -145,7 +145,9 @@ def test_idle_workers_sleep(graph):
 
 def test_results_do_not_depend_on_the_number_of_threads():
     images = np.load(DIGITS / "held_out.npz")["image"]
-    alone, *others = (headrace.load(DIGITS / "model", threads=n)(image=images) for n in (1, 3))
+    alone, *others = (
+        headrace.load(DIGITS / "model", threads=n)(image=images) for n in (1, 3, 16, 64)
+    )
     for key, want in alone.items():
         assert all(each[key].tobytes() == want.tobytes() for each in others)
 

@@ -44,7 +44,9 @@ def test_native_equals_reference(seed, monkeypatch):
     program = generated.program
     verify(program)
     side = (None, "after", None, "before", None)[seed % 5]
-    backends = ReferenceBackend(), GuardedBackend(side, 2) if side else NativeBackend(threads=2)
+    threads = (2, 3, 16, 2, 64, 2, 3)[seed % 7]
+    native = GuardedBackend(side, threads) if side else NativeBackend(threads)
+    backends = ReferenceBackend(), native
     executables = [backend.compile(program) for backend in backends]
     for symbols in generated.symbol_values():
         arguments = generated.arguments(symbols)

@@ -19,7 +19,7 @@ INPUTS, WEIGHTS = [normal(4096, 70)], [normal(70, 90)]
 
 
 def test_results_do_not_depend_on_the_number_of_threads():
-    alone, *others = (run(network, INPUTS, WEIGHTS, NativeBackend(n)) for n in (1, 2, 5))
+    alone, *others = (run(network, INPUTS, WEIGHTS, NativeBackend(n)) for n in (1, 2, 3, 16, 64))
     for results in others:
         for got, want in zip(results, alone):
             np.testing.assert_array_equal(got, want)

@@ -25,9 +25,7 @@ X = normal(2, 3)
 CASES = [
     Program("BatchFunction", "variable", with_a_variable, [(X, X), (normal(5, 3), normal(5, 1))]),
     Program("BatchFunction", "changing_variable", changing_a_variable, [(X,), (X,)]),
-    Program(
-        "BatchFunction", "on_host", batched(tf.strings.length), [(strings(["ab"]),)], host=True
-    ),
+    Program("BatchFunction", "on_host", batched(tf.strings.length), [(strings(["ab"]),)]),
     Program("BatchFunction", "rows_differ", with_a_variable, [(X, normal(3, 1))], error=True),
     Program("BatchFunction", "loses_rows", batched(lambda x: x[:1]), [(X,)], error=True),
 ]

@@ -254,7 +254,7 @@ CASES = [
     Program("StatelessWhile", "state_grows", state_grows, [(X,)], host=True),
     Program("While", "variable", writes_in_loop, [(X,), (X,)]),
     *(
-        Program("StatelessIf", label, by_truth, [(cond, X) for cond in conds], host=label == "text")
+        Program("StatelessIf", label, by_truth, [(cond, X) for cond in conds])
         for label, conds in {
             "bool": [YES, NO],
             "number": [f32(0.5), f32(0), f32(np.nan)],
@@ -328,7 +328,6 @@ CASES = [
         "loop_gradient",
         with_gradient(tf1_loop),
         [(X,)],
-        host=True,
         tf1_control_flow=True,
     ),
     Program("StackV2 StackCloseV2", "reverses", stack(-1, 2, 2), [(X,)]),
@@ -347,7 +346,7 @@ CASES = [
     Program("FakeParam", "unread", fake_parameter, [(YES, f32(2)), (NO, f32(2))]),
     Case("DeviceIndex", "listed", device_names=["GPU", "CPU"]),
     Case("DeviceIndex", "default", device_names=["GPU", "TPU"]),
-    Program("Switch Merge", "either", dead_side, [(X, YES), (X, NO)], host=True),
+    Program("Switch Merge", "either", dead_side, [(X, YES), (X, NO)]),
     Program(
         "Switch",
         "vector_predicate",
@@ -364,12 +363,12 @@ CASES = [
         error=True,
     ),
     Case("Switch", "dead_fetch", data=X, pred=const(YES), options={"error": True}),
-    Program("RefSwitch RefMerge", "constant", switched_reference, [()], host=True),
+    Program("RefSwitch RefMerge", "constant", switched_reference, [()]),
     Program(
         "RefSelect RefIdentity DebugGradientRefIdentity", "writes", references, INDICES[:2] * 2
     ),
     Program("RefSelect", "out_of_range", references, INDICES[2:3], error=True),
-    Program("ControlTrigger NoOp", "after_dead_node", after_dead_node, [(X,)], host=True),
+    Program("ControlTrigger NoOp", "after_dead_node", after_dead_node, [(X,)]),
     Program("Const", "text", lambda: [tf.constant(X), tf.constant([["a"], [""]])], [()]),
     Program("HostConst", "numbers", host_constant, [()]),
     *(

@@ -57,6 +57,7 @@ def singular_triples(values, u, v):
 AS_GIVEN = {"resize": False}  # a repeated row makes a vector arbitrary
 VALUES_ONLY = same_after(lambda values, *_: [values])
 LOWER_ONLY = same_after(lambda x: [np.tril(x)])
+BY_LAPACK = {"host": True}
 FIXED = {"resize": False}  # a repeated row makes a matrix singular
 
 
@@ -78,7 +79,7 @@ CASES = [
     Case("Cholesky", "complex", input=definite(2, 4, dtype=C128)),
     Case("Cholesky", "reads_lower", input=f32([[4, np.nan], [1, 3]]), options=FIXED),
     Case("Cholesky", "indefinite", input=f32([SINGULAR, np.eye(2)]), options=LOWER_ONLY),
-    Case("Cholesky", "large", input=definite(LARGE, dtype=F64), options=FIXED),
+    Case("Cholesky", "large", input=definite(LARGE, dtype=F64), options=FIXED | BY_LAPACK),
     Case("Cholesky", "empty", input=normal(2, 0, 0)),
     Refused("Cholesky", "oblong", input=normal(2, 3)),
     Case("CholeskyGrad", "batch", l=dominant(2, 4), grad=normal(2, 4, 4)),
@@ -90,13 +91,13 @@ CASES = [
     ),
     Case("Lu", "batch", input=regular(2, 5)),
     Case("Lu", "complex", input=regular(2, 3, dtype=C128), output_idx_type=tf.int64),
-    Case("Lu", "large", input=regular(LARGE, dtype=F64), options=FIXED),
+    Case("Lu", "large", input=regular(LARGE, dtype=F64), options=FIXED | BY_LAPACK),
     Case("Lu", "empty", input=normal(0, 0)),
     Refused("Lu", "singular", input=SINGULAR),
     Case("MatrixInverse", "batch", input=regular(2, 3, 5)),
     Case("MatrixInverse", "adjoint", input=regular(2, 4, dtype=C64), adjoint=True),
     Case("MatrixInverse", "half", input=regular(2, 3, dtype=np.float16)),
-    Case("MatrixInverse", "large", input=regular(LARGE, dtype=F64), options=FIXED),
+    Case("MatrixInverse", "large", input=regular(LARGE, dtype=F64), options=FIXED | BY_LAPACK),
     Case("MatrixInverse", "no_matrices", input=normal(0, 3, 3)),
     Case("MatrixInverse", "nan_last", input=NAN_LAST, options=FIXED),
     Refused("MatrixInverse", "nan_first", input=NAN_FIRST),
@@ -114,7 +115,7 @@ CASES = [
     Refused("MatrixSolve", "singular", matrix=SINGULAR, rhs=COLUMN),
     Refused("MatrixSolve", "no_broadcast", matrix=regular(2, 3), rhs=normal(1, 3, 1)),
     *(
-        Case(op, label, input=matrix, options=FIXED)
+        Case(op, label, input=matrix, options=FIXED | {"host": label == "large"})
         for op in ("MatrixDeterminant", "LogMatrixDeterminant")
         for label, matrix in {
             "batch": normal(5, 4, 4, dtype=F64),
@@ -149,7 +150,7 @@ CASES = [
         "large",
         matrix=dominant(260, dtype=F64),
         rhs=normal(260, LARGE, dtype=F64),
-        options=FIXED,
+        options=FIXED | BY_LAPACK,
     ),
     Refused("MatrixTriangularSolve", "rows_differ", matrix=dominant(3), rhs=COLUMN),
     Case("BandedTriangularSolve", "diagonal", matrix=f32([[2, 4]]), rhs=COLUMN),
@@ -159,7 +160,7 @@ CASES = [
     Case("Qr", "tall_full", input=normal(2, 5, 3), full_matrices=True),
     Case("Qr", "wide_complex", input=normal(2, 3, 5, dtype=C128)),
     Case("Qr", "triangular", input=np.triu(normal(3, 3)), options=FIXED),
-    Case("Qr", "large", input=normal(LARGE, 3, dtype=F64)),
+    Case("Qr", "large", input=normal(LARGE, 3, dtype=F64), options=BY_LAPACK),
     Case("Qr", "empty", input=normal(2, 0), full_matrices=True),
     Case(
         "TridiagonalMatMul",

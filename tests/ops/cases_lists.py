@@ -334,7 +334,7 @@ CASES = [
         for label, loop in {"branch_gradient": writes_in_branch, **UNEVEN_LOOPS}.items()
     ),
     case("FromTensor", "fold", fold, ROWS),
-    case("Stack", "map_text", map_text, strings(["a", "b"]), host=True),
+    case("Stack", "map_text", map_text, strings(["a", "b"])),
     refused("Stack", "map_nothing", map_rows, normal(0, 3)),
     refused("Stack", "never_written", writes_in_branch, -np.abs(ROWS)),
     *(tf1("Write Gather", label, loop, ROWS) for label, loop in LOOPS.items()),
@@ -399,7 +399,6 @@ CASES = [
             "retired",
             old_arrays(version),
             [(ROWS,)],
-            host=True,
             producer=producer,
         )
         for version, producer in (("", 15), ("V2", 25))
@@ -409,7 +408,6 @@ CASES = [
         "retired",
         packs,
         [(f32([1, 2]),)],
-        host=True,
         producer=15,
     ),
 ]

@@ -9,7 +9,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from op_cases import check
+from op_cases import check, check_wrong_inputs
 
 from headrace.ops.registry import definitions
 
@@ -24,6 +24,17 @@ CASES = [case for family in CHOSEN for case in runpy.run_path(str(FILES[family])
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_matches_tensorflow(case, tmp_path_factory):
     check(case, tmp_path_factory.getbasetemp().parent.parent)
+
+
+# The first valid case of each op that is tested on its own.
+SINGLE = [case for case in CASES if not (case.known_rank or case.error or " " in case.ops)]
+FIRST = {case.ops: case for case in reversed(SINGLE)}
+WRONG_INPUTS = int(os.environ.get("HEADRACE_WRONG_INPUTS", "12"))
+
+
+@pytest.mark.parametrize("op", sorted(FIRST))
+def test_wrong_inputs_are_refused_on_purpose(op, tmp_path_factory):
+    check_wrong_inputs(FIRST[op], tmp_path_factory.getbasetemp().parent.parent, WRONG_INPUTS)
 
 
 @pytest.mark.skipif(len(CHOSEN) < len(FILES), reason="only some families are loaded")

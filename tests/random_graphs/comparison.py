@@ -27,7 +27,7 @@ def check(seed, announce=lambda phase: None):
     """Raises if a result or an error differs. `announce` is told whose code is about to run."""
     announce("tensorflow")
     drawing, (graph, *names) = _draw(seed)
-    guard, threads = drawing.choice(_GUARDS), drawing.choice((1, 2, 2, 3))
+    guard, threads = drawing.choice(_GUARDS), drawing.choice((1, 2, 3, 16))
     opens_at_once, seems_large = drawing.chance(0.9), not drawing.is_large and drawing.chance(0.35)
     for backend in "reference", "native":
         announce(backend)
