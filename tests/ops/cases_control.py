@@ -251,7 +251,7 @@ CASES = [
     Program("StatefulPartitionedCall", "ordered", calls_in_order, [(X,), (X,)]),
     Program("StatelessWhile", "counted", halves, [(X, np.int32(n)) for n in (4, 0)]),
     Program("StatelessWhile", "integer_condition", counts_down, [(np.int32(4),)]),
-    Program("StatelessWhile", "state_grows", state_grows, [(X,)], host=True),
+    Program("StatelessWhile", "state_grows", state_grows, [(X,)]),
     Program("While", "variable", writes_in_loop, [(X,), (X,)]),
     *(
         Program("StatelessIf", label, by_truth, [(cond, X) for cond in conds])
