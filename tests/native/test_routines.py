@@ -10,13 +10,14 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pytest
-from compiled_routines import Compiled, run_compiled
 
 from headrace import dtypes
 from headrace.backends.native import routines
 from headrace.backends.native.llvm import toolchain
 from headrace.backends.native.llvm.convention import Block, Context
+from headrace.backends.native.routines.direct import Compiled, run_compiled
 from headrace.backends.native.target import host_target
+from headrace.backends.native.workspace import Allocator, Workspace
 from headrace.cache.folder import Folder
 from headrace.errors import (
     Error,
@@ -303,7 +304,7 @@ def vectors(xs: Span[T], fill: T, out: Vector[T], order: Vector[int]):
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int16, np.float32])
-def test_vectors_grow_and_start_empty_in_each_call(dtype):
+def test_vectors(dtype):
     for count in 1000, 0, 6:
         x = np.arange(count).astype(dtype)
         out, order = both(vectors, x.reshape(2, -1 if count else 0), dtype(7))
@@ -378,18 +379,22 @@ def test_an_absurd_length_is_out_of_memory(length):
 
 
 def test_blocks_grow_geometrically_and_are_kept():
-    call = Compiled(counted, [dtypes.INT64] * 3)
+    compiled = Compiled(counted, [dtypes.INT64] * 3, None)
+    space = Workspace(compiled.needs, Allocator())
     kind = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
-    sizes, real = [], kind(int(call.context[Context.REALLOCATE]))
+    sizes, real = [], kind(space.context[Context.REALLOCATE])
     spy = kind(lambda old, size: sizes.append(size) or (real(old, size) if size < 1e6 else None))
-    call.context[Context.REALLOCATE] = ctypes.cast(spy, ctypes.c_void_p).value
-    for _ in range(2):
-        assert len(call([np.array(x) for x in (0, 50_000, 1)])[0]) == 50_000
+    space.context[Context.REALLOCATE] = ctypes.cast(spy, ctypes.c_void_p).value
+
+    def count(stop):
+        return compiled.run([np.array(x) for x in (0, stop, 1)], space)[0].tolist()
+
+    assert count(50_000) == count(50_000) == [*range(50_000)]
     assert sizes == [256 << i for i in range(12)]
     with pytest.raises(ResourceExhaustedError):
-        call([np.array(x) for x in (0, 10**6, 1)])
-    assert call.blocks[0, Block.CAPACITY] == 256 << 11
-    assert call([np.array(x) for x in (0, 2, 1)])[0].tolist() == [0, 1]
+        count(10**6)
+    assert space.blocks[0, Block.CAPACITY] == 256 << 11
+    assert count(2) == [0, 1]
 
 
 def test_operands_must_have_the_annotated_dtypes():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from headrace.ir.known import Specialize, known
 from headrace.ir.sizes import Size
 from headrace.ops.context import Context
 from headrace.ops.resources import Reference, Variable
+
+if TYPE_CHECKING:
+    from headrace.ir.routine import Routine
 
 Ranges = list[tuple[int, Size, Size]]
 """Each is a factor, and the least and the most that its product with a counter may be."""
@@ -72,6 +75,12 @@ class OpBuilder(Builder):
             return known(value, None)
         except NotCompilable:
             return None
+
+    def routine(self, routine: Routine, *operands: Value) -> list[Value]:
+        if self.eager and self.context.host:
+            arrays = [self.unwrap(x) for x in operands]
+            return [*map(self.constant, self.context.host.run_routine(routine, arrays))]
+        return super().routine(routine, *operands)
 
     def is_initialized(self, variable: Variable) -> bool:
         return variable.content is not None

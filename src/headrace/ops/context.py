@@ -13,6 +13,7 @@ from headrace.ops.routines import Routines
 
 if TYPE_CHECKING:
     from headrace.formats.checkpoint import Entry
+    from headrace.ir.routine import Routine
     from headrace.ops.schedule import Schedule
 
 T = TypeVar("T")
@@ -26,6 +27,8 @@ class Host(Protocol):
 
     def routines_after(self, strings: int) -> Routines | None:
         """Counts a kernel's run on so many strings. Gives them once that is worth their making."""
+
+    def run_routine(self, routine: Routine, arrays: Sequence[Array]) -> list[Array]: ...
 
     def resource(self, key: Hashable | None, make: Callable[[], T]) -> T: ...
 

@@ -25,6 +25,7 @@ from headrace.runtime.settings import Settings
 
 if TYPE_CHECKING:  # a call that the cache serves needs none of these
     from headrace.formats.checkpoint import Entry
+    from headrace.ir.routine import Routine
     from headrace.ops.routines import Routines
     from headrace.ops.schedule import Schedule, Step
     from headrace.runtime.plan_cache import PlanCache
@@ -97,6 +98,13 @@ class Session:
 
             self._routines = NativeRoutines(self.cache.packs.folder if self.cache else None)
         return self._routines
+
+    def run_routine(self, routine: Routine, arrays: Sequence[Array]) -> list[Array]:
+        if self.settings.backend == "reference":
+            return routine.run(arrays)
+        from headrace.backends.native.routines.direct import run_compiled
+
+        return run_compiled(routine, arrays, self.cache.packs.folder if self.cache else None)
 
     def resource(self, key: Hashable | None, make: Callable[[], T]) -> T:
         if key is None:

@@ -40,17 +40,17 @@ class Workspace:
     def __init__(self, needs: Needs, allocator: Allocator) -> None:
         self.needs = needs
         self._arena = aligned_bytes(needs.arena)
-        self._blocks = np.zeros((needs.blocks, len(Block)), np.int64)
+        self.blocks = np.zeros((needs.blocks, len(Block)), np.int64)
         self.context = (ctypes.c_int64 * (Context.DETAILS + 2 * needs.details))()
         self.context[Context.ARENA] = self._arena.ctypes.data
         self.context[Context.WATCH] = signals.RECORD_ADDRESS
         self.context[Context.REALLOCATE] = allocator.reallocate
-        self.context[Context.BLOCKS] = self._blocks.ctypes.data
+        self.context[Context.BLOCKS] = self.blocks.ctypes.data
         self.array = np.frombuffer(memoryview(self.context), np.int64)
         self.cancellation: Cancellation | None = None
         self.has_pool = False
         if needs.blocks:  # not at exit, when a daemon thread may still be using them
-            weakref.finalize(self, _free, self._blocks, allocator).atexit = False
+            weakref.finalize(self, _free, self.blocks, allocator).atexit = False
 
 
 def _free(blocks: Array, allocator: Allocator) -> None:

@@ -33,7 +33,7 @@ class Routine:
     def __init__(self, function: FunctionType) -> None:
         self.function = function
         self.__module__, self.__doc__ = function.__module__, function.__doc__
-        self.name = f"{function.__module__.removeprefix('headrace.ops.')}.{function.__name__}"
+        self.name = f"{function.__module__}.{function.__name__}".removeprefix("headrace.ops.")
 
     def __repr__(self) -> str:
         return self.name
