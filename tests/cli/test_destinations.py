@@ -157,3 +157,11 @@ def test_a_pipeline_keeps_the_mode_of_its_file_and_spares_the_one_it_came_from(t
     assert path.stat().st_mode & 0o777 == 0o600
     with pytest.raises(headrace.AlreadyExistsError, match="loaded from"):
         headrace.data.load(path).save(alias(path))
+
+
+def test_a_folder_of_assets_beside_a_bare_graph_is_the_users(cli, write_graph, tmp_path):
+    graph = write_graph(lambda: tf.negative(v1.placeholder(tf.float32, [2], "x"), "y"))
+    (tmp_path / "assets").mkdir()
+    (out := tmp_path / "assets" / "out.json").write_text("old")
+    cli("run", graph, "--random", "-o", out)
+    assert '"y' in out.read_text()

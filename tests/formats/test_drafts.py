@@ -116,6 +116,14 @@ def test_what_a_link_in_the_folder_leads_to_stays(tmp_path):
     assert (contents(folder), contents(shared)) == (NEW, OLD)
 
 
+def test_a_linked_folder_that_needs_no_change_stays(tmp_path):
+    shared = fill(tmp_path / "shared", {"d": b"new d", "more": b"mine"})
+    (fill(tmp_path / "out", OLD) / "other").symlink_to(shared)
+    write(tmp_path / "out")
+    assert (tmp_path / "out" / "other").readlink() == shared
+    assert (tmp_path / "out" / "a").read_bytes() == b"new a"
+
+
 @pytest.mark.parametrize("obstacle", ["a/file", "part"])
 def test_a_file_and_a_folder_do_not_replace_each_other(tmp_path, obstacle):
     before = listing(fill(tmp_path, {obstacle: b"mine"}))

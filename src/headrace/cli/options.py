@@ -77,7 +77,7 @@ class Source:
         """Those that make up the model, and the plugins."""
         with self.origin.reading() as path, translate_os_errors(path):
             graph = find_model_file(path)
-            assets = [each for each in graph.parent.glob("assets/**/*") if each.is_file()]
+            assets = graph.parent.glob("assets/**/*") if graph.stem == "saved_model" else ()
             found = self.origin.path, graph, *companion_files(graph), *assets, *self.plugins
             return [each for each in found if each.is_file()]
 

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import filecmp
 import os
 import shutil
 from collections.abc import Collection
@@ -49,6 +50,7 @@ class Switch:
 
     def replace(self, draft: Path, obsolete: Collection[Path]) -> None:
         """Move the draft's files into the folder, and remove the obsolete ones."""
+        self._drop_what_links_supply(draft, obsolete)
         names = [*files_in(draft), *sorted(obsolete)]
         subfolders = [Path(folder).relative_to(draft) for folder, _, _ in os.walk(draft)]
         self._check(names, subfolders)
@@ -70,6 +72,15 @@ class Switch:
             self._keep(name)
             self._link(self._folder / name, self._route(name))
         self._link(self._current, Path(self._new.name))
+
+    def _drop_what_links_supply(self, draft: Path, obsolete: Collection[Path]) -> None:
+        """Versions of a model may share their assets through a link, which can then stay."""
+        for part in list(draft.iterdir()):
+            link = self._folder / part.name
+            if part.is_dir() and link.is_symlink() and link.is_dir():
+                _, *differences = filecmp.cmpfiles(part, link, files_in(part), shallow=False)
+                if not any(differences) and not any(x.is_relative_to(part.name) for x in obsolete):
+                    shutil.rmtree(part)
 
     def _check(self, names: Collection[Path], subfolders: Collection[Path]) -> None:
         for path in (self._folder / name for name in subfolders):
