@@ -130,7 +130,7 @@ class Rewriter:
     def received(self, old: Value, new: Value) -> Value:
         return new
 
-    def _receive(self, old: Sequence[Value], kept: Sequence[int], new: Sequence[Value]) -> None:
+    def receive(self, old: Sequence[Value], kept: Sequence[int], new: Sequence[Value]) -> None:
         for i, value in zip(kept, new):
             self.new[old[i]] = self.received(old[i], value)
 
@@ -146,7 +146,7 @@ class Rewriter:
                 self.copy(branch, ())
                 block.results, block.sizes = self.passed(old, kept, branch.results, branch.sizes)
             blocks.append(block)
-        self._receive(old.results, kept, self.b.case_of(index, blocks, *self.carried(old, kept)))
+        self.receive(old.results, kept, self.b.case_of(index, blocks, *self.carried(old, kept)))
 
     def _loop(self, old: Instruction) -> None:
         test, step = old.blocks
@@ -164,13 +164,13 @@ class Rewriter:
         initial, starts = self.passed(old, kept, old.operands, old.attrs.get("starts", ()))
         like, binds = self.carried(old, kept)
         with self.b.nested(like, is_loop=True, binds=binds) as new_test:
-            self._receive(test.parameters, kept, new_test.parameters)
+            self.receive(test.parameters, kept, new_test.parameters)
             new_test.results = self.copy(test)
         with self.b.nested(like, is_loop=True, binds=binds) as body:
-            self._receive(step.parameters, kept, body.parameters)
+            self.receive(step.parameters, kept, body.parameters)
             self.copy(step, ())
             body.results, body.sizes = self.passed(old, kept, step.results, step.sizes)
-        self._receive(old.results, kept, self.b.loop_of(new_test, body, initial, binds, starts))
+        self.receive(old.results, kept, self.b.loop_of(new_test, body, initial, binds, starts))
 
 
 def clean(program: Program) -> Program:

@@ -10,7 +10,7 @@ from headrace import dtypes
 from headrace.dtypes import DType
 from headrace.ir import primitives, sizes
 from headrace.ir.core import Value
-from headrace.ir.sizes import Shape
+from headrace.ir.sizes import Shape, Size
 
 if TYPE_CHECKING:
     from headrace.ir.builder import Builder
@@ -153,7 +153,23 @@ def _concat(b: Builder, *parts: Value, axis: int) -> Value | None:
     filled = [part for part in parts if not sizes.same(part.shape[axis], 0)] or [parts[0]]
     if len(filled) == 1:
         return filled[0]
+    if _are_parts_in_order(filled, axis):
+        return filled[0].operands[0]
     return b.emit("concat", filled, axis=axis) if len(filled) < len(parts) else None
+
+
+def _are_parts_in_order(parts: Sequence[Value], axis: int) -> bool:
+    """Whether they are the slices that one value was split into."""
+    if any(x.op != "slice" or x.operands != parts[0].operands for x in parts):
+        return False
+    whole = parts[0].operands[0]
+    starts: list[Size] = [0] * whole.rank
+    for part in parts:
+        if set(part.attrs["steps"]) != {1} or not sizes.same_shape(part.attrs["starts"], starts):
+            return False
+        starts[axis] += part.shape[axis]
+    shape = parts[0].shape
+    return sizes.same_shape(whole.shape, (*shape[:axis], starts[axis], *shape[axis + 1 :]))
 
 
 def _dynamic_slice(b: Builder, x: Value, *starts: Value, shape: Shape) -> Value | None:

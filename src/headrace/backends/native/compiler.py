@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING
 from headrace.backends.native.llvm.assembler import Module
 from headrace.backends.native.llvm.entry import Entry, export_python_entry
 from headrace.backends.native.passes.appends import append_in_place
+from headrace.backends.native.passes.concats import multiply_parts
 from headrace.backends.native.passes.fourier.lowering import lower_fourier
 from headrace.backends.native.passes.gates import merge_gates
 from headrace.backends.native.passes.products import lower_products
 from headrace.backends.native.passes.projections import hoist_projections
 from headrace.backends.native.passes.reductions import split_reductions
+from headrace.backends.native.passes.reorders import reorder_by_table
 from headrace.backends.native.passes.scans import turn_scans
+from headrace.backends.native.passes.slices import narrow_slices
 from headrace.backends.native.passes.weights import split_weights
 from headrace.backends.native.passes.winograd import use_winograd
 from headrace.backends.native.plan.arena import Arena
@@ -133,6 +136,12 @@ def _optimized(program: Program, target: Target, *, exact: bool) -> Program:
         program = append_in_place(program)
     if "fourier" in ops:
         program, ops = lower_fourier(program), ops | {"dot"}
+    if ops & {"slice", "dynamic_slice"}:
+        program = narrow_slices(program)
+    if ops >= {"while", "gather"}:
+        program = reorder_by_table(program)
+    if ops >= {"concat", "dot"}:
+        program = multiply_parts(program)
     if ops >= {"while", "dot"}:
         program = hoist_projections(program)
     if "dot" in ops:

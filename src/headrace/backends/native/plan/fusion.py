@@ -58,6 +58,10 @@ class Fusion:
         }
         """The filled parts of such buffers. They stay views, and stand for their buffers."""
         self._updated |= self._prefixes
+        self._positions = {x: n for n, i in enumerate(body.walk()) for x in i.results}
+        updates = [i.results[0] for i in body.walk() if i.op in primitives.UPDATES]
+        self._first_update = {x.operands[0]: self._positions[x] for x in reversed(updates)}
+        self._last_use: Counter[Value] = Counter()  # the position of the last nest that needs it
         self._view_depths: Counter[Value] = Counter()
         for view in (x for i in body.walk() if i.op in primitives.VIEWS for x in i.results):
             self._view_depths[view] = self._view_depths[view.operands[0]] + 1
@@ -85,6 +89,9 @@ class Fusion:
             use = Use((value, 0), block)
         elif use:
             self._fused[use.part] += 1
+        position = self._positions[value] if value in self.stored else self._last_use[value]
+        for operand in operands:
+            self._last_use[operand] = max(self._last_use[operand], position)
         if op == "dot":
             assert use
             self.products[use.part] = value, use.path
@@ -117,10 +124,15 @@ class Fusion:
     def _add(self, value: Value, use: Use | None) -> None:
         self._uses[value] = use if self._uses.get(value, use) == use else None
 
+    def _outlives_source(self, part: Value) -> bool:
+        """Whether it would be read once the value that it is taken from has been updated."""
+        source = part.operands[0]
+        return source in self._updated and self._last_use[part] >= self._first_update.get(source, 0)
+
     def _can_fuse(self, value: Value, use: Use | None, block: Block) -> bool:
         op = value.op
         is_part = op in ("slice", "dynamic_slice", "gather") and value not in self._prefixes
-        if is_part and value.operands[0] in self._updated:
+        if is_part and self._outlives_source(value):
             return False  # read now, so that the update need not copy the whole
         if op in primitives.VIEWS and self._view_depths[value] % _MAX_VIEWS == 0:
             return False
@@ -160,7 +172,9 @@ def _repeats(step: Value) -> bool:
     """Whether it may need an element of its operand more than once."""
     if step.op in ("gather", "windows"):
         return sizes.hint(step.size) > sizes.hint(step.operands[0].size)
-    return step.op in ("broadcast", "stretch")
+    if step.op == "broadcast":
+        return not sizes.same(step.size, step.operands[0].size)
+    return step.op == "stretch"
 
 
 def _keeps_columns(step: Value) -> bool:
