@@ -6,13 +6,18 @@ import numpy as np
 import pytest
 from native_programs import everything_in, normal, planned, run
 
+from headrace.backends.interface import Cancellation
 from headrace.backends.native.backend import NativeBackend
+from headrace.backends.native.guard_pages import GuardedBackend
 from headrace.backends.native.llvm.epilogues import row_condition
 from headrace.backends.native.plan.loops import Copy, Nest, Rows, Slabs, While
 from headrace.backends.native.plan.shapes import with_simple_loops
 from headrace.dtypes import INT32
 from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
+from headrace.ir.builder import Builder
+from headrace.ir.core import Role
+from headrace.ir.guards import Guards
 
 
 def softmax(b, x):
@@ -141,3 +146,17 @@ def test_a_depthwise_filter_on_few_channels_runs_along_whole_rows():
 
     (nest,) = planned(blur, [normal(2, 20, 45, 3)], [normal(5, 3, 1, 3)])
     assert with_simple_loops(nest).loops[-1].extent == 41 * 3
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(40, 96), (1100, 70)])
+def test_a_product_with_an_open_batch_is_right_for_every_fill_of_its_tiles(depth, columns):
+    b, guards, weights = Builder(), Guards(), normal(depth, columns)
+    x = b.parameter(weights.dtype, (guards.new_symbol(2), depth))
+    result = b.maximum(x @ b.parameter(weights.dtype, weights.shape, Role.WEIGHT), 0)
+    guards.freeze()
+    executable = GuardedBackend("after").compile(b.finish([result], ["s0"]))
+    prepared = executable.prepare([weights])
+    for rows in range(42):
+        batch = normal(rows, depth)
+        (got,) = executable.specialize({"s0": rows})(prepared, [batch], Cancellation())
+        np.testing.assert_allclose(got, np.maximum(batch.astype(float) @ weights, 0), atol=3e-4)

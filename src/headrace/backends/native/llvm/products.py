@@ -25,6 +25,7 @@ from headrace.ir import sizes
 
 _LINE = 64
 _PREFETCHED_BYTES = 256 * 1024  # smaller weights stay in the second cache
+_STREAM_DISTANCE = 4096  # the processor does not prefetch across pages by itself
 _EPILOGUE_CYCLES = 16  # for a vector that is likely to be in another core's cache
 
 
@@ -37,6 +38,8 @@ class _Pointers(NamedTuple):
     panels: list[Reg]
     ahead: Reg | None
     """What to prefetch."""
+    is_streamed: bool = False
+    """Whether each panel is prefetched a little ahead of where it is read."""
 
 
 class _ProductEmitter:
@@ -174,24 +177,45 @@ class _ProductEmitter:
                 if wanted
                 else nullcontext(),
             ):
-                rows = [f.load(f.at(table, "ptr", row.index + i), "ptr") for i in range(tile.rows)]
-                count = tile.panels * self._width // self._lanes
-                sums = [f.const(0, self._kind, self._lanes)] * (tile.rows * count)
-                at = _Pointers(rows, panels, self._prefetch_start(panels[0], row.index))
-                sums = self._sums(at, sums)
-                by_row = [sums[i * count : (i + 1) * count] for i in range(tile.rows)]
-                self._epilogue.take(block, row.index, panel.index, by_row)
+                if half := self._half_tile():
+                    is_short = end_row - first_row - row.index <= half
+                    with f.when(is_short):
+                        self._tile(block, table, row.index, panel.index, panels, half)
+                with f.when(~is_short) if half else nullcontext():
+                    self._tile(block, table, row.index, panel.index, panels, tile.rows)
 
-    def _prefetch_start(self, panel: Reg, row: Reg) -> Reg | None:
-        """While a panel's tiles run, each asks for its share of the next panel."""
-        tile, size = self._tiling, iterations(self._depth) * self._width
-        is_packed = sizes.same(_stride(self._right, self._product.panel), size)
-        if not (is_packed and isinstance(size, int) and tile.block_rows >= 2 * tile.rows):
-            return None
-        if size * self._product.panel.likely_extent * self._dtype.itemsize < _PREFETCHED_BYTES:
-            return None
-        share = self._prefetch_step() * (size // self._width) // tile.rows
-        return self._f.at(self._f.at(panel, self._kind, size), "i8", row * share)
+    def _half_tile(self) -> int:
+        """The rows of a lower tile, for where an open batch may leave a whole one half empty."""
+        count = self._row_count
+        fewest = sizes.evaluate(count, dict.fromkeys(sizes.names(count), 1))
+        return 0 if isinstance(count, int) or fewest > self._tiling.rows else self._tiling.rows // 2
+
+    def _tile(
+        self, block: Block, table: Reg, row: Reg, panel: Reg, panels: list[Reg], height: int
+    ) -> None:
+        f, tile = self._f, self._tiling
+        rows = [f.load(f.at(table, "ptr", row + i), "ptr") for i in range(height)]
+        at = _Pointers(rows, panels, None)
+        if size := self._prefetched_panel():
+            has_several = height == tile.rows and tile.block_rows >= 2 * tile.rows
+            if has_several:
+                # While a panel's tiles run, each asks for its share of the next panel.
+                share = self._prefetch_step() * (size // self._width) // tile.rows
+                at = at._replace(ahead=f.at(f.at(panels[0], self._kind, size), "i8", row * share))
+            # A tile that may be alone has no such help. In the lowest, loads run ahead anyway.
+            is_alone = self._half_tile() > 0 or (height > 2 and not has_several)
+            at = at._replace(is_streamed=is_alone)
+        count = tile.panels * self._width // self._lanes
+        sums = self._sums(at, [f.const(0, self._kind, self._lanes)] * (height * count))
+        by_row = [sums[i * count : (i + 1) * count] for i in range(height)]
+        self._epilogue.take(block, row, panel, by_row)
+
+    def _prefetched_panel(self) -> int:
+        """The elements in a panel, if the right operand is packed and too large for the cache."""
+        size, panel = iterations(self._depth) * self._width, self._product.panel
+        if not (isinstance(size, int) and sizes.same(_stride(self._right, panel), size)):
+            return 0
+        return size if size * panel.likely_extent * self._dtype.itemsize >= _PREFETCHED_BYTES else 0
 
     def _prefetch_step(self) -> int:
         tiles = max(self._tiling.block_rows // self._tiling.rows, 1)
@@ -230,7 +254,7 @@ class _ProductEmitter:
         f, frame, extent = self._f, self._frame, depth[0].extent
         unroll = 1
         # Elsewhere LLVM's scheduler is on, and would gather the loads of several steps and spill.
-        if len(depth) == 1 and self._tiling.rows > 2 and f.target.is_x86:
+        if len(depth) == 1 and len(at.rows) > 2 and f.target.is_x86:
             exact = (n for n in ((4,) if part else (4, 3)) if sizes.same(sizes.mod(extent, n), 0))
             unroll = next(exact, 4 if depth[0].likely_extent >= 16 else 1)
         rest = sizes.mod(extent, unroll)
@@ -259,12 +283,19 @@ class _ProductEmitter:
             [f.at(row, kind, left) for row in at.rows],
             [f.at(panel, kind, right) for panel in at.panels],
             at.ahead and f.at(at.ahead, "i8", steps * (self._prefetch_step() * _likely(depth[1:]))),
+            at.is_streamed,
         )
+
+    def _prefetch(self, address: Reg, *, cache: int) -> None:
+        self._f.call("llvm.prefetch.p0", "void", [address, "i32 0", f"i32 {4 - cache}", "i32 1"])
 
     def _outer_product(self, at: _Pointers, sums: list[Reg]) -> list[Reg]:
         f, kind, lanes = self._f, self._kind, self._lanes
         if at.ahead:
-            f.call("llvm.prefetch.p0", "void", [at.ahead, "i32 0", "i32 2", "i32 1"])
+            self._prefetch(at.ahead, cache=2)
+        for panel in at.panels if at.is_streamed else ():
+            for line in range(0, self._width * self._dtype.itemsize, _LINE):
+                self._prefetch(f.at(panel, "i8", _STREAM_DISTANCE + line), cache=1)
         starts = (f.at(panel, kind, j) for panel in at.panels for j in range(0, self._width, lanes))
         columns = [f.load(start, kind, lanes, in_order=f.target.is_x86) for start in starts]
         totals = iter(sums)
