@@ -20,3 +20,14 @@ def test_order(dtype, length, count):
     x = rng.choice(values, (5, length))
     (got,) = run(lambda b, x: b.argsort(x, count), [x])
     np.testing.assert_array_equal(got, np.argsort(x, kind="stable")[:, :count])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8, np.uint16, np.int64])
+def test_the_first_few_of_a_long_row_are_those_of_a_stable_sort(dtype):
+    rng = np.random.default_rng(0)
+    keys = rng.integers(-100, 100, (4, 1003)).astype(dtype)
+    keys[1] = np.sort(keys[1])[::-1]
+    if keys.dtype.kind == "f":
+        keys[2, :500], keys[3, 3:] = np.nan, np.nan
+    (order,) = run(lambda b, x: b.argsort(x, 7), [keys])
+    np.testing.assert_array_equal(order, np.argsort(keys, kind="stable")[:, :7])

@@ -9,6 +9,7 @@ from headrace.backends.native.plan.loops import Buffer, Sort
 from headrace.dtypes import DType
 
 _DIGITS = 256
+_SCREENED = 16
 
 
 def sort_kernel(module: Module, sort: Sort) -> Kernel:
@@ -81,16 +82,33 @@ def _by_heap(module: Module, sort: Sort) -> Kernel:
         with f.loop(0, count) as step:
             hole = count - 1 - step.index
             place(f.cast("trunc", hole, "i32"), hole, count)
-        with f.loop(count, length) as step:
-            index = f.cast("trunc", step.index, "i32")
-            with f.when(_comes_before(keys, dtype, index, f.load(heap, "i32"))):
-                place(index, 0, count)
+        with f.loop(count, length, _SCREENED) as group:
+            end = f.intrinsic("smin", group.index + _SCREENED, length)
+            is_whole = f.cast("zext", f.compare("eq", end - group.index, _SCREENED), "i64")
+            with f.loop(0, is_whole, 1, [f.const(1, "i1")]) as screen:
+                screen.values = [_may_enter(keys, dtype, group.index, f.load(heap, "i32"))]
+            with f.when(screen.values[0]), f.loop(group.index, end) as step:
+                index = f.cast("trunc", step.index, "i32")
+                with f.when(_comes_before(keys, dtype, index, f.load(heap, "i32"))):
+                    place(index, 0, count)
         with f.loop(1, count) as step:
             size = count - step.index
             last = f.load(f.at(heap, "i32", size), "i32")
             f.store(f.load(heap, "i32"), f.at(heap, "i32", size))
             place(last, 0, size)
-    return frame.finish("sort", sort.rows, sort.rows * (3 * sort.length + 100 * sort.count))
+    return frame.finish("sort", sort.rows, sort.rows * (sort.length + 100 * sort.count))
+
+
+def _may_enter(keys: Reg, dtype: DType, first: Reg, root: Reg) -> Reg:
+    """Whether any of a group of later keys may come before the root's. Most groups have none."""
+    f, kind = keys.f, memory_kind(dtype)
+    group, last = (
+        f.load(f.at(keys, kind, first), kind, _SCREENED),
+        f.load(f.at(keys, kind, root), kind),
+    )
+    is_less = f.compare("lt", group, last, signed=dtype.kind == "i")
+    bits = f.value(f"bitcast {is_less} to i{_SCREENED}", f"i{_SCREENED}")
+    return f.compare("ne", bits, 0) | f.compare("ne", last, last)
 
 
 def _comes_before(keys: Reg, dtype: DType, i: Reg, j: Reg) -> Reg:
