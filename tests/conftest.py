@@ -1,11 +1,9 @@
-import itertools
 import os
 import sys
-from types import SimpleNamespace
 
 import pytest
 
-from headrace.runtime import variant, warm_up
+from headrace.runtime import warm_up
 
 # The oracle is TensorFlow's own kernels. On some processors it would take oneDNN's by default.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
@@ -18,8 +16,6 @@ def _no_cache_of_the_users():
 
 @pytest.fixture(autouse=True, scope="session")
 def _no_choice_by_the_clock():
-    """On any machine, a small program gets hot after the same number of runs: about a hundred."""
-    variant.time = SimpleNamespace(perf_counter=itertools.count(0, 2.5e-4).__next__)
     warm_up.PATIENCE_SECONDS = 600
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from arrays import normal as normal
 
-from headrace.backends.interface import Cancellation
+from headrace.backends.interface import Deadline
 from headrace.backends.native.backend import NativeBackend
 from headrace.backends.native.compiler import plan_of
 from headrace.backends.native.llvm import launcher, nests
@@ -26,7 +26,7 @@ def program_of(build, inputs, weights=()):
 def runner(build, inputs, weights=(), backend=None):
     executable = (backend or NativeBackend()).compile(program_of(build, inputs, weights))
     launch, prepared = executable.specialize({}), executable.prepare(weights)
-    return lambda *arrays: launch(prepared, arrays, Cancellation())
+    return lambda *arrays: launch(prepared, arrays, Deadline(), None)
 
 
 def run(build, inputs, weights=(), backend=None):

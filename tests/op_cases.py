@@ -23,10 +23,8 @@ import headrace
 from headrace import dtypes
 from headrace.errors import MODEL_ERRORS
 from headrace.formats.graph_def import parse_graph
-from headrace.graph import op_table
-from headrace.graph.model import Port
 from headrace.graph.traversal import parse_port
-from headrace.lower.expectations import Place
+from headrace.lower.input_guards import InputDim
 from headrace.ops.registry import definitions
 from headrace.runtime.call import Call
 from headrace.runtime.session import Session
@@ -34,11 +32,10 @@ from headrace.runtime.settings import Settings
 
 v1 = tf.compat.v1
 
-ALL_MODES = "host,reference,reference-symbolic,native,native-symbolic"
+ALL_MODES = "host,reference,reference-symbolic,reference-generic,native,native-symbolic"
 MODES = os.environ.get("HEADRACE_TEST_MODES", ALL_MODES).split(",")
-# XLA compiles slowly, so the modes "xla" and "xla-symbolic" get one case in so many, unless named.
-_XLA_SAMPLE = 40
-_RUNS_TO_A_TAPE = 5
+# These compile slowly, so they get one case in so many, unless named.
+_SAMPLED_MODES = {"native-generic": 4, "xla": 40, "xla-symbolic": 40}
 
 _SCRATCH = tempfile.TemporaryDirectory()
 _RELATIVE_ERROR = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-5, "float64": 1e-11}
@@ -175,14 +172,13 @@ def check(program, folder: Path):
                 for want in expected:
                     _check_refusal(program, error, want)
                 continue
-            if "symbolic" in mode:
-                _open_every_size(run, calls)
+            if "-" in mode:
+                _open_every_size(run, calls[0], is_generic="generic" in mode)
             for index, (call, want) in enumerate(zip(calls, expected)):
-                if index == len(program.calls) and "symbolic" not in mode:
+                if index == len(program.calls) and "-" not in mode:
                     break
-                for _ in range(_RUNS_TO_A_TAPE if mode == "host" and _is_taped(run) else 1):
-                    _check_call(program, run, call, want)
-            if mode != "host" and not program.error:
+                _check_call(program, run, call, want)
+            if mode != "host" and "generic" not in mode and not program.error:
                 fallen = _on_host(program, run, mode)
                 if "xla" not in mode:
                     on_host["symbolic" in mode] = fallen
@@ -215,16 +211,11 @@ def check_wrong_inputs(program, folder: Path, count=None):
             raise
 
 
-def _is_taped(run):
-    """Whether it is only pure lowerings, which keep their primitives when they run often."""
-    return all(step.tapes or step.node.op == "Identity" for step in run.plan.schedule.steps)
-
-
 def _modes(program):
-    is_sampled = zlib.crc32(str(program).encode()) % _XLA_SAMPLE == 0
-    if is_sampled and "HEADRACE_TEST_MODES" not in os.environ:
-        return [*MODES, "xla", "xla-symbolic"]
-    return MODES
+    if "HEADRACE_TEST_MODES" in os.environ:
+        return MODES
+    number = zlib.crc32(str(program).encode())
+    return MODES + [mode for mode, one_in in _SAMPLED_MODES.items() if number % one_in == 0]
 
 
 def _build(program):
@@ -272,8 +263,8 @@ def _longer(call):
 
 
 def _load(graph_def, feeds, fetches, targets, initializers, mode, folder):
-    backend = "reference" if mode == "host" else mode.removesuffix("-symbolic")
-    settings = Settings(backend, readable=(folder, Path(_SCRATCH.name)), always_compile=True)
+    backend = "reference" if mode == "host" else mode.partition("-")[0]
+    settings = Settings(backend, readable=(folder, Path(_SCRATCH.name)))
     session = Session(parse_graph(graph_def.SerializeToString()), settings)
     for initializer in initializers:
         Call(session, [], [], [initializer], on_host=True)([])
@@ -281,10 +272,15 @@ def _load(graph_def, feeds, fetches, targets, initializers, mode, folder):
     return Call(session, *ports, targets, on_host=mode == "host")
 
 
-def _open_every_size(run, calls):
-    for name, x in zip(run.plan.schedule.function.arguments, calls[0]):
-        run.plan.open_now.update(Place(Port(name), axis) for axis in range(np.ndim(x)))
-        run.plan.open_now.update(Place(Port(name), i, True) for i in range(min(np.size(x), 64)))
+def _open_every_size(run, call, *, is_generic):
+    """Generic sizes are like those that a program computes: nothing may guard on them."""
+    dispatcher, ports = run.compiled.first, run.prepared.record.arguments
+    for port, x in zip(ports, call):
+        dispatcher.profile.open.update(InputDim(port, axis) for axis in range(np.ndim(x)))
+        dispatcher.profile.open.update(InputDim(port, i, True) for i in range(min(np.size(x), 64)))
+    if is_generic:
+        with contextlib.suppress(*MODEL_ERRORS):
+            dispatcher._build(dict(zip(ports, map(np.array, call))), "", is_generic=True)
 
 
 def _check_call(program, run, call, want):
@@ -341,7 +337,4 @@ def _on_host(program, run, mode):
 
 
 def _should_compile(node):
-    opdef = op_table.find(node.op)
-    types = *opdef.input_dtypes(node.attrs), *opdef.output_dtypes(node.attrs)
-    has_lowering = any(d.covers(node.attrs) and not d.on_host for d in definitions()[node.op])
-    return has_lowering and dtypes.STRING not in types
+    return any(d.covers(node.attrs) and not d.on_host for d in definitions()[node.op])

@@ -51,7 +51,6 @@ def assert_same(actual, expected, where):
 @pytest.mark.parametrize("style", ["tf1", "tf2"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_matches_tensorflow(seed, style, tmp_path, monkeypatch):
-    monkeypatch.setenv("HEADRACE_COMPILE", "always")
     program = random_program(seed, style)
     expected = observe_tensorflow(program)
     path = tmp_path / "graph.pb"

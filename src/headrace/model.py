@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -31,8 +32,8 @@ from headrace.runtime.feeds import as_tensor
 from headrace.runtime.loading_clock import LoadingClock
 from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings, absolute_paths, as_path
-from headrace.runtime.shortcut import Route, Shortcut, no_shortcut
-from headrace.signature import Signature
+from headrace.runtime.tuples import picker
+from headrace.signature import Signature, require_open
 
 if TYPE_CHECKING:  # a warm start does without protobuf
     from headrace.formats.checkpoint import Entry
@@ -41,7 +42,8 @@ if TYPE_CHECKING:  # a warm start does without protobuf
 PathLike = str | os.PathLike[str]
 
 DEFAULT_SIGNATURE = "serving_default"
-_MAX_CALLS = 64
+_MAX_CALLS = 128
+_Route = tuple[Call, Callable[[Mapping[str, Any]], Sequence[Any]]]
 _LISTS = (list, tuple)
 _FAULTS_OF_A_MODEL = (
     FailedPreconditionError,
@@ -96,14 +98,13 @@ class Model:
         settings.readable += (file.folder,)
         require_own_graph(file.folder, settings.readable)
         file.snapshot.complete(file.kind)
-        self._source = file
+        self._loaded: ModelFile | CachedModel | None = file
         cached = file if isinstance(file, CachedModel) else None
         plans = cached.plans if cached else None
-        self._session = session = Session(lambda: file.graph, settings, plans)
+        session = Session(lambda: file.graph, settings, plans)
+        self._open: Session | None = session
         session.snapshot = file.snapshot
-        self._calls: dict[Any, Route] = {}
-        self._latest: tuple[tuple[str | None, ...], Shortcut] = (), no_shortcut
-        """The fetches and targets of the latest `run`, and its shortcut."""
+        self._calls: dict[tuple[str | None, ...], _Route] = {}
         self.signatures: Mapping[str, Signature] = MappingProxyType(
             _Signatures({key: Signature(session, key, d) for key, d in file.signatures.items()})
         )
@@ -123,6 +124,14 @@ class Model:
                     raise
 
     @property
+    def _session(self) -> Session:
+        return require_open(self._open)
+
+    @property
+    def _source(self) -> ModelFile | CachedModel:
+        return require_open(self._loaded)
+
+    @property
     def _file(self) -> ModelFile:
         return self._source.file if isinstance(self._source, CachedModel) else self._source
 
@@ -135,11 +144,11 @@ class Model:
         ports = [parse_port(name) for name in paths]
         call = Call(self._session, ports, [], [target], on_host=True)
         state = self._session.state
-        outer, state.cancellation = state.cancellation, LoadingClock(self._session.settings.timeout)
+        outer, state.deadline = state.deadline, LoadingClock(self._session.settings.timeout)
         try:
             call([np.array(os.fsencode(path), object) for path in paths.values()])
         finally:
-            state.cancellation = outer
+            state.deadline = outer
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The copy loads the same files, and takes the current variables and tables."""
@@ -157,6 +166,8 @@ class Model:
         return _unpickle, (pickling.VERSION, str(path), pickling.digest_of(file), options, state)
 
     def __repr__(self) -> str:
+        if self._open is None:
+            return "<Model, closed>"
         origin, folder = self._session.settings.origin, str(self._source.folder)
         shown = origin.shown(folder) if origin else folder
         return f"<Model {shown!r} with signatures {list(self.signatures)}>"
@@ -172,36 +183,47 @@ class Model:
         targets: Sequence[str] = (),
     ) -> list[Array]:
         """Compute tensors by name. `targets` are nodes to run for their effects."""
+        route = None
         if type(fetches) in _LISTS and type(targets) in _LISTS and type(feeds) is dict:
-            names, shortcut = self._latest
-            try:
-                is_as_before = names == (*fetches, None, *targets)
+            try:  # noqa: SIM105, as a context manager takes longer than a small model
+                route = self._calls.get((*fetches, None, *feeds, None, *targets))
             except (TypeError, ValueError):  # a tensor among the names, which is refused below
-                is_as_before = False
-            if is_as_before and (results := shortcut(feeds)) is not None:
-                return results
+                pass
+        feeds = feeds or {}
+        call, take = route or self._call_for(fetches, feeds, targets)
+        return call(take(feeds))
+
+    def _call_for(
+        self, fetches: Sequence[str], feeds: Mapping[str, Any], targets: Sequence[str]
+    ) -> _Route:
+        """One call serves every order of the same feeds."""
         if isinstance(fetches, str) or isinstance(targets, str):
             raise InvalidArgumentError("fetches and targets are lists of names, not one string")
-        feeds = feeds or {}
         if not isinstance(feeds, dict | Mapping):
             raise InvalidArgumentError(f"feeds is a dict by name, not {type(feeds).__name__}")
-        fed = tuple(sorted(_names("feeds", feeds)))
+        fed = sorted(_names("feeds", feeds))
         fetches, targets = _names("fetches", fetches), _names("targets", targets)
-        route = self._route_for(fetches, fed, targets)
-        results = route.run(map(feeds.__getitem__, fed))
-        self._latest = (*fetches, None, *targets), route.shortcut
-        return results
-
-    def _route_for(
-        self, fetches: tuple[str, ...], feeds: tuple[str, ...], targets: tuple[str, ...]
-    ) -> Route:
-        if found := self._calls.get(key := (fetches, feeds, targets)):
-            return found
-        fed, wanted = [parse_port(name) for name in feeds], [parse_port(name) for name in fetches]
-        call = Call(self._session, fed, wanted, [parse_port(name).node for name in targets])
-        found = Route(call, [self._session.feed(port, name) for port, name in zip(fed, feeds)])
-        self._calls = dict([*self._calls.items(), (key, found)][-_MAX_CALLS:])
+        keys = [(*fetches, None, *order, None, *targets) for order in (fed, feeds)]
+        if (found := self._calls.get(keys[0])) is None:
+            ports, wanted = ([parse_port(name) for name in names] for names in (fed, fetches))
+            nodes = [parse_port(name).node for name in targets]
+            found = Call(self._session, ports, wanted, nodes, labels=fed), picker(fed)
+        self._calls = dict([*self._calls.items(), *((key, found) for key in keys)][-_MAX_CALLS:])
         return found
+
+    def close(self) -> None:
+        """Free the model's memory now. Calls under way finish, and later ones raise."""
+        self.variables._close()
+        for signature in self.signatures.values():
+            signature._close()
+        self._open, self._loaded, self._calls = None, None, {}
+        gc.collect()  # a session and its functions refer to each other
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *problem: object) -> None:
+        self.close()
 
     @translate_errors()
     def save(self, path: PathLike) -> None:
@@ -255,10 +277,13 @@ class Variables(Mapping[str, Array]):
     """The initialised variables, by name. Reading gives a copy; assigning keeps dtype and shape."""
 
     def __init__(self, session: Session) -> None:
-        self._session = session
+        self._open: Session | None = session
+
+    def _close(self) -> None:
+        self._open = None
 
     def _by_name(self) -> dict[str, Variable]:
-        variables = list(self._session.variables.values())
+        variables = list(require_open(self._open).variables.values())
         return {v.name: v for v in variables if v.name and isinstance(v.content, np.ndarray)}
 
     def _find(self, name: str) -> Variable:

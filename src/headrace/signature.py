@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from headrace.backends.xla import require_jax
 from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError
+from headrace.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.formats.header import SignatureDef, TensorInfo
 from headrace.graph.model import Port, parse_port
 from headrace.runtime.call import Call, UnfedError
-from headrace.runtime.feeds import Feed, describe, fits
+from headrace.runtime.feeds import describe, fits
 from headrace.runtime.log import Compilation, Log
 from headrace.runtime.session import Session
-from headrace.runtime.shortcut import Route, Shortcut, no_shortcut
+from headrace.runtime.tuples import picker
+
+T = TypeVar("T")
 
 
 class SparseArray(NamedTuple):
@@ -41,37 +44,35 @@ class Signature:
         self.name = name
         self.inputs: Mapping[str, TensorInfo] = MappingProxyType(definition.inputs)
         self.outputs: Mapping[str, TensorInfo] = MappingProxyType(definition.outputs)
-        self._session, self._defaults = session, definition.defaults
-        self._calls: dict[tuple[str, ...], Route] = {}
+        self._open: Session | None = session
+        self._defaults = definition.defaults
+        self._routes: dict[tuple[str, ...], _Route] = {}
         self._log = Log()
-        self._shortcut: Shortcut = no_shortcut
         self._output_names = list(self.outputs)
-        self._is_dense = not any(
-            x.components for x in (*self.inputs.values(), *self.outputs.values())
-        )
+        self._is_dense = not any(x.components for x in self.outputs.values())
 
     def __repr__(self) -> str:
         return f"<Signature {self.name!r}: ({_listed(self.inputs)}) -> ({_listed(self.outputs)})>"
 
+    @property
+    def _session(self) -> Session:
+        return require_open(self._open)
+
+    def _close(self) -> None:
+        self._open, self._routes = None, {}
+        self._log = Log(self._log.compilations)
+
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
-        if (results := self._shortcut(inputs)) is None:
-            if self._defaults:
-                inputs = self._defaults | inputs
-            route = self._calls.get(tuple(inputs)) or self._route_for(tuple(inputs))
-            if not self._is_dense:
-                return self._call_with_parts(route.call, route.feeds, inputs)
-            results = route.run(inputs.values())
-            self._shortcut = route.shortcut
+        if self._defaults:
+            inputs = self._defaults | inputs
+        call, take = self._routes.get(tuple(inputs)) or self._route_for(tuple(inputs))
+        results = call([*inputs.values()] if take is None else take(inputs))
+        if not self._is_dense:
+            parts = iter(results)
+            return {key: assemble(info, parts) for key, info in self.outputs.items()}
         if len(results) == 1:
             return {self._output_names[0]: results[0]}
         return dict(zip(self._output_names, results))
-
-    def _call_with_parts(
-        self, call: Call, feeds: list[Feed], inputs: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        given = (part for key, x in inputs.items() for part in split(key, self.inputs[key], x))
-        results = iter(call(list(map(Feed.convert, feeds, given))))
-        return {key: assemble(info, results) for key, info in self.outputs.items()}
 
     def compile(self, /, **shapes: Sequence[int | None]) -> None:
         """Compile now, so that the first request need not. None stands for a size that will vary.
@@ -81,9 +82,8 @@ class Signature:
         from headrace.runtime.warm_up import warm_up
 
         self._refuse_unknown(shapes)
-        call, feeds = self._call_for(tuple(self.inputs))
-        types = []
-        for feed in feeds:
+        call, types = self._call_for(tuple(self.inputs)), []
+        for feed in call.feeds:
             shape = shapes.get(feed.label, feed.shape)
             if shape is None:
                 raise InvalidArgumentError(f"input {feed.label!r} has no declared rank: give one")
@@ -95,8 +95,7 @@ class Signature:
                 expected = describe(feed.dtype, feed.shape)
                 raise InvalidArgumentError(f"input {feed.label!r} is {expected}, not {list(shape)}")
             types.append((feed.dtype, sizes))
-        warm_up(self._session, call, types)
-        self._session.save_plans()
+        warm_up(call, types)
 
     def to_jax(self) -> Callable[..., dict[str, Any]]:
         """The same call as a JAX function, for `jax.jit`, `jax.vmap` and `jax.grad`.
@@ -110,10 +109,10 @@ class Signature:
 
         def function(**inputs: Any) -> dict[str, Any]:
             inputs = self._defaults | inputs
-            if (keys := tuple(inputs)) not in functions:
-                functions[keys] = JaxFunction(self.name, *self._call_for(keys))
-            given = [part for key in keys for part in split(key, self.inputs[key], inputs[key])]
-            results = iter(functions[keys](given))
+            call = self._call_for(keys := tuple(inputs))
+            if keys not in functions:
+                functions[keys] = JaxFunction(self.name, call)
+            results = iter(functions[keys](self._arguments(call, inputs)))
             return {key: assemble(info, results) for key, info in self.outputs.items()}
 
         return function
@@ -134,30 +133,51 @@ class Signature:
     def _expectation(self, problem: str) -> str:
         return f"signature {self.name!r} {problem}; it takes {_listed(self.inputs) or 'no inputs'}"
 
-    def _call_for(self, keys: tuple[str, ...]) -> tuple[Call, list[Feed]]:
-        route = self._calls.get(keys) or self._route_for(keys)
-        return route.call, route.feeds
+    def _call_for(self, keys: tuple[str, ...]) -> Call:
+        return (self._routes.get(keys) or self._route_for(keys)).call
 
-    def _route_for(self, keys: tuple[str, ...]) -> Route:
+    def _route_for(self, keys: tuple[str, ...]) -> _Route:
         """One call serves every order of the same keywords."""
         self._refuse_unknown(keys)
-        labelled = [(key, port) for key in keys for port in ports_of(self.inputs[key])]
-        ports = [port for _, port in labelled]
-        known = self._calls.copy()  # another thread may add to it
+        ordered = [key for key in self.inputs if key in keys]
+        known = self._routes.copy()  # another thread may add to it
         like = (route.call for other, route in known.items() if set(other) == set(keys))
-        call = next(like, None) or self._build(keys, ports)
-        feeds = [self._session.feed(port, key) for key, port in labelled]
-        return self._calls.setdefault(keys, Route(call.taking(ports), feeds))
+        call = next(like, None) or self._build(ordered)
+        take: Callable[[Mapping[str, Any]], Sequence[Any]] | None
+        if any(self.inputs[key].components for key in keys) or len(call.ports) < len(keys):
+            take = functools.partial(self._arguments, call)
+        else:
+            take = None if list(keys) == ordered else picker(ordered)
+        return self._routes.setdefault(keys, _Route(call, take))
 
-    def _build(self, keys: tuple[str, ...], ports: list[Port]) -> Call:
+    def _arguments(self, call: Call, inputs: Mapping[str, Any]) -> list[Any]:
+        by_port: dict[Port, Any] = {}
+        for key, value in inputs.items():
+            by_port.update(zip(ports_of(self.inputs[key]), split(key, self.inputs[key], value)))
+        return [by_port[port] for port in call.ports]
+
+    def _build(self, keys: list[str]) -> Call:
         fetches = ports_of(*self.outputs.values())
+        labels = {port: key for key in keys for port in ports_of(self.inputs[key])}
         try:
-            return Call(self._session, list(dict.fromkeys(ports)), fetches, log=self._log)
+            return Call(self._session, [*labels], fetches, labels=[*labels.values()], log=self._log)
         except UnfedError:
             if missing := [key for key in self.inputs if key not in keys]:
                 problem = f"was not given {', '.join(map(repr, missing))}"
                 raise InvalidArgumentError(self._expectation(problem)) from None
             raise
+
+
+class _Route(NamedTuple):
+    call: Call
+    take: Callable[[Mapping[str, Any]], Sequence[Any]] | None
+    """Gives the call's arguments, unless they are the keywords' values as they come."""
+
+
+def require_open(part: T | None) -> T:
+    if part is None:
+        raise FailedPreconditionError("the model has been closed")
+    return part
 
 
 def _as_sizes(key: str, shape: Sequence[int | None]) -> tuple[int | None, ...]:

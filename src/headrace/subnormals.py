@@ -35,12 +35,20 @@ np.finfo(np.float32), np.finfo(np.float64)
 
 def flushing(function: Callable[P, T]) -> Callable[P, T]:
     """`function`, with subnormal operands and results taken for zero while it runs."""
+    return _in_mode(function, _FLUSH)
 
-    def flushed(*arguments: P.args, **keywords: P.kwargs) -> T:
+
+def keeping(function: Callable[P, T]) -> Callable[P, T]:
+    """`function`, in the mode that a process starts in."""
+    return _in_mode(function, 0)
+
+
+def _in_mode(function: Callable[P, T], bits: int) -> Callable[P, T]:
+    def in_mode(*arguments: P.args, **keywords: P.kwargs) -> T:
         environment = _Environment()
         _get(environment)
         before = environment[_WORD]
-        environment[_WORD] = before | _FLUSH
+        environment[_WORD] = before & ~_FLUSH | bits
         try:
             _set(environment)
             return function(*arguments, **keywords)
@@ -48,4 +56,4 @@ def flushing(function: Callable[P, T]) -> Callable[P, T]:
             environment[_WORD] = before
             _set(environment)
 
-    return flushed
+    return in_mode

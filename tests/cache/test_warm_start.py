@@ -21,7 +21,6 @@ from headrace.cli import main
 from headrace.formats import model_file
 from headrace.graph import custom
 from headrace.lower import region
-from headrace.runtime import variant
 from headrace.runtime.scheduler import Scheduler
 
 v1 = tf.compat.v1
@@ -106,10 +105,8 @@ def assert_close(got, want):
     np.testing.assert_allclose(got, want["out"], rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("mode", ["default", "always"])
 @pytest.mark.parametrize("name", ["dense", "train", "lookup", "grow"])
-def test_a_warm_start_gives_the_same_answers_with_no_work(saved, name, mode, monkeypatch):
-    monkeypatch.setenv("HEADRACE_COMPILE", mode)
+def test_a_warm_start_gives_the_same_answers_with_no_work(saved, name, monkeypatch):
     inputs = [x[:n] for x in [WORDS if name == "lookup" else X] for n in (3, 3, 2, 1)]
     net, model = Net(), headrace.load(saved)
     cold = [call(model, name, x) for x in inputs]
@@ -124,34 +121,9 @@ def test_a_warm_start_gives_the_same_answers_with_no_work(saved, name, mode, mon
         assert_close(second, want)
 
 
-def test_an_interpreted_program_is_compiled_from_the_cache_when_it_gets_hot(saved, monkeypatch):
-    want = Net().grow(tf.constant(X))
-    call(headrace.load(saved), "grow")
-    monkeypatch.setattr(variant, "_COMPILE_SECONDS", -1e9)
-    for stages in [("parse", "lower"), ()]:
-        with forbidden(*stages):
-            assert_close(call(headrace.load(saved), "grow"), want)
-    assert any(each.kind == "code" for each in configured_folder().usage())
-
-
-def test_a_hot_kernel_gets_its_routines_from_the_cache(saved):
-    def serve():
-        model = headrace.load(saved)
-        return [call(model, "lookup", WORDS).tolist() for _ in range(500)]
-
-    call(headrace.load(saved), "lookup", WORDS)
-    assert not any(each.kind == "code" for each in configured_folder().usage())
-    assert serve() == [Net().lookup(tf.constant(WORDS))["out"].numpy().tolist()] * 500
-    assert any("find_strings" in each.path.name for each in configured_folder().usage())
-    host_loops._load.cache_clear()
-    with forbidden():
-        serve()
-
-
 def test_a_new_process_loads_neither_protobuf_nor_llvm_nor_ops(saved):
     script = """if True:
-        import sys, numpy, headrace, headrace.runtime.variant
-        headrace.runtime.variant._COMPILE_SECONDS = float("inf")  # however slow the machine
+        import sys, numpy, headrace
         model = headrace.load(sys.argv[1])
         x = numpy.ones((2, 96), "f")
         print([model.signatures[name](x=x)["out"].sum() for name in ("dense", "grow")])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from native_programs import everything_in, normal, planned, program_of, run
 
-from headrace.backends.interface import Cancellation
+from headrace.backends.interface import Deadline
 from headrace.backends.native.backend import NativeBackend
 from headrace.backends.native.llvm.epilogues import row_condition
 from headrace.backends.native.passes import winograd
@@ -44,7 +44,7 @@ def compiled(kind):
 def assert_local(kind, x, w):
     """Each output is right to the rounding of its own terms. One program serves all weights."""
     executable = compiled(kind)
-    (got,) = executable.specialize({})(executable.prepare([w]), [x], Cancellation())
+    (got,) = executable.specialize({})(executable.prepare([w]), [x], Deadline(), None)
     want, reach = (
         run(convolve, [f(x.astype(float))], [f(w.astype(float))], ReferenceBackend())[0]
         for f in (np.positive, np.abs)
@@ -170,7 +170,7 @@ def test_a_long_sum_does_not_drift(name, mode):
     ]
     program = b.finish([build(b, *(b.parameter(inputs[0].dtype, s) for s in opened))], list(long))
     executable = (ReferenceBackend() if mode == "reference" else NativeBackend()).compile(program)
-    (got,) = executable.specialize(long)(executable.prepare([]), inputs, Cancellation())
+    (got,) = executable.specialize(long)(executable.prepare([]), inputs, Deadline(), None)
     (want,) = run(build, [x.astype(float) for x in inputs], backend=ReferenceBackend())
     np.testing.assert_allclose(got, want, 1e-5)
 

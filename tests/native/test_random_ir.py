@@ -11,7 +11,7 @@ from native_programs import treat_small_as_large
 from random_ir import RandomProgram
 
 import headrace
-from headrace.backends.interface import Cancellation
+from headrace.backends.interface import Deadline
 from headrace.backends.native.backend import NativeBackend
 from headrace.backends.native.guard_pages import GuardedBackend
 from headrace.backends.reference import ReferenceBackend
@@ -28,9 +28,7 @@ def outcome(executable, roles, symbols, arguments):
     weights = [x for x, role in zip(arguments, roles) if role is Role.WEIGHT]
     others = [x for x, role in zip(arguments, roles) if role is not Role.WEIGHT]
     try:
-        results = executable.specialize(symbols)(
-            executable.prepare(weights), others, Cancellation()
-        )
+        results = executable.specialize(symbols)(executable.prepare(weights), others, Deadline())
     except headrace.InvalidArgumentError as error:
         results = [np.array(str(error))]
     return [*results, *arguments]

@@ -5,7 +5,7 @@ import pytest
 
 import headrace
 from headrace import dtypes
-from headrace.backends.interface import Cancellation
+from headrace.backends.interface import Deadline
 from headrace.backends.native.backend import NativeBackend
 from headrace.backends.native.guard_pages import GuardedBackend
 from headrace.backends.reference import ReferenceBackend
@@ -36,7 +36,7 @@ def test_a_routine_takes_and_gives_run_time_sizes(backend):
     for limits in [2, 0, 3], [0, 0, 0], [300, 1, 2]:
         first = np.concatenate([np.arange(n) for n in limits])
         second = [2 * i for n in first for i in range(n + 1)]
-        got = launch(weights, [np.array(limits)], Cancellation())
+        got = launch(weights, [np.array(limits)], Deadline(), None)
         assert [x.tolist() for x in got] == [first.tolist(), second]
     with pytest.raises(headrace.InvalidArgumentError, match=r"'ramp' \(Ramp\): limit 1 is -4"):
-        launch(weights, [np.array([1, -4, 2])], Cancellation())
+        launch(weights, [np.array([1, -4, 2])], Deadline(), None)

@@ -22,7 +22,7 @@ def load(build, *examples, producer=None):
             tf.import_graph_def(v1.GraphDef(versions={"producer": producer}))
         feeds = [v1.placeholder(x.dtype, [None] * x.ndim) for x in examples]
         fetches = tf.nest.flatten(build(*feeds))
-    settings = Settings("reference", always_compile=True, keep_programs=True)
+    settings = Settings("reference", keep_programs=True)
     session = Session(parse_graph(graph.as_graph_def().SerializeToString()), settings)
     return Call(session, *([parse_port(x.name) for x in xs] for xs in (feeds, fetches)), [])
 

@@ -16,7 +16,6 @@ BACKENDS = sorted({mode.split("-")[0] for mode in MODES} - {"host"})
 @pytest.fixture(params=BACKENDS)
 def load(request, tmp_path, monkeypatch):
     """Takes a function of the placeholder "x", and an edit to its GraphDef. Gives a callable."""
-    monkeypatch.setenv("HEADRACE_COMPILE", "always")
 
     def load(build, dtype=tf.float32, edit=lambda graph_def: None):
         with tf.Graph().as_default() as graph:

@@ -11,7 +11,7 @@ from headrace.backends.native.passes import winograd
 from headrace.formats.graph_def import parse_graph
 from headrace.graph.model import Port
 from headrace.graph.traversal import parse_port
-from headrace.lower.expectations import Place
+from headrace.lower.input_guards import InputDim
 from headrace.runtime.call import Call
 from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings
@@ -31,9 +31,7 @@ def check(seed, announce=lambda phase: None):
     opens_at_once, seems_large = drawing.chance(0.9), not drawing.is_large and drawing.chance(0.35)
     for backend in "reference", "native":
         announce(backend)
-        settings = Settings(
-            backend, threads=threads, exact=drawing.is_exact, always_compile=True, guard=guard
-        )
+        settings = Settings(backend, threads=threads, exact=drawing.is_exact, guard=guard)
         with pytest.MonkeyPatch.context() as patch:
             if seems_large:
                 treat_small_as_large(patch)
@@ -72,10 +70,10 @@ def _load(graph, feeds, fetches, initializers, settings):
 
 def _open_varying_sizes(run, calls):
     """This spares compiling for the first call's own sizes."""
-    for position, name in enumerate(run.plan.schedule.function.arguments):
+    for position, name in enumerate(run.prepared.schedule.function.arguments):
         for axis, sizes in enumerate(zip(*(call.arguments[position].shape for call in calls))):
             if len(set(sizes)) > 1:
-                run.plan.open_now.add(Place(Port(name), axis))
+                run.compiled.first.profile.open.add(InputDim(Port(name), axis))
 
 
 def _check_call(run, call, names):

@@ -167,20 +167,6 @@ def test_a_native_call_computes_nothing_in_numpy(tmp_path, monkeypatch):
     assert_close(signature(xs=normal(20, 2, 8, seed=1))["out"], recur(normal(20, 2, 8, seed=1)))
 
 
-def test_a_small_region_beside_host_nodes_is_compiled_only_once_it_is_hot(tmp_path, monkeypatch):
-    monkeypatch.delenv("HEADRACE_COMPILE", raising=False)
-    signature = serving(
-        tmp_path, lambda s: tf.strings.length(s) * 2, s=tf.TensorSpec([1], tf.string)
-    )
-    backend, compiled = type(signature._session.backend), []
-    compile_ = backend.compile
-    monkeypatch.setattr(backend, "compile", lambda *all: compiled.append(1) or compile_(*all))
-    assert signature(s=["abc"])["out"] == 6
-    assert not compiled
-    assert all(signature(s=[b"ab"])["out"] == 4 for _ in range(20_000))
-    assert compiled == [1]
-
-
 def test_a_model_runs_without_importing_tensorflow():
     script = f"""
 import sys, headrace
@@ -220,5 +206,5 @@ def test_a_map_over_rows_is_a_parallel_loop(tmp_path, form):
     signature = serving(tmp_path, mapped, rows=floats(None, 8))
     for count in 3, 200:
         assert_close(signature(rows=normal(count, 8))["out"], tf.function(mapped)(normal(count, 8)))
-    call, _ = signature._call_for(("rows",))
+    call = signature._call_for(("rows",))
     assert "map of 200" in [kernel.kind for kernel in profile(call, [normal(200, 8)], 0)]

@@ -11,6 +11,7 @@ from saved_models import assert_close, floats, ints, normal, serving
 import headrace
 from headrace.ops.kernel import Kernel
 from headrace.runtime.call import Call
+from headrace.runtime.dispatcher import Dispatcher
 
 TEXTS = tf.TensorSpec([None, 2], tf.string)
 
@@ -28,7 +29,7 @@ def test_constants_inputs_and_repeats_come_back_as_new_arrays(tmp_path, monkeypa
     batches, n = [normal(2, 2), normal(3, 2), normal(5, 2)], np.array(2, np.int32)
     for x in batches * 2:
         signature(x=x, n=n)
-    forbid(monkeypatch, Call, "__call__")
+    forbid(monkeypatch, Dispatcher, "choose")
     for x in batches * 2:
         for given in x.copy(), np.asfortranarray(x), x.tolist(), pickle.loads(pickle.dumps(x)):
             want = {"y": 2 * x, "again": 2 * x, "x": x, "ones": np.ones(2, "f")}
@@ -54,10 +55,10 @@ def counter(tmp_path):
     return headrace.load(tmp_path)
 
 
-def test_a_shortcut_writes_and_sees_variables(counter, monkeypatch):
+def test_a_repeated_call_writes_and_sees_variables(counter, monkeypatch):
     add, times, x = counter.signatures["add"], counter.signatures["times"], np.float32([1])
     assert (add(x=x)["out"], times(x=x)["out"]) == (1, 1)
-    forbid(monkeypatch, Call, "__call__")
+    forbid(monkeypatch, Call, "_in_context")
     counter.variables["scale"] = [3]
     assert (add(x=x)["out"], times(x=x)["out"]) == (4, 3)
     with ThreadPoolExecutor(4) as pool:
@@ -65,7 +66,7 @@ def test_a_shortcut_writes_and_sees_variables(counter, monkeypatch):
     assert sorted(totals) == list(range(7, 607, 3))
 
 
-def test_run_takes_the_shortcut_only_for_the_same_names(tmp_path, monkeypatch):
+def test_run_repeats_a_call_only_for_the_same_names(tmp_path, monkeypatch):
     with tf.Graph().as_default() as graph:
         x = tf.compat.v1.placeholder(tf.float32, [2], "x")
         tf.negative(x, "minus"), tf.square(x, "square")
@@ -82,11 +83,11 @@ def test_run_takes_the_shortcut_only_for_the_same_names(tmp_path, monkeypatch):
     for tensor in feeds["x"], tf.constant(1.0):
         with pytest.raises(headrace.InvalidArgumentError, match="go by name"):
             model.run([tensor], feeds)
-    forbid(monkeypatch, headrace.Model, "_route_for")
+    forbid(monkeypatch, headrace.Model, "_call_for")
     assert model.run(("square",), feeds)[0].tolist() == [4, 9]
 
 
-def test_ops_on_strings_are_lowered_no_more_and_still_check(tmp_path, monkeypatch):
+def test_ops_on_strings_compile_and_still_check(tmp_path, monkeypatch):
     def f(x, rows):
         picked = tf.gather(x[::-1, 1], rows)
         return {"out": tf.where(picked == "", "none", picked), "shape": tf.shape(x)}
@@ -96,6 +97,7 @@ def test_ops_on_strings_are_lowered_no_more_and_still_check(tmp_path, monkeypatc
     for _ in range(5):
         signature(x=x, rows=[0, 0])
     forbid(monkeypatch, Kernel, "lower")
+    forbid(monkeypatch, Kernel, "run")
     for rows, want in ([2, 1], [b"b", b"none"]), ([0, 2], [b"f", b"b"]):
         got = signature(x=x, rows=rows)
         assert (got["out"].tolist(), got["shape"].tolist()) == (want, [3, 2])
@@ -104,16 +106,14 @@ def test_ops_on_strings_are_lowered_no_more_and_still_check(tmp_path, monkeypatc
         signature(x=x, rows=[0, 3])
 
 
-def test_kept_primitives_follow_a_shape_that_is_fed(tmp_path):
+def test_strings_follow_a_shape_that_is_fed(tmp_path):
     signature = serving(tmp_path, lambda x, shape: tf.reshape(x, shape), x=TEXTS, shape=ints(2))
     x = np.array([[b"a", b"b"], [b"c", b"d"]], object)
     for shape in [[1, 4]] * 5 + [[4, 1], [2, -1], [1, 4]] * 3:
         np.testing.assert_equal(signature(x=x, shape=shape)["out"], x.reshape(shape), strict=True)
 
 
-@pytest.mark.parametrize("mode", ["default", "always"])
-def test_strings_that_are_not_bytes_are_converted_or_refused(tmp_path, monkeypatch, mode):
-    monkeypatch.setenv("HEADRACE_COMPILE", mode)
+def test_strings_that_are_not_bytes_are_converted_or_refused(tmp_path):
     signature = serving(tmp_path, lambda x: tf.strings.to_hash_bucket_fast(x, 99), x=TEXTS)
     want = tf.strings.to_hash_bucket_fast([["a", "é"]], 99)
     for last in "é".encode(), "é", np.bytes_("é".encode()):

@@ -7,14 +7,9 @@ import tensorflow as tf
 from saved_models import assert_close, floats, ints, normal, serving
 
 import headrace
-from headrace.runtime import variants
+from headrace.runtime import dispatcher
 
 layers = keras.layers
-
-
-@pytest.fixture(autouse=True)
-def always_compile(monkeypatch):
-    monkeypatch.setenv("HEADRACE_COMPILE", "always")
 
 
 def transformer():
@@ -93,22 +88,35 @@ def test_sizes_of_zero_and_one_still_broadcast(tmp_path):
         x, y = normal(a, b), normal(c, d, seed=1)
         for key, want in spread(x, y).items():
             np.testing.assert_allclose(signature(x=x, y=y)[key], want, atol=1e-6, strict=True)
-    with pytest.raises(headrace.InvalidArgumentError, match="do not broadcast"):
+    with pytest.raises(headrace.InvalidArgumentError, match="broadcast"):
         signature(x=normal(2, 3), y=normal(3, 3))
 
 
-def test_compile_warms_up_and_a_later_compile_names_its_guard(tmp_path):
-    signature = serving(tmp_path, lambda x: tf.tanh(x[:10]), x=floats(None, 4))
+def test_after_compile_no_size_compiles(tmp_path):
+    def cut(x, y):
+        return tf.tanh(x[:10]) + tf.reduce_sum(x + y, 0)
+
+    signature = serving(tmp_path, cut, x=floats(None, 4), y=floats(None, 4))
     signature.compile(x=[None, 4])
-    assert [c.symbols for c in signature.compilations] == [("axis 0 of serving_default_x:0",)]
-    for rows in 1, 7, 0:
-        assert_close(signature(x=normal(rows, 4))["out"], np.tanh(normal(rows, 4)))
-    assert len(signature.compilations) == 1
-    assert signature(x=normal(30, 4))["out"].shape == (10, 4)
-    assert "strided_slice" in signature.compilations[1].reason
-    assert "axis 0 of serving_default_x:0" in signature.compilations[1].reason
+    built = signature.compilations
+    assert built[0].symbols == ("axis 0 of serving_default_x:0", "axis 0 of serving_default_y:0")
+    for rows, others in (1, 1), (7, 7), (0, 0), (30, 30), (1, 5), (12, 1), (0, 1):
+        x, y = normal(rows, 4), normal(others, 4, seed=1)
+        assert_close(signature(x=x, y=y)["out"], cut(x, y))
+    with pytest.raises(headrace.InvalidArgumentError, match="cannot broadcast size 3 to 2"):
+        signature(x=normal(2, 4), y=normal(3, 4))
+    assert signature.compilations == built
     with pytest.raises(headrace.InvalidArgumentError, match=r"float32\[\?, 4\]"):
         signature.compile(x=[None, 5])
+
+
+def test_a_guard_that_fails_is_named_and_fails_only_once(tmp_path):
+    signature = serving(tmp_path, lambda x: tf.tanh(x[:10][2:]), x=floats(None, 4))
+    for rows in 3, 7, 30, 0, 1, 10, 2:
+        assert_close(signature(x=normal(rows, 4))["out"], np.tanh(normal(rows, 4)[:10][2:]))
+    _, _, last = signature.compilations
+    assert "strided_slice" in last.reason
+    assert "axis 0 of serving_default_x:0" in last.reason
 
 
 def test_compile_leaves_variables_as_they_were(tmp_path):
@@ -121,7 +129,7 @@ def test_compile_leaves_variables_as_they_were(tmp_path):
     signature.compile()
     before = len(signature.compilations)
     np.testing.assert_array_equal(signature(x=[-1, 2, 3])["out"], [2, 3])
-    assert len(signature.compilations) == before > 1
+    assert len(signature.compilations) == before
 
 
 def test_growing_loop_state_gets_one_program_for_all_its_sizes(tmp_path):
@@ -136,7 +144,7 @@ def test_growing_loop_state_gets_one_program_for_all_its_sizes(tmp_path):
     signature = serving(tmp_path, grow, x=floats(1, 8), n=ints())
     for n in 30, 5, 60:
         assert_close(signature(x=normal(1, 8), n=n)["out"], grow(normal(1, 8), n))
-    assert sum("body" in c.function for c in signature.compilations) == 2
+    assert len(signature.compilations) == 1
 
 
 def test_an_axis_that_keeps_changing_stops_causing_compiles(tmp_path):
@@ -156,7 +164,7 @@ def test_an_axis_that_keeps_changing_stops_causing_compiles(tmp_path):
 
 
 def test_the_programs_held_are_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(variants, "MAX_PROGRAMS", 3)
+    monkeypatch.setattr(dispatcher, "MAX_PROGRAMS", 3)
     signature = serving(tmp_path, lambda x: x + 1, x=tf.TensorSpec(None))
     for rank in 1, 2, 3, 4, 4, 3, 1:
         assert_close(signature(x=normal(*[2] * rank))["out"], normal(*[2] * rank) + 1)

@@ -44,7 +44,7 @@ def test_subnormals_are_zero(place, dtype):
     with tf.Graph().as_default() as graph:
         fed = [] if place == "folded" else [tf.compat.v1.placeholder(dtype, [64]) for _ in pair]
         results = [f(*(fed or map(tf.constant, pair))) for f in (ARITHMETIC | LIBM).values()]
-    settings = Settings("native" if place == "native" else "reference", always_compile=True)
+    settings = Settings("native" if place == "native" else "reference")
     session = Session(parse_graph(graph.as_graph_def().SerializeToString()), settings)
     feeds, fetches = ([parse_port(x.name) for x in side] for side in (fed, results))
     answers = Call(session, feeds, fetches, on_host=place == "host")(pair if fed else [])

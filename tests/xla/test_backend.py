@@ -111,7 +111,6 @@ def test_a_variable_does_not_share_an_input_s_memory(model):
 
 @pytest.mark.parametrize("always", ["always", ""])
 def test_host_kernels_run_between_programs(saved, monkeypatch, always):
-    monkeypatch.setenv("HEADRACE_COMPILE", always)
     monkeypatch.delattr("headrace.ir.routine.Routine.run")  # its Python form is far too slow
     unique = headrace.load(saved, backend="xla").signatures["unique"]
     programs, compile_ = [], backend.XlaBackend.compile

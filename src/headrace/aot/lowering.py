@@ -17,9 +17,10 @@ from headrace.graph.model import Port
 from headrace.graph.traversal import parse_port
 from headrace.ir import known, sizes
 from headrace.ir.core import Role
-from headrace.lower.expectations import History, Miss, Place, is_tensor
+from headrace.lower.executable import Kind
+from headrace.lower.input_guards import InputDim, Miss, ShapeProfile
 from headrace.lower.region import Region
-from headrace.ops.resources import Reference, Variable
+from headrace.ops.resources import Variable
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import describe
 from headrace.runtime.session import Session
@@ -83,8 +84,9 @@ class _Signature:
             for side in (definition.inputs, definition.outputs)
         )
         distinct = list(dict.fromkeys(feeds))
-        self._plan = plan = Call(session, distinct, fetches).plan
-        arguments = dict(zip(distinct, map(Port, plan.schedule.function.arguments)))
+        self._call = Call(session, distinct, fetches)
+        self._arguments = self._call.compiled.record.arguments
+        arguments = dict(zip(distinct, self._arguments))
         self._ports = [arguments[port] for port in feeds]
         self._inputs = [self._tensor(key, info) for key, info in definition.inputs.items()]
         self._by_element: set[Port] = set()  # integer inputs that give sizes
@@ -110,7 +112,7 @@ class _Signature:
         errors: list[Error] = []
         for sample in self._samples():
             values = dict(zip(self._ports, sample))
-            misses = [region.expects.match(values) for region in self._regions]
+            misses = [region.executable.guards.match(values) for region in self._regions]
             if not all(isinstance(miss, Miss) for miss in misses):
                 continue
             try:
@@ -157,15 +159,15 @@ class _Signature:
         )
 
     def _region(self, inputs: Mapping[Port, Array]) -> Region:
-        history = History()
+        history = ShapeProfile()
         for port, tensor in zip(self._ports, self._inputs):
-            history.open.update(Place(port, i) for i, n in enumerate(tensor.shape) if n is None)
+            history.open.update(InputDim(port, i) for i, n in enumerate(tensor.shape) if n is None)
             if dtypes.is_integer(tensor.dtype) and None not in tensor.shape:
                 count = min(inputs[port].size, known.SMALL)
-                history.open.update(Place(port, i, True) for i in range(count))
-        region = lower_whole(self._plan, inputs, history)
-        for port, (_, node) in region.expects.elements.items():
-            if Place(port, 0, True) not in history.open:
+                history.open.update(InputDim(port, i, True) for i in range(count))
+        region = lower_whole(self._call, [inputs[x] for x in self._arguments], history)
+        for port, (_, node) in region.executable.guards.elements.items():
+            if InputDim(port, 0, True) not in history.open:
                 name = self._inputs[self._ports.index(port)].name
                 problem = f"node {node!r} needs the value of input {name!r} as a constant"
                 raise _HostNodesError(self._refusal(problem))
@@ -191,8 +193,8 @@ class _Signature:
 
     def variables(self) -> Iterator[tuple[Variable, Role]]:
         for region in self._regions:
-            pairs = zip(region.sources, region.program.roles)
-            yield from ((x, role) for x, role in pairs if isinstance(x, Variable))
+            given = region.executable.parameters
+            yield from ((x, role) for x, role, _ in given if isinstance(x, Variable))
 
     def finish(self, states: Mapping[Variable, State]) -> Lowered:
         for name, dtype, _ in self._inputs:
@@ -223,34 +225,23 @@ class _Signature:
     def _case(self, region: Region, states: Mapping[Variable, State]) -> Case:
         weights: list[Array] = []
         arguments: list[Input | State] = []
-        for source, role in zip(region.sources, region.program.roles):
-            if isinstance(source, Port):
-                arguments.append(Input(self._ports.index(source)))
+        for source, role, _ in region.executable.parameters:
+            if isinstance(source, int):
+                arguments.append(Input(self._ports.index(self._arguments[source])))
             elif role is Role.WEIGHT:
                 weights.append(source.read())
             else:
                 arguments.append(states[source])
         origins = {
             name: Origin(self._ports.index(place.port), place.position, place.is_element)
-            for name, place in region.expects.places.items()
+            for name, place in region.executable.guards.places.items()
         }
-        results = zip(self._definition.outputs, self._plan.schedule.function.results)
-        outputs = [self._output(region, name, port, states) for name, port in results]
-        return Case(region.program, weights, arguments, origins, region.expects.guards, outputs)
-
-    def _output(
-        self, region: Region, name: str, port: Port, states: Mapping[Variable, State]
-    ) -> Result | Input | State | Array:
-        port = region.forwarded.get(port, port)
-        if port in self._ports:
-            return Input(self._ports.index(port))
-        if port in region.computed:
-            return Result(region.computed.index(port))
-        value = region.known.get(port)
-        if isinstance(value, Reference):
-            if value.variable in states:
-                return states[value.variable]
-            value = value.variable.read()
-        if not is_tensor(value):
-            raise UnimplementedError(self._refusal(f"output {name!r} is not a tensor of numbers"))
-        return np.asarray(value)
+        outputs: list[Result | Input | State | Array] = []
+        for name, (kind, position) in zip(self._definition.outputs, region.executable.results):
+            if kind is not Kind.ARRAY:
+                problem = f"output {name!r} is not a tensor of numbers"
+                raise UnimplementedError(self._refusal(problem))
+            outputs.append(Result(position))
+        return Case(
+            region.program, weights, arguments, origins, region.executable.guards.guards, outputs
+        )

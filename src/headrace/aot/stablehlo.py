@@ -59,7 +59,9 @@ def _export(session: Session, definition: SignatureDef) -> tuple[bytes, Any, lis
         raise UnimplementedError(f"{composite[0]!r} is not a dense tensor")
     examples = [_example(key, info) for key, info in inputs.items()]
     feeds, fetches = ([parse_port(x.name) for x in side.values()] for side in (inputs, outputs))
-    call = Call(session, list(dict.fromkeys(feeds)), fetches).taking(feeds)
+    if len(set(feeds)) < len(feeds):
+        raise UnimplementedError("two of its inputs are one tensor")
+    call = Call(session, feeds, fetches)
     standalone = Standalone(call, examples)
     for position, node in standalone.fixed_inputs.items():
         raise UnimplementedError(f"node {node!r} needs the value of input {keys[position]!r}")
@@ -74,7 +76,7 @@ def _export(session: Session, definition: SignatureDef) -> tuple[bytes, Any, lis
         ]
         results, states, verdict = embedded.trace(arguments)
         status = verdict.status if verdict else np.int32(0)
-        return [*standalone.results(results, given), *states, status]
+        return [*results, *states, status]
 
     module, results = embedding.stablehlo(main, [*examples, *state])
     failures = (check.attrs["failure"] for check in embedded.checks.all)

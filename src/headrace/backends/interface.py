@@ -3,34 +3,55 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol, runtime_checkable
 
 from headrace.dtypes import Array
 from headrace.errors import DeadlineExceededError
 from headrace.ir.core import Program
 
+NEVER = 2**63 - 1
 
-class Cancellation:
-    """A flag that loops poll, in Python and in generated code."""
 
-    def __init__(self) -> None:
-        self._flag = ctypes.c_int32(0)
-        self.address = ctypes.addressof(self._flag)
+def _now() -> int:
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)  # the clock that generated code reads
+
+
+class Deadline:
+    """When a call has to stop. Python and generated code compare it with the clock now and then."""
+
+    def __init__(self, seconds: float | None = None) -> None:
+        self._end = ctypes.c_int64(_now() + int(min(seconds, 1e9) * 1e9) if seconds else NEVER)
+        self.address = ctypes.addressof(self._end)
 
     def cancel(self) -> None:
-        self._flag.value = 1
+        self._end.value = 0
 
     def check(self) -> None:
-        if self._flag.value:
+        if self._end.value != NEVER and _now() >= self._end.value:
             raise DeadlineExceededError("the call ran past its timeout")
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For work that is not the call's own, as compiling is."""
+        start, end = _now(), self._end.value
+        try:
+            yield
+        finally:
+            if 0 < self._end.value < NEVER:
+                self._end.value = end + _now() - start
 
-Launch = Callable[[Any, Sequence[Array], Cancellation], list[Array]]
+
+Host = Callable[[int, list[Array]], list[Array]]
+"""Runs the `HostFunction` of this number."""
+
+Launch = Callable[[Any, Sequence[Array], Deadline, Host | None], list[Array]]
 """Runs a program on prepared weights and its other parameters. The results are new arrays."""
 
 
-class Executable(Protocol):
+class Compiled(Protocol):
     def prepare(self, weights: Sequence[Array]) -> Any:
         """Do the work that depends on the weight parameters alone. The arrays never change."""
 
@@ -40,7 +61,7 @@ class Executable(Protocol):
 
 @runtime_checkable
 class OnDevice(Protocol):
-    """An executable with memory of its own, where variables stay from call to call.
+    """Compiled code with memory of its own, where variables stay from call to call.
 
     It is given what `upload` made of a variable's content. For a state parameter it is given the
     variable itself, with the methods `on_device` and `assign_on_device`.
@@ -50,4 +71,17 @@ class OnDevice(Protocol):
 
 
 class Backend(Protocol):
-    def compile(self, program: Program) -> Executable: ...
+    def compile(self, program: Program) -> Compiled: ...
+
+
+@runtime_checkable
+class Storable(Protocol):
+    """Compiled code that the disk cache can keep."""
+
+    binary: Any
+
+
+@runtime_checkable
+class Linker(Protocol):
+    def link(self, binary: Any) -> Compiled:
+        """The code that had this `Storable.binary`."""

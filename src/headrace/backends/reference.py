@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from headrace.backends.interface import Cancellation, Launch
+from headrace.backends.interface import Deadline, Host, Launch
 from headrace.dtypes import Array
 from headrace.errors import Error, InternalError
 from headrace.ir import primitives, sizes
-from headrace.ir.core import Block, Instruction, Program, Role, Value
+from headrace.ir.core import Block, HostFunction, Instruction, Program, Role, Value
 from headrace.ir.evaluate import evaluate, scatter_in_place, update_slice_in_place
 from headrace.ir.sizes import Size
-from headrace.subnormals import flushing
+from headrace.subnormals import flushing, keeping
 
 
 class ReferenceBackend:
@@ -64,11 +64,11 @@ class Interpreted:
 
         @flushing
         def launch(
-            weights: Any, others: Iterable[Array], cancellation: Cancellation
+            weights: Any, others: Iterable[Array], deadline: Deadline, host: Host | None
         ) -> list[Array]:
             sources = iter(others), iter(weights)
             arguments = [next(sources[role is Role.WEIGHT]) for role in self._program.roles]
-            run = _Run(dict(symbols), attrs, self._last_uses, self._in_place, cancellation)
+            run = _Run(dict(symbols), attrs, self._last_uses, self._in_place, deadline, host)
             with np.errstate(all="ignore"):
                 return [np.array(x, order="C") for x in run.block(self._program.body, arguments)]
 
@@ -96,16 +96,18 @@ class _Run:
         attrs: Mapping[Instruction, dict[str, Any]],
         last_uses: Mapping[Instruction, list[Value]],
         in_place: set[Instruction],
-        cancellation: Cancellation,
+        deadline: Deadline,
+        host: Host | None,
     ) -> None:
         self._attrs, self._last_uses, self._in_place = attrs, last_uses, in_place
-        self._symbols, self._cancellation = symbols, cancellation
+        self._symbols, self._deadline, self._host = symbols, deadline, host
         self._arrays: dict[Value, Array] = {}
 
     def block(self, block: Block, arguments: Sequence[Array]) -> list[Array]:
         arrays = self._arrays
         arrays.update(zip(block.parameters, arguments))
         for instruction in block.instructions:
+            self._deadline.check()
             operands = [arrays[operand] for operand in instruction.operands]
             arrays.update(zip(instruction.results, self._instruction(instruction, operands)))
             if instruction not in self._attrs:
@@ -149,11 +151,8 @@ class _Run:
             results = self.block(taken := branches[index if 0 <= index < len(branches) else -1], ())
             self._bind(instruction, self._values_of(taken.sizes))
             return results
-        if op == "routine":
-            try:
-                results = attrs["routine"].run(operands)
-            except Error as error:
-                raise error.at_node(instruction.node, attrs["op"]) from None
+        if op == "call":
+            results = self._call(instruction, operands)
             self._bind(instruction, map(len, results))
             return results
         if op == "read":
@@ -167,13 +166,24 @@ class _Run:
             raise attrs["failure"].exception(operands[1:])
         return ()
 
+    def _call(self, instruction: Instruction, operands: list[Array]) -> list[Array]:
+        callee = instruction.attrs["callee"]
+        if isinstance(callee, HostFunction):
+            assert self._host
+            copies = [np.array(x) for x in operands]  # it may keep them, and loops write in place
+            return [x.ravel() for x in keeping(self._host)(callee.number, copies)]
+        try:
+            return list(callee.run(operands))
+        except Error as error:
+            raise error.at_node(instruction.node, instruction.attrs["op"]) from None
+
     def _loop(self, loop: Instruction, state: list[Array]) -> list[Array]:
         test, step = loop.blocks
         state = [
             x.copy() if end.producer in self._in_place else x for x, end in zip(state, step.results)
         ]
         while self.block(test, state)[0]:
-            self._cancellation.check()
+            self._deadline.check()
             state = self.block(step, state)
             self._bind(loop, self._values_of(step.sizes))
         return state

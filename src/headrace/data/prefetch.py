@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.backends.interface import Cancellation
+from headrace.backends.interface import Deadline
 from headrace.errors import DataLossError, FailedPreconditionError, translated
 from headrace.forking import in_each_child
 from headrace.ops.datasets import chunks
@@ -56,7 +56,7 @@ def prefetched(
 class _Producer(threading.Thread):
     def __init__(self, session: Session, reader: Reader, turn: Turn) -> None:
         super().__init__(name="headrace-prefetch", daemon=True)
-        self._session, self._reader, self._cancellation = session, reader, Cancellation()
+        self._session, self._reader, self._deadline = session, reader, Deadline()
         self._turn, self._wanted = turn, 1
         self.parcels: SimpleQueue[list[Chunk] | BaseException | None] = SimpleQueue()
         self.room: SimpleQueue[bool] = SimpleQueue()
@@ -70,16 +70,16 @@ class _Producer(threading.Thread):
         self.parcels.put(FailedPreconditionError("this pass began before a fork; start a new one"))
 
     def stop(self) -> None:
-        self._cancellation.cancel()
+        self._deadline.cancel()
         self.room.put(False)
         if self.is_alive() and threading.current_thread() is not self:
             self.join()
 
     def run(self) -> None:
-        self._session.state.cancellation, self._session.state.log = self._cancellation, Log()
+        self._session.state.deadline, self._session.state.log = self._deadline, Log()
         try:
             while self.room.get() and self._send_parcel():
-                self._cancellation.check()
+                self._deadline.check()
         except (MemoryError, RecursionError) as problem:
             self.parcels.put(translated(problem))
         except BaseException as error:

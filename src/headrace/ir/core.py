@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from headrace import dtypes
 from headrace.dtypes import Array, DType
@@ -195,6 +195,21 @@ class Block:
             yield instruction
             for block in instruction.blocks:
                 yield from block.walk()
+
+
+class HostFunction(NamedTuple):
+    """Python that a program calls. It takes arrays and gives vectors, as a routine does."""
+
+    number: int
+    operands: tuple[tuple[DType, int], ...]
+    """The dtype and the rank of each."""
+    results: tuple[DType, ...]
+
+    def output_dtypes(self, operand_dtypes: Sequence[DType]) -> list[DType]:
+        return list(self.results)
+
+    def __repr__(self) -> str:
+        return f"host.{self.number}"
 
 
 class Role(Enum):

@@ -64,7 +64,7 @@ def independent_turns(loop: Instruction) -> Size | None:
     if len(bounds) < len(limits(loop)) or any(x.token for x in test.instructions):
         return None
     inner = [loop, *test.walk(), *body.walk()]
-    if any(x.op in ("read", "write") or x.binds for x in inner):
+    if any(x.op in ("read", "write", "call") or x.binds for x in inner):
         return None
     counting = {body.parameters[i] for i in counters(loop)}
     uses = Counter(body.results)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,11 +12,12 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array, DType
-from headrace.errors import Error, InvalidArgumentError
-from headrace.ir import primitives, sizes
+from headrace.errors import Error, InternalError, InvalidArgumentError
+from headrace.ir import primitives, sizes, strings
 from headrace.ir.core import (
     SIZE_LIMIT,
     Block,
+    HostFunction,
     Instruction,
     NeedsValue,
     NotCompilable,
@@ -64,9 +66,6 @@ class Mark(NamedTuple):
 class Emitter:
     """With `eager`, every primitive is evaluated at once and no program is built."""
 
-    allows_strings = False
-    """Whether the program is only for NumPy to evaluate."""
-
     computes_sizes = False
     """Whether a lowering may make sizes that have no value until the program runs."""
 
@@ -80,6 +79,8 @@ class Emitter:
         self._scopes = [_Scope(body, body.entry)]
         self._stored: dict[Value, Value] = {}  # what each state parameter is known to hold
         self.facts = Facts()
+        self.encoded: dict[Value, tuple[Array, Array]] = {}
+        """The spans and the bytes of constant strings."""
         self._symbol_count = 0
         self._has_computed_sizes = False
 
@@ -135,8 +136,10 @@ class Emitter:
                 folded = flushing(evaluate)(op, arrays, attrs)
             if op not in ("broadcast", "iota") or not shape:
                 return self.constant(folded)
-        elif not self.allows_strings and any(x.dtype == dtypes.STRING for x in operands):
-            raise NotCompilable("it works on strings")
+        elif any(x.dtype == dtypes.STRING for x in operands):
+            if not self.computes_sizes:
+                raise NotCompilable("it works on strings")
+            return strings.emit(self._builder, op, operands, attrs)
         self._admit(op, operands, shape)
         if (simpler := simplify(self._builder, op, operands, attrs, shape)) is not None:
             return simpler
@@ -280,27 +283,43 @@ class Emitter:
             self._ordered("check", [condition, *details], failure=failure)
             self._scopes[-1].shared[key], self._scopes[-1].has_checks = condition, True
 
-    def routine(self, routine: Routine, *operands: Value) -> list[Value]:
-        """A vector for each of its outputs. Their lengths are run-time sizes."""
-        arrays: list[Any] = [operand.constant for operand in operands]
-        if self.eager or all(x is not None and x.size <= FOLD_LIMIT for x in arrays):
-            return [self.constant(x) for x in routine.run(arrays)]
-        key = routine, *map(id, operands)
-        if (results := self._shared(key)) is None:
-            kinds = routine.output_dtypes([operand.dtype for operand in operands])
-            lengths = [self.new_symbol() for _ in kinds]
-            results = self._scopes[-1].shared[key] = self.call_routine(routine, operands, lengths)
-        return [self.refined(x) for x in results]
-
-    def call_routine(
-        self, routine: Routine, operands: Sequence[Value], lengths: Sequence[Sym]
+    def routine(
+        self, routine: Routine, *operands: Value, shapes: Sequence[Sequence[Size] | None] = ()
     ) -> list[Value]:
-        kinds = routine.output_dtypes([operand.dtype for operand in operands])
+        """A vector for each of its outputs, of a run-time length. `shapes` has those known."""
+        arrays: list[Any] = [operand.constant for operand in operands]
+        key = routine, *map(id, operands)
+        if self.eager or all(x is not None and x.size <= FOLD_LIMIT for x in arrays):
+            results = [self.constant(x) for x in self._run_routine(routine, arrays)]
+        elif (results := self._shared(key)) is None:
+            results = self._scopes[-1].shared[key] = self.invoke(routine, operands)
+        return [
+            self.refined(x) if shape is None else self.shaped(x, shape)
+            for x, shape in itertools.zip_longest(results, shapes)
+        ]
+
+    def _run_routine(self, routine: Routine, arrays: Sequence[Array]) -> list[Array]:
+        return routine.run(arrays)
+
+    def invoke(
+        self,
+        callee: Routine | HostFunction,
+        operands: Sequence[Value],
+        lengths: Sequence[Sym] | None = None,
+    ) -> list[Value]:
+        kinds = callee.output_dtypes([operand.dtype for operand in operands])
+        lengths = [self.new_symbol() for _ in kinds] if lengths is None else lengths
         like = [self.placeholder(dtype, (length,)) for dtype, length in zip(kinds, lengths)]
         self._scopes[-1].has_checks = True
-        return self._ordered(
-            "routine", operands, like, binds=lengths, routine=routine, op=self.node_op
-        )
+        return self._ordered("call", operands, like, binds=lengths, callee=callee, op=self.node_op)
+
+    def shaped(self, vector: Value, shape: Sequence[Size]) -> Value:
+        """A callee's result in the shape that it is meant to have."""
+        b, shape = self._builder, tuple(shape)
+        have, wanted = (b.const(n, dtypes.INT64) for n in (vector.size, sizes.product(shape)))
+        problem = "a bug in headrace: it gives {} elements, not {}"
+        self.check(b.equal(have, wanted), problem, have, wanted, error=InternalError)
+        return self.emit("reshape", [vector], shape=shape)
 
     def read_state(self, state: Value) -> Value:
         if state not in self._stored:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -26,16 +25,6 @@ def evaluate(op: str, operands: Sequence[Array], attrs: dict[str, Any]) -> Array
     if isinstance(result, np.ndarray):
         return result
     return np.asarray(result, None if isinstance(result, np.generic) else object)
-
-
-def evaluator(op: str, attrs: dict[str, Any]) -> Callable[..., Array]:
-    """`evaluate` as a function of the operands alone, to be called many times."""
-    if op == "reshape":
-        return operator.methodcaller("reshape", attrs["shape"])
-    if op == "slice" and min(attrs["steps"], default=1) > 0:
-        spans = zip(attrs["starts"], attrs["shape"], attrs["steps"])
-        return operator.itemgetter((*(slice(at, at + n * by, by) for at, n, by in spans), ...))
-    return lambda *operands: evaluate(op, operands, attrs)
 
 
 def identity(kind: str, dtype: DType) -> Any:

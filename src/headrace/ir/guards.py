@@ -18,7 +18,7 @@ class Guard:
     size: Sym
     relation: str
     node: str
-    """The graph node whose lowering asked."""
+    """The graph node whose lowering asked. Empty for the limit on a tensor's size."""
 
     def holds(self, values: Mapping[str, int]) -> bool:
         value = sizes.evaluate(self.size, values)

@@ -133,9 +133,10 @@ class _Evaluation:
         try:
             return number is not None and limits.min <= number <= limits.max
         except Undecided:
-            if self._has_inputs or not (may_check and self._b):
+            assert number is not None
+            if self._has_inputs or not (may_check and self._b) or sizes.high(abs(number)) > 2**33:
                 return False
-        # It is arithmetic on the sizes of tensors, which would have to be vast to wrap.
+        # It is a sum of a few sizes of tensors, which would have to be vast to wrap.
         wide = self._b.const(number, dtypes.INT64)
         problem = f"the size {{}} is too large for {dtypes.name(dtype)}"
         fits = (wide >= limits.min) & (wide <= limits.max)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from headrace.ir import sizes
 from headrace.ir.core import Block, Instruction, Value
 
-_EFFECTS = frozenset({"check", "write", "routine"})  # a routine may raise
+_EFFECTS = frozenset({"check", "write", "call"})
 
 
 class Liveness:
@@ -59,3 +60,5 @@ class Liveness:
                 self._work += (block.results[i] for block in instruction.blocks)
         elif value.producer:
             self._keep(value.producer)
+        else:  # a parameter, whose size another one may give
+            self._work += (self._binders[name] for name in sizes.computed_in(value.shape))

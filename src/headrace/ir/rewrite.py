@@ -97,10 +97,10 @@ class Rewriter:
         if old.op == "case":
             self._case(old, operands[0])
         elif old.op == "bind":
-            self.b.bind(*self._symbols(old), *operands)
-        elif old.op == "routine":
+            self.b.bind(self._symbols(old)[0], operands[0])
+        elif old.op == "call":
             self.b.node_op = old.attrs["op"]
-            results = self.b.call_routine(old.attrs["routine"], operands, self._symbols(old))
+            results = self.b.invoke(old.attrs["callee"], operands, self._symbols(old))
             self.new.update(zip(old.results, results))
         elif old.op == "check":
             self.b.fail_unless(operands[0], old.attrs["failure"], operands[1:])

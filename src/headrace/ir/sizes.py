@@ -23,7 +23,7 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "dict[Monomial, int]"
 
 
-class Judge(Protocol):
+class SizeJudge(Protocol):
     """Answers, and remembers, the comparisons that depend on a symbol's value."""
 
     def is_zero(self, size: Sym) -> bool: ...
@@ -57,7 +57,7 @@ class Atom:
         hint: int,
         low: float,
         high: float,
-        judge: Judge | None = None,
+        judge: SizeJudge | None = None,
         below: Size | None = None,
         function: str = "",
         arguments: tuple[Size, ...] = (),
@@ -89,7 +89,7 @@ class Sym:
         return frozenset().union(*[atom.names for monomial in self.terms for atom in monomial])
 
     @_once
-    def judge(self) -> Judge | None:
+    def judge(self) -> SizeJudge | None:
         atoms = (atom for monomial in self.terms for atom in monomial)
         return next((x.judge for x in atoms if x.judge and (x.computed or not self.computed)), None)
 
@@ -211,7 +211,7 @@ def _order(monomial: Monomial) -> tuple[int, list[str]]:
     return len(monomial), [atom.key for atom in monomial]
 
 
-def _judge(size: Sym) -> Judge:
+def _judge(size: Sym) -> SizeJudge:
     if size.judge is None:
         raise TypeError(f"the value of {size} is not known until run time")
     return size.judge
@@ -227,11 +227,11 @@ def is_size(value: object) -> bool:
     return isinstance(value, _SIZE_TYPES)
 
 
-def symbol(name: str, hint: int, judge: Judge | None = None, low: float = 0) -> Sym:
+def symbol(name: str, hint: int, judge: SizeJudge | None = None, low: float = 0) -> Sym:
     return Sym({(Atom(name, hint, low, math.inf, judge),): 1})
 
 
-def computed_symbol(name: str, hint: int, judge: Judge | None, low: float, high: float) -> Sym:
+def computed_symbol(name: str, hint: int, judge: SizeJudge | None, low: float, high: float) -> Sym:
     """One that an instruction binds. Its hint is a guess, and need not ever be its value."""
     return Sym({(Atom(name, hint, low, high, judge, computed=frozenset([name])),): 1})
 

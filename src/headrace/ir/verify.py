@@ -92,8 +92,8 @@ def _is_well_typed(instruction: Instruction) -> bool:
     op, operands, results = instruction.op, instruction.operands, instruction.results
     if op == "check":
         return _is_scalar(operands[0], dtypes.BOOL) and not any(x.shape for x in operands)
-    if op == "routine":
-        kinds = instruction.attrs["routine"].output_dtypes([x.dtype for x in operands])
+    if op == "call":
+        kinds = instruction.attrs["callee"].output_dtypes([x.dtype for x in operands])
         return [x.dtype for x in results] == kinds and len(instruction.binds) == len(kinds)
     if op == "bind":
         return _is_scalar(operands[0], dtypes.INT64) and len(instruction.binds) == 1

@@ -83,7 +83,7 @@ class Trace:
     def _run(self, bound: Bound, arguments: list[Any]) -> list[Any]:
         with self._state.store.lock:
             self._follow_set_seed()
-            if self._call.plan.record.writes:
+            if self._call.prepared.record.writes:
                 with bound.updating(self._writes):
                     return self._call(arguments)
             bound.read()

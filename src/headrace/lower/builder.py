@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from enum import Flag
 from typing import Any
 
 import numpy as np
 
 from headrace import dtypes
-from headrace.dtypes import Array
+from headrace.dtypes import Array, DType
 from headrace.errors import (
     MODEL_ERRORS,
+    Error,
     FailedPreconditionError,
     InvalidArgumentError,
     ResourceExhaustedError,
 )
+from headrace.graph.control_flow import FRAMES
 from headrace.graph.dead import DEAD
 from headrace.graph.model import Function, FunctionRef, Port
 from headrace.ir import known, sizes
@@ -25,11 +28,15 @@ from headrace.ir.core import SIZE_LIMIT, Block, NotCompilable, Role, Value
 from headrace.ir.guards import Guards
 from headrace.ir.rewrite import Rewriter
 from headrace.ir.sizes import Shape, Size, Sym
+from headrace.ir.strings import Strings
+from headrace.lower.deadness import LIVENESS
 from headrace.lower.deciding import Decider
-from headrace.lower.expectations import (
-    Expectations,
-    History,
-    Place,
+from headrace.lower.executable import Kind, Source
+from headrace.lower.host_calls import HostCalls, HostValue, source_of
+from headrace.lower.input_guards import (
+    InputDim,
+    InputGuards,
+    ShapeProfile,
     form_of,
     identity_of,
     is_tensor,
@@ -37,8 +44,8 @@ from headrace.lower.expectations import (
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.flow import carry
-from headrace.ops.resources import Bundle, Variable
-from headrace.ops.schedule import Step
+from headrace.ops.resources import Bundle, Reference, Variable
+from headrace.ops.schedule import OutputType, Step
 
 _MAX_NESTING = 32
 _MAX_RANK = 64  # NumPy's
@@ -48,26 +55,39 @@ _ENLARGING = frozenset(
 _LIMIT_IN_BRANCH = 1 << 27  # memory is set aside for every branch, whether it is taken or not
 
 
-@dataclass(frozen=True)
-class HostValue:
-    """An input that stays on the host, such as strings or a table. It can only be passed on."""
+FAILS = "it fails: "
+"""How the reason for running a node on the host starts, if lowering it raised an error."""
 
-    port: Port
+REFUSALS: tuple[type[Exception], ...] = (NotCompilable, *MODEL_ERRORS)
+
+
+class Conflict(NotCompilable):
+    """Both compiled code and the host use variables, and one of them writes."""
+
+
+class _Use(Flag):
+    NONE = 0
+    READ, WRITE, HOST_READ, HOST_WRITE = 1, 2, 4, 8
 
 
 class ProgramBuilder(OpBuilder):
-    def __init__(self, context: Context, values: Mapping[Port, Any], history: History) -> None:
+    def __init__(self, context: Context, values: Mapping[Port, Any], profile: ShapeProfile) -> None:
         super().__init__(context, eager=False)
         self.guards = Guards()
-        self.expects = Expectations()
+        self.expects = InputGuards()
         self.sources: dict[Value, Port | Variable] = {}
-        """Where each parameter of the program comes from."""
-        self._values, self._history = values, history
+        """The argument or the variable that each parameter, or each tensor of strings, is."""
+        self.parameters: list[Value] = []
+        self.host_calls = HostCalls(self, len(values))
+        self._values, self._profile = values, profile
+        self.slots = {port: position for position, port in enumerate(values)}
         self._states: dict[Variable, Value] = {}
+        self._uses = _Use.NONE
+        self._lengths: list[tuple[Sym, Value]] = []
         self._active: list[Function] = []
         self._callees: dict[Hashable, tuple[Block, list[Any]] | None] = {}
         self._named: dict[str, Sym] = {}
-        self.computes_sizes = history.computes_sizes
+        self.computes_sizes, self.has_host = profile.computes_sizes, profile.has_host
         self._specialize = self._elements
 
     def _admit(self, op: str, operands: Sequence[Value], shape: Shape) -> None:
@@ -79,8 +99,11 @@ class ProgramBuilder(OpBuilder):
                 self._check_size(shape)
             return
         # Comparing symbols leaves a guard, which takes a later and larger call to the host.
-        elements = sizes.product(shape if self._history.has_host else map(sizes.hint, shape))
-        if elements > (_LIMIT_IN_BRANCH if self.is_in_branch else SIZE_LIMIT - 1):
+        elements = sizes.product(shape if self._profile.has_host else map(sizes.hint, shape))
+        node, self.guards.node = self.guards.node, ""
+        is_too_large = elements > (_LIMIT_IN_BRANCH if self.is_in_branch else SIZE_LIMIT - 1)
+        self.guards.node = node
+        if is_too_large:
             raise NotCompilable(f"it makes a tensor of {sizes.hint(elements)} elements")
 
     def _check_size(self, shape: Shape) -> None:
@@ -95,7 +118,7 @@ class ProgramBuilder(OpBuilder):
         self.check(count < SIZE_LIMIT, problem, count, error=ResourceExhaustedError)
 
     def sizes(self, value: Value) -> list[Size]:
-        if self._history.is_generic and dtypes.is_integer(value.dtype):
+        if self._profile.is_generic and dtypes.is_integer(value.dtype):
             found: list[Size] = known.known(value, None, self).ravel().tolist()
         else:
             found = super().sizes(value)
@@ -103,25 +126,44 @@ class ProgramBuilder(OpBuilder):
         return found
 
     def input(self, port: Port) -> Any:
+        if port not in self._values:
+            if port.output == LIVENESS:  # of an argument
+                return None
+            raise InvalidArgumentError(f"tensor {port} does not exist")
         value = self._values[port]
-        if not is_tensor(value):
+        if not is_tensor(value) or (value.dtype == dtypes.STRING and not self.computes_sizes):
             self.expects.objects[port] = identity_of(value)
-            return identity_of(value) or HostValue(port)
-        shape = tuple(self._size_at(Place(port, axis), n) for axis, n in enumerate(value.shape))
+            return identity_of(value) or HostValue(self.slots[port])
+        shape = tuple(self._size_at(InputDim(port, axis), n) for axis, n in enumerate(value.shape))
         self.expects.tensors[port] = value.dtype, shape
-        parameter = self.parameter(value.dtype, shape)
-        self.sources[parameter] = port
-        if not self._history.is_generic:
+        parameter = self._parameter_for(port, value.dtype, shape, Role.INPUT)
+        if not self._profile.is_generic:
             return parameter
         free = (self.as_size(self.const(n, dtypes.INT64), hint=sizes.hint(n)) for n in shape)
-        return self.emit("reshape", [parameter], shape=tuple(free))
+        self.sources[generic := self.emit("reshape", [parameter], shape=tuple(free))] = port
+        return generic
+
+    def _parameter_for(
+        self, source: Port | Variable, dtype: DType, shape: Shape, role: Role
+    ) -> Value:
+        if dtype == dtypes.STRING:
+            spans, count = (self.parameter(dtypes.INT64, each, role) for each in (shape, ()))
+            self._lengths.append((length := self.new_symbol(), count))
+            self.bind(length, count)
+            data = self.parameter(dtypes.UINT8, (length,), role)
+            value: Value = Strings(spans, data)
+        else:
+            value = self.parameter(dtype, shape, role)
+        self.sources[value] = source
+        self.parameters.append(value)
+        return value
 
     def peek_input(self, port: Port) -> Any:
         """An input, if it is there yet, without making the program depend on it."""
         return self._values.get(port)
 
-    def _size_at(self, place: Place, actual: int) -> Size:
-        if place not in self._history.open:
+    def _size_at(self, place: InputDim, actual: int) -> Size:
+        if place not in self._profile.open:
             return actual
         symbol = self.guards.new_symbol(actual, signed=place.is_element)
         self.expects.places[symbol.key] = place
@@ -136,34 +178,48 @@ class ProgramBuilder(OpBuilder):
                 raise NotCompilable("it needs the value of a large input")
             if dtypes.is_integer(actual.dtype):
                 numbers = enumerate(actual.ravel().tolist())
-                elements = [self._size_at(Place(port, i, True), n) for i, n in numbers]
+                elements = [self._size_at(InputDim(port, i, True), n) for i, n in numbers]
                 if not sizes.is_static(elements):
                     actual = np.array(elements, object).reshape(actual.shape)
             self.expects.elements[port] = actual, self.top_node
         return self.expects.elements[port][0]
 
     def is_initialized(self, variable: Variable) -> bool:
-        if variable in self._history.reshaped:
+        if variable in self._profile.reshaped:
             raise NotCompilable(f"variable {variable.name!r} keeps changing its shape")
-        self.expects.variables[variable] = form_of(variable)
-        return variable.content is not None
+        self._use(variable, _Use.READ, _Use.HOST_WRITE)
+        # Another thread may assign it meanwhile. The program is for the form that was seen first.
+        return self.expects.variables.setdefault(variable, form_of(variable)) is not False
+
+    def _use(self, variable: Variable | None, use: _Use, conflicts: _Use) -> None:
+        if variable is None or variable.initial is None:  # only its own node knows a private one
+            if self._uses & conflicts:
+                raise Conflict("compiled code and the host would both use a variable that changes")
+            self._uses |= use
 
     def _state(self, variable: Variable) -> Value:
+        if not self.is_initialized(variable):
+            raise FailedPreconditionError(f"variable {variable.name!r} is not initialised")
         if variable not in self._states:
-            if not self.is_initialized(variable):
-                raise FailedPreconditionError(f"variable {variable.name!r} is not initialised")
-            if not is_tensor(variable.content) or variable.content.size > SIZE_LIMIT:
-                raise NotCompilable("its variable holds strings or a list, or is too large")
-            state = self.parameter(variable.dtype, variable.content.shape, Role.STATE)
-            self._states[variable], self.sources[state] = state, variable
+            shape, is_strings = self.expects.variables[variable], variable.dtype == dtypes.STRING
+            if not isinstance(shape, tuple) or math.prod(shape) >= SIZE_LIMIT:
+                raise NotCompilable("its variable holds a list, or is too large")
+            if is_strings and not self.computes_sizes:
+                raise NotCompilable("its variable holds strings")
+            role = Role.WEIGHT if is_strings else Role.STATE
+            self._states[variable] = self._parameter_for(variable, variable.dtype, shape, role)
         return self._states[variable]
 
     def read(self, variable: Variable) -> Value:
-        return self.read_state(self._state(variable))
+        state = self._state(variable)
+        return state if isinstance(state, Strings) else self.read_state(state)
 
     def write(self, variable: Variable, value: Any) -> None:
+        if variable.dtype == dtypes.STRING:
+            raise NotCompilable("it changes a variable of strings")
         if not self.is_initialized(variable):
             raise NotCompilable("it initialises a variable")
+        self._use(variable, _Use.WRITE, _Use.HOST_READ)
         state = self._state(variable)
         if not isinstance(value, Value) or (value.dtype, value.rank) != (state.dtype, state.rank):
             raise NotCompilable("it changes the type of a variable")
@@ -171,21 +227,86 @@ class ProgramBuilder(OpBuilder):
             raise NotCompilable("it changes the shape of a variable")
         self.write_state(state, self.emit("reshape", [value], shape=state.shape))
 
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """If it raises, nothing that was built in it stays."""
+        mark, uses = self.mark(), self._uses
+        try:
+            yield
+        except REFUSALS:
+            self.undo(mark)
+            self._uses = uses
+            self._callees.clear()  # they may use constants that have gone
+            self._bind_lengths()
+            raise
+
+    def _bind_lengths(self) -> None:
+        """Parameters outlast an attempt that fails, and the sizes in their shapes have to."""
+        for symbol, count in self._lengths:
+            if not self.defines(symbol.computed):
+                self.bind(symbol, count)
+
     def lower(self, step: Step, inputs: list[Any]) -> list[Any]:
-        """Lower one node. A pure host kernel is run now if its inputs are constant."""
-        if not step.forwards and any(isinstance(x, HostValue) for x in inputs):
-            raise NotCompilable("it takes strings, a list or a resource that lives on the host")
+        """Compile one node. A pure host kernel is run now if its inputs are constant."""
         if not step.has_lowering and step.is_pure:
             arrays = [x.constant if isinstance(x, Value) else None for x in inputs]
             if all(array is not None for array in arrays):
                 return [self.folded(x) for x in step.run(arrays)]
+        if not step.has_lowering:
+            raise NotCompilable("its op is a host kernel")
+        if not step.forwards and any(isinstance(x, HostValue) for x in inputs):
+            raise NotCompilable("it takes a value that lives on the host")
+        return self._decided(step, lambda: step.lower(self, self._refined(inputs)))
 
-        def attempt() -> list[Any]:
-            return step.lower(
-                self, [self.refined(x) if isinstance(x, Value) else x for x in inputs]
-            )
+    def _refined(self, inputs: list[Any]) -> list[Any]:
+        return [self.refined(x) if isinstance(x, Value) else x for x in inputs]
 
-        return Decider(self, step.node, attempt, self._named).lower()
+    def _decided(self, step: Step, lower: Callable[[], list[Any]]) -> list[Any]:
+        return Decider(self, step.node, lower, self._named).lower()
+
+    def call_host(self, step: Step, inputs: list[Any], refusal: Exception) -> list[Any]:
+        """Have the program run the node on the host, since lowering it raised `refusal`."""
+        if not self.has_host:
+            raise refusal
+        self._use_on_host(step, inputs)
+        reason = f"{FAILS}{refusal}" if isinstance(refusal, Error) else str(refusal)
+        self.node, self.node_op = step.node.name, step.node.op
+        operands: list[Value] = []
+        if any(isinstance(x, Bundle) for x in inputs):
+            raise NotCompilable(reason)
+        sources = [self.source_of(x, operands) for x in inputs]
+        unknown: list[OutputType | None] = [None] * step.output_count
+        if not any(isinstance(x, HostValue) and x.may_be_tensor for x in inputs):
+            with suppress(*REFUSALS), self.attempt():  # running will tell
+                return self._decided(
+                    step,
+                    lambda: self.host_calls.add(
+                        step,
+                        sources,
+                        operands,
+                        step.output_types(self, self._refined(inputs)),
+                        reason,
+                    ),
+                )
+        return self.host_calls.add(step, sources, operands, unknown, reason)
+
+    def source_of(self, item: Any, arrays: list[Value]) -> Source:
+        """An argument is passed on as the object that it came as."""
+        if isinstance(item, Value) and isinstance(port := self.sources.get(item), Port):
+            return Source(Kind.SLOT, self.slots[port])
+        return source_of(self, item, arrays)
+
+    def _use_on_host(self, step: Step, inputs: list[Any]) -> None:
+        """A program works on its variables' memory, so the host must leave that alone meanwhile."""
+        has_handles = any(isinstance(x, HostValue) for x in inputs)
+        # An iterator runs functions, which may have captured any variable.
+        if step.writes or (has_handles and not step.is_harmless and "Iterator" in step.node.op):
+            earlier_reads = _Use.READ if self.depth else _Use.NONE  # a loop would repeat them
+            self._use(None, _Use.HOST_READ | _Use.HOST_WRITE, _Use.WRITE | earlier_reads)
+        elif any(isinstance(x, Variable | Reference) for x in inputs) or (
+            has_handles and not step.is_harmless
+        ):
+            self._use(None, _Use.HOST_READ, _Use.WRITE)
 
     def folded(self, value: Any) -> Value:
         if not isinstance(value, np.ndarray):
@@ -212,18 +333,29 @@ class ProgramBuilder(OpBuilder):
 
     def _lower_inner(self, step: Step, inputs: list[Any]) -> list[Any]:
         try:
-            outputs = self.lower(step, inputs)
+            outputs = self._lower_or_call_host(step, inputs)
         except NotCompilable as refusal:
             raise type(refusal)(f"in it, node {step.node.name!r}: {refusal}") from None
         if any(x is DEAD for x in outputs):
             raise NotCompilable(f"in it, node {step.node.name!r} gives a dead tensor")
         return outputs
 
+    def _lower_or_call_host(self, step: Step, inputs: list[Any]) -> list[Any]:
+        try:
+            with self.attempt():
+                return self.lower(step, inputs)
+        except REFUSALS as refusal:
+            # A block cannot stop to learn a rank. On the host, the loop or branch can.
+            is_awaited = step.has_lowering and any(step.tensor_outputs)
+            if isinstance(refusal, Conflict) or is_awaited or step.node.op == FRAMES:
+                raise
+            return self.call_host(step, inputs, refusal)
+
     def call_shared(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
         operands = [x for x in arguments if _is_operand(x)]
         # What is known of a run-time size differs from one call to the next.
         if any(isinstance(x, Bundle) for x in arguments) or any(
-            sizes.computed_in(x.shape) for x in operands
+            sizes.computed_in(x.shape) or x.dtype == dtypes.STRING for x in operands
         ):
             return self.call(function, arguments)
         key = self.context.host.function(function), *map(_argument_class, arguments)
@@ -241,20 +373,17 @@ class ProgramBuilder(OpBuilder):
     ) -> tuple[Block, list[Any]] | None:
         """None if the callee has to see where its operands come from."""
         with self.detached([x for x in arguments if _is_operand(x)]) as block:
-            parameters = iter(block.parameters)
+            parameters, host_calls = iter(block.parameters), len(self.host_calls.calls)
             inner = [
                 next(parameters) if _is_operand(x) else self.wrap(self.unwrap(x)) for x in arguments
             ]
             try:
                 results = [self.dereference(x) for x in self.call(function, inner)]
-            except (NotCompilable, *MODEL_ERRORS):
+            except REFUSALS:
                 return None
             block.results = carry.parts(results)
-        return block, results
-
-    def forget_callees(self) -> None:
-        """Needed after an `undo`, which may have dropped constants that they use."""
-        self._callees.clear()
+        has_strings = any(x.dtype == dtypes.STRING for x in block.results)
+        return None if has_strings or len(self.host_calls.calls) > host_calls else (block, results)
 
 
 def _tensors(body: Function, values: Mapping[Port, Any], ports: Sequence[Port]) -> list[Any]:

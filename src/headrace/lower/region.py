@@ -1,154 +1,161 @@
-"""Lowers as many of a function's remaining nodes as will go into one program."""
+"""Lowers a function to one program, or as much of it as can be compiled before it has run.
+
+A node that cannot be compiled becomes a call to the host. A node has to wait for another program
+only if it needs a rank, an axis or the like that this one computes, or a variable that the host
+changes.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from headrace.errors import MODEL_ERRORS, Error, InternalError, InvalidArgumentError
+from headrace.errors import Error, InternalError, InvalidArgumentError
+from headrace.graph.control_flow import FRAMES, SWITCH
 from headrace.graph.dead import DEAD
 from headrace.graph.model import Port
 from headrace.graph.traversal import predecessors
 from headrace.ir import sizes
 from headrace.ir.builder import Builder
-from headrace.ir.core import NeedsValue, NotCompilable, Program, Role, Value
+from headrace.ir.core import HostFunction, NeedsValue, NotCompilable, Program, Role, Value
 from headrace.ir.rewrite import Rewriter
+from headrace.ir.strings import Strings
 from headrace.ir.verify import verify
-from headrace.lower.builder import HostValue, ProgramBuilder
+from headrace.lower.builder import FAILS, REFUSALS, Conflict, ProgramBuilder
 from headrace.lower.deadness import LIVENESS, is_dead
-from headrace.lower.expectations import Expectations, History
+from headrace.lower.executable import Executable, Parameter, Part, Source
+from headrace.lower.host_calls import HostValue, array_source
+from headrace.lower.input_guards import ShapeProfile
 from headrace.lower.weights import WeightNodes
-from headrace.ops.host_arrays import frozen
+from headrace.ops.context import Context
 from headrace.ops.resources import Bundle, Reference, Variable
 from headrace.ops.schedule import Schedule, Step
-
-FAILS = "it fails: "
-"""How a reason in `Region.refused` starts, if the node raised an error."""
 
 
 @dataclass
 class Region:
+    executable: Executable
     program: Program
-    sources: list[Port | Variable]
-    """Where each parameter comes from."""
-    expects: Expectations
-    computed: list[Port]
-    """The tensors that the program's results are."""
-    known: dict[Port, Any]
-    """Outputs that were known while lowering: constants, resources, dead tensors."""
-    forwarded: dict[Port, Port]
-    """Outputs that are inputs."""
+    host_steps: dict[int, Step]
     lowered: list[Step]
     remaining: list[Step]
     refused: dict[str, str]
-    """Why each of the remaining nodes that must run on the host does."""
-
-
-def ports_read_by(
-    steps: Sequence[Step], schedule: Schedule, weights: WeightNodes, afterwards: Sequence[Port]
-) -> list[Port]:
-    """What `steps` take from the nodes that ran before them, or must pass on for `afterwards`."""
-    sources = (name for step in steps for name in predecessors(step.node))
-    readers = [*steps, *weights.needed_by(sources, ())]
-    later = {step.node.name for step in readers}
-    ports = [port for step in readers for port in step.node.inputs]
-    if schedule.has_dead_tensors:
-        ports += (Port(name, LIVENESS) for step in readers for name in step.node.controls)
-    ports += afterwards
-    return [port for port in dict.fromkeys(ports) if port.node not in later]
+    """Why remaining nodes could not be compiled, where it is not that they wait for others."""
 
 
 def lower_region(
+    context: Context,
     schedule: Schedule,
     weights: WeightNodes,
-    steps: Sequence[Step],
-    values: Mapping[Port, Any],
-    history: History,
+    nodes: Sequence[str] | None,
+    arguments: Mapping[Port, Any],
+    profile: ShapeProfile,
     barred: Mapping[str, str],
-    afterwards: Sequence[Port] | None = None,
+    *,
+    owns_results: bool,
 ) -> Region:
-    """`barred` gives the nodes that must stay on the host, with the reasons.
+    """`barred` gives the nodes that must run on the host, with the reasons.
 
-    `afterwards` is what is needed once all of `steps` have run: by default, the function's results.
+    With `owns_results`, each tensor that the function returns is a new array.
     """
-    afterwards = schedule.function.results if afterwards is None else afterwards
+    steps = [x for x in schedule.steps if x.node.name not in weights.names]
+    steps = steps if nodes is None else [schedule.by_name[name] for name in nodes]
     barred = dict(barred)
     while True:
-        walk = _Walk(schedule, weights, ProgramBuilder(steps[0].context, values, history))
+        walk = _Walk(schedule, weights, ProgramBuilder(context, arguments, profile), barred)
         with np.errstate(all="ignore"):
-            walk.run(steps, barred)
-        ports = ports_read_by(walk.remaining, schedule, weights, afterwards)
-        outputs = {
-            port: walk.values[port] for port in ports if port not in values and port in walk.values
-        }
-        escaping = {x.origin for x in outputs.values() if isinstance(x, Bundle)}
-        if not escaping:
-            return walk.finish(outputs)
+            walk.run(steps)
+            outputs = [walk.value(port) for port in walk.needed_afterwards()]
+            waiting = (
+                walk.values.get(port) for step in walk.remaining for port in step.node.inputs
+            )
+            escaping = {x.origin for x in (*outputs, *waiting) if isinstance(x, Bundle)}
+            if not escaping or not profile.has_host:
+                if profile.has_host and steps and len(walk.remaining) == len(steps):
+                    raise InternalError(f"a bug in headrace: no node can run: {walk.refused}")
+                return walk.finish(outputs, profile, owns_results and not walk.remaining)
         if escaping <= barred.keys():
             raise InternalError(f"a compiled list from {sorted(escaping)} cannot be placed")
         barred.update((origin, walk.why_it_escapes(origin)) for origin in escaping)
 
 
 class _Walk:
-    def __init__(self, schedule: Schedule, weights: WeightNodes, b: ProgramBuilder) -> None:
-        self._schedule, self._weights, self.b = schedule, weights, b
+    def __init__(
+        self, schedule: Schedule, weights: WeightNodes, b: ProgramBuilder, barred: Mapping[str, str]
+    ) -> None:
+        self._schedule, self._weights, self.b, self._barred = schedule, weights, b, barred
         self.values: dict[Port, Any] = {}
         self.lowered: list[Step] = []
         self.remaining: list[Step] = []
         self.refused: dict[str, str] = {}
         self._done: set[str] = set()
+        self._ran: set[str] = set()  # the nodes that a later program will not lower again
         self._waiting: set[str] = set()
         self._awaited: set[Variable] = set()  # the variables that remaining nodes take
 
-    def run(self, steps: Sequence[Step], barred: Mapping[str, str]) -> None:
+    def run(self, steps: Sequence[Step]) -> None:
         for step in steps:
             name = step.node.name
-            self.b.top_node = self.b.guards.node = name
             if not self._waiting.isdisjoint(predecessors(step.node)) or (
                 step.writes
                 and self._awaited
                 and not self._awaited.isdisjoint(self._variables(step))
             ):
                 self._defer(step)
-            elif name in barred:
-                self._defer(step, barred[name])
-            else:
-                self._attempt(step)
+                continue
+            try:
+                for weight in self._weights.needed_by(predecessors(step.node), self._done):
+                    self._add(weight)
+                self._add(step)
+                self._ran.add(name)
+            except REFUSALS as refusal:
+                if isinstance(refusal, Error) and self.b.has_host:
+                    raise
+                self._defer(step, f"{FAILS if isinstance(refusal, Error) else ''}{refusal}")
 
-    def _attempt(self, step: Step) -> None:
-        mark = self.b.mark()
+    def _add(self, step: Step) -> None:
+        """Compile the node, or call the host for it. Raises if it has to wait."""
+        b, node = self.b, step.node
+        b.top_node = b.guards.node = node.name
+        inputs = [self.value(port) for port in node.inputs]
+        if self._schedule.has_dead_tensors:
+            controls = [self.value(Port(name, LIVENESS)) for name in node.controls]
+            if is_dead(step, inputs, controls):
+                return self._record(step, [DEAD] * step.output_count, DEAD)
         try:
-            for weight in self._weights.needed_by(predecessors(step.node), self._done):
-                self._lower(weight)
-                mark = self.b.mark()
-            self._lower(step)
-            self.lowered.append(step)
-        except (NotCompilable, *MODEL_ERRORS) as refusal:
-            self.b.undo(mark)
-            self.b.forget_callees()
-            # What the node needs may be an input of the next program.
-            can_wait = isinstance(refusal, NeedsValue) and any(
-                port.node not in self._weights.names and _is_computed(self.values.get(port))
-                for port in step.node.inputs
-            )
-            reason = f"{FAILS}{refusal}" if isinstance(refusal, Error) else str(refusal)
-            self._defer(step, None if can_wait else reason)
-
-    def _lower(self, step: Step) -> None:
-        node = step.node
-        if node.name in self._weights.constant and not step.has_lowering:
-            outputs = [self.b.folded(x) for x in self._weights.fold(node.name)]
-        else:
-            inputs = [self._value(port) for port in node.inputs]
-            if self._schedule.has_dead_tensors:
-                controls = [self._value(Port(name, LIVENESS)) for name in node.controls]
-                if is_dead(step, inputs, controls):
-                    return self._record(step, [DEAD] * step.output_count, DEAD)
-            outputs = self.b.lower(step, inputs)
+            with b.attempt():
+                outputs = self._compile(step, inputs)
+            self.lowered += [step] * (node.name not in self._weights.names)
+        except REFUSALS as refusal:
+            if self._gains_by_waiting(step, inputs, refusal):
+                raise NotCompilable(str(refusal)) from None
+            with b.attempt():
+                outputs = b.call_host(step, inputs, refusal)
+            if node.op in SWITCH or node.op == FRAMES:  # its outputs may be dead
+                self._waiting.add(node.name)
         return self._record(step, outputs, None)
+
+    def _compile(self, step: Step, inputs: list[Any]) -> list[Any]:
+        name = step.node.name
+        if name in self._barred:
+            raise NotCompilable(self._barred[name])
+        if name in self._weights.constant and not step.has_lowering:
+            return [self.b.folded(x) for x in self._weights.fold(name)]
+        return self.b.lower(step, inputs)
+
+    def _gains_by_waiting(self, step: Step, inputs: list[Any], refusal: Exception) -> bool:
+        """Whether the next program, which sees this one's results, may compile the node."""
+        if isinstance(refusal, Conflict):
+            return bool(self._ran)
+        fresh = [x for port, x in zip(step.node.inputs, inputs) if port.node in self._ran]
+        if step.has_lowering and any(isinstance(x, HostValue) and x.may_be_tensor for x in fresh):
+            return True
+        is_computed = any(isinstance(x, Value) and x.constant is None for x in fresh)
+        return isinstance(refusal, NeedsValue) and is_computed
 
     def _record(self, step: Step, outputs: list[Any], liveness: Any) -> None:
         name = step.node.name
@@ -156,7 +163,7 @@ class _Walk:
         self.values[Port(name, LIVENESS)] = liveness
         self._done.add(name)
 
-    def _value(self, port: Port) -> Any:
+    def value(self, port: Port) -> Any:
         if port not in self.values:
             if port.node in self._done:
                 raise InvalidArgumentError(f"tensor {port} does not exist")
@@ -168,7 +175,7 @@ class _Walk:
         for port in step.node.inputs:
             source = self._schedule.by_name.get(port.node)
             if source and port.node in self._weights.handles and port.node not in self._done:
-                self._lower(source)
+                self._add(source)
             value = self.values.get(port) if port in self.values else self.b.peek_input(port)
             if isinstance(value, Variable | Reference):
                 found.add(value.variable if isinstance(value, Reference) else value)
@@ -182,6 +189,19 @@ class _Walk:
         if reason is not None:
             self.refused[step.node.name] = reason
 
+    def needed_afterwards(self) -> Sequence[Port]:
+        """The function's results, or else what the remaining nodes and the results take."""
+        results, steps = self._schedule.function.results, self.remaining
+        if not steps:
+            return results
+        sources = (name for step in steps for name in predecessors(step.node))
+        readers = [*steps, *self._weights.needed_by(sources, ())]
+        later = {step.node.name for step in readers}
+        ports = [port for step in readers for port in step.node.inputs]
+        if self._schedule.has_dead_tensors:
+            ports += (Port(name, LIVENESS) for step in readers for name in step.node.controls)
+        return [port for port in dict.fromkeys([*ports, *results]) if port.node not in later]
+
     def why_it_escapes(self, origin: str) -> str:
         """The next walk will find the list on the host, and no longer meet the cause."""
         for name, reason in self.refused.items():
@@ -190,41 +210,49 @@ class _Walk:
                 return f"its list is needed on the host, by node {name!r}: {reason}"
         return "its list is needed on the host"
 
-    def finish(self, outputs: Mapping[Port, Any]) -> Region:
+    def _result(self, item: Any, arrays: list[Value], is_owned: bool) -> Source:
         b = self.b
-        computed: dict[Port, Value] = {}
-        known: dict[Port, Any] = {}
-        forwarded: dict[Port, Port] = {}
-        for port, value in outputs.items():
-            if isinstance(value, HostValue):
-                forwarded[port] = value.port
-            elif not isinstance(value, Value):
-                known[port] = value
-            elif value.constant is not None:
-                known[port] = frozen(value.constant)
-            elif isinstance(source := b.sources.get(value), Port):
-                forwarded[port] = source
-            else:
-                computed[port] = value
-        draft = b.finish(list(computed.values()), list(b.expects.places))
+        if is_owned and isinstance(item, Reference):
+            with suppress(*REFUSALS), b.attempt():  # or the caller reads it
+                item = b.dereference(item)
+        is_stuck = isinstance(item, Bundle) or (
+            isinstance(item, Value) and item.dtype.hasobject and not b.computes_sizes
+        )
+        if is_stuck:  # without a host, the caller refuses the region
+            return b.source_of(None, arrays)
+        if is_owned and isinstance(item, Value):
+            return array_source(b, item, arrays)
+        return b.source_of(item, arrays)
+
+    def finish(self, outputs: Sequence[Any], profile: ShapeProfile, is_owned: bool) -> Region:
+        b, arrays = self.b, list[Value]()
+        b.node = b.node_op = ""
+        results = [self._result(x, arrays, is_owned) for x in outputs]
+        draft = b.finish(arrays, list(b.expects.places))
         _guard_against_negative_sizes(draft)
         b.facts.is_frozen = True
         b.expects.guards = list(b.guards.recorded.values())
-        program = _Settle(draft, b).run(draft)
+        program = (settle := _Settle(draft, b)).run(draft)
         program.name = self._schedule.function.name
         verify(program)
-        sources = [b.sources[parameter] for parameter in draft.body.parameters]
-        return Region(
+        callees = (x.attrs["callee"] for x in program.body.walk() if x.op == "call")
+        hosted = {
+            x.number: b.host_calls.calls[x.number] for x in callees if isinstance(x, HostFunction)
+        }
+        rest = tuple(step.node.name for step in self.remaining)
+        executable = Executable(
             program,
-            sources,
             b.expects,
-            list(computed),
-            known,
-            forwarded,
-            self.lowered,
-            self.remaining,
-            self.refused,
+            [settle.described(x) for x in b.parameters],
+            results,
+            {number: call for number, (call, _) in hosted.items()},
+            b.host_calls.slots,
+            Part(rest, tuple(self.needed_afterwards())) if rest else None,
+            frozenset(profile.open),
+            profile.is_generic,
         )
+        steps = {number: step for number, (_, step) in hosted.items()}
+        return Region(executable, program, steps, self.lowered, self.remaining, self.refused)
 
 
 class _Settle(Rewriter):
@@ -232,21 +260,25 @@ class _Settle(Rewriter):
 
     def __init__(self, draft: Program, source: ProgramBuilder) -> None:
         super().__init__(draft.body, Builder(), source.guards.freeze())
-        self._sources = source.sources
+        self._source = source
         self._written = {i.operands[0] for i in draft.body.walk() if i.op == "write"}
-        self._states: set[Value] = set()
+        self._roles: dict[Value, Role] = {}
 
     def parameter(self, value: Value, role: Role) -> Value:
-        source = self._sources[value]
+        source = self._source.sources.get(value)
         if isinstance(source, Variable) and value not in self._written:
             role = Role.INPUT if source.is_written_often else Role.WEIGHT
         new = super().parameter(value, role)
-        if role is Role.STATE:
-            self._states.add(new)
+        self._roles[new] = role
         return new
 
     def read(self, state: Value) -> Value:
-        return super().read(state) if state in self._states else state
+        return super().read(state) if self._roles[state] is Role.STATE else state
+
+    def described(self, value: Value) -> Parameter:
+        source, first = self._source.sources[value], getattr(value, "spans", value)
+        origin = source if isinstance(source, Variable) else self._source.slots[source]
+        return Parameter(origin, self._roles[self.new[first]], isinstance(value, Strings))
 
 
 def _guard_against_negative_sizes(draft: Program) -> None:
@@ -255,7 +287,3 @@ def _guard_against_negative_sizes(draft: Program) -> None:
         extents = (size for result in instruction.results for size in result.shape)
         if any(not sizes.computed(size) and size < 0 for size in extents):
             raise InternalError(f"node {instruction.node!r} makes a tensor of a negative size")
-
-
-def _is_computed(value: Any) -> bool:
-    return isinstance(value, Value) and value.constant is None and value.op != "parameter"

@@ -18,14 +18,13 @@ _HANDLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
 
 
 class WeightNodes:
-    def __init__(self, schedule: Schedule, folded: dict[str, list[Any]]) -> None:
-        """`folded` keeps the outputs of the constant nodes, by name."""
+    def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
         self.names: set[str] = set()
         self.constant: set[str] = set()
         """Those among them that depend on no variable."""
         self.handles: set[str] = set()
-        self._outputs = folded
+        self._outputs: dict[str, list[Any]] = {}
         function = schedule.function
         ends = {*(port.node for port in function.results), *function.control_results}
         for step in schedule.steps:

@@ -76,11 +76,10 @@ class OpBuilder(Builder):
         except NotCompilable:
             return None
 
-    def routine(self, routine: Routine, *operands: Value) -> list[Value]:
+    def _run_routine(self, routine: Routine, arrays: Sequence[Array]) -> list[Array]:
         if self.eager and self.context.host:
-            arrays = [self.unwrap(x) for x in operands]
-            return [*map(self.constant, self.context.host.run_routine(routine, arrays))]
-        return super().routine(routine, *operands)
+            return self.context.host.run_routine(routine, arrays)
+        return super()._run_routine(routine, arrays)
 
     def is_initialized(self, variable: Variable) -> bool:
         return variable.content is not None

@@ -25,8 +25,8 @@ COPY_OF = "_copy_of"
 class Host(Protocol):
     """The runtime's side of a context."""
 
-    def routines_after(self, strings: int) -> Routines | None:
-        """Counts a kernel's run on so many strings. Gives them once that is worth their making."""
+    @property
+    def routines(self) -> Routines | None: ...
 
     def run_routine(self, routine: Routine, arrays: Sequence[Array]) -> list[Array]: ...
 
@@ -57,14 +57,14 @@ class Host(Protocol):
 
     def saved_tensors(self) -> list[Entry]: ...
 
-    def check_cancellation(self) -> None: ...
+    def check_deadline(self) -> None: ...
 
 
 class Context:
     """One node's view of the model."""
 
     def __init__(self, host: Host, node: Node, scope: str) -> None:
-        self.host, self.node, self._scope = host, node, scope
+        self.host, self.node, self.scope = host, node, scope
 
     @property
     def _shared_name(self) -> str:
@@ -88,14 +88,14 @@ class Context:
 
     def private(self, make: Callable[[], T]) -> T:
         """State of this node alone, which lasts between calls."""
-        return self.host.resource(("private", self._scope, self.node.name), make)
+        return self.host.resource(("private", self.scope, self.node.name), make)
 
     def private_variable(self, dtype: DType, initial: Callable[[], Any]) -> Variable:
         """Private state that compiled code can update, such as a random op's counter.
 
         The cache pickles `initial`, so it is no lambda.
         """
-        owner = self.node.attrs.get(COPY_OF, (self._scope, self.node.name))
+        owner = self.node.attrs.get(COPY_OF, (self.scope, self.node.name))
         variable = self.host.variable(("private", *owner), "", dtype)
         variable.start_as(initial)
         return variable

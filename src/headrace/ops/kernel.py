@@ -28,7 +28,7 @@ from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.registry import Definition, definitions
 from headrace.ops.resources import Reference
-from headrace.ops.tapes import Tapes
+from headrace.ops.schedule import OutputType
 from headrace.subnormals import flushing
 
 _FAILURES = (Error, *PYTHON_ERRORS)
@@ -66,7 +66,7 @@ class Kernel:
         self._host = self._bind(next((d for d in reversed(found) if d.on_host), None))
         self.has_lowering = self._lowering is not None
         self._inputs = _spans(opdef.inputs, node.attrs)
-        self._outputs = opdef.outputs
+        self._opdef, self._outputs = opdef, opdef.outputs
         self.advice_on_outputs = ""
         self.output_count = sum(arg.count(node.attrs) for arg in opdef.outputs)
         self.writes = any(definition.writes for definition in found)
@@ -77,7 +77,6 @@ class Kernel:
             for _ in range(arg.count(node.attrs))
         ]
         self._input_dtypes = [] if self.forwards else opdef.input_dtypes(node.attrs)
-        self.takes_strings = dtypes.STRING in self._input_dtypes
         self._has_flat_inputs = not any(arg.is_list for arg in opdef.inputs)
         self._has_flat_outputs = not any(arg.is_list for arg in opdef.outputs)
         self._has_one_output = self._has_flat_outputs and len(opdef.outputs) == 1
@@ -86,14 +85,15 @@ class Kernel:
         if self._host and takes_context:
             self._host = functools.partial(self._host, context)
         if self._host and "routines" in parameters:
-            self._host = functools.partial(self._until_hot, self._host)
+            self._host = functools.partial(self._with_routines, self._host)
         has_state = opdef.stateful or node.op in _UNDECLARED_STATE
         self.is_pure = not (has_state or takes_context or any(arg.is_ref for arg in opdef.inputs))
-        self.tapes = Tapes(context) if self.is_pure and self.has_lowering else None
+        self.is_harmless = self.is_pure or all(definition.harmless for definition in found)
+        self._shapes = next((d.shapes for d in reversed(found) if d.shapes), None)
         # Parsers keep subnormals, and the nodes of a function that this one calls decide alone.
         if (
             any(dtypes.is_float(x) or dtypes.is_complex(x) for x in self._input_dtypes)
-            and not self.takes_strings
+            and dtypes.STRING not in self._input_dtypes
             and not any(isinstance(x, FunctionRef) for x in _flat(node.attrs.values()))
         ):
             self.run = flushing(self.run)  # type: ignore[method-assign]
@@ -104,17 +104,31 @@ class Kernel:
         function = definition.function
         return functools.partial(function, **_keywords(function, self.node.attrs))
 
-    def _until_hot(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Runs a function that takes `routines`, and steps aside once the model has them."""
-        strings = sum(x.size for x in arguments if type(x) is ndarray and x.dtype.hasobject)
-        routines = self.context.host and self.context.host.routines_after(strings)
-        if routines:
-            self._host = functools.partial(function, routines=routines)
-        return function(*arguments, routines=routines)
+    @property
+    def tensor_outputs(self) -> list[bool]:
+        kinds = self._opdef.output_dtypes(self.node.attrs)
+        return [dtype not in (dtypes.RESOURCE, dtypes.VARIANT) for dtype in kinds]
+
+    def _with_routines(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments, routines=self.context.host and self.context.host.routines)
 
     def lower(self, b: OpBuilder, inputs: Sequence[Any]) -> list[Any]:
         if self._lowering is None:
             raise NotCompilable("its op is a host kernel")
+        return self._build(self._lowering, b, inputs)
+
+    def output_types(self, b: OpBuilder, inputs: Sequence[Any]) -> list[OutputType | None]:
+        """What it will give when it runs on the host, as far as its definition tells."""
+        if self._shapes is None:
+            return [None] * self.output_count
+        rule = functools.partial(self._shapes, **_keywords(self._shapes, self.node.attrs))
+        kinds = self._opdef.output_dtypes(self.node.attrs)
+        shapes = self._build(rule, b, inputs)
+        return [None if shape is None else (x, tuple(shape)) for x, shape in zip(kinds, shapes)]
+
+    def _build(
+        self, function: Callable[..., Any], b: OpBuilder, inputs: Sequence[Any]
+    ) -> list[Any]:
         outer = b.context, b.node, b.node_op
         b.context, b.node, b.node_op = self.context, self.node.name, self.node.op
         try:
@@ -122,7 +136,7 @@ class Kernel:
                 x if ref else b.dereference(x) for x, ref in zip(inputs, self._takes_reference)
             ]
             self._check_dtypes(inputs)
-            return self._flatten(self._lowering(b, *self._grouped(inputs)))
+            return self._flatten(function(b, *self._grouped(inputs)))
         except _FAILURES as error:
             raise self._located(error, inputs) from error.__cause__ or _unless_ours(error)
         finally:
@@ -148,11 +162,6 @@ class Kernel:
         return [_as_array(x) if isinstance(x, _SCALARS) else x for x in outputs]
 
     def _run_lowering(self, inputs: Sequence[Any]) -> list[Any]:
-        try:
-            if self.tapes and (outputs := self.tapes.run(self.lower, inputs)) is not None:
-                return outputs
-        except PYTHON_ERRORS as error:
-            raise self._located(error, inputs) from error
         b = OpBuilder(self.context)
         return self._with_room(map(b.unwrap, self.lower(b, [*map(b.wrap, inputs)])))
 

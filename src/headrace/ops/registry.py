@@ -31,6 +31,10 @@ class Options(TypedDict, total=False):
     """It changes a variable that is one of its inputs."""
     forwards: bool
     """It passes inputs on, so it takes any value as it is, and reference variables stay such."""
+    shapes: Callable[..., Any]
+    """Of a host kernel's outputs. It is written like a lowering, but gives a shape for each
+    tensor, with None for a size that only running shows, and None for what is no tensor. Without
+    it the rank is unknown too, and the program has to end before the outputs are used."""
     harmless: bool
     """TensorFlow calls it stateful, but running it once more leaves no trace: a lookup, say."""
 
@@ -43,6 +47,7 @@ class Definition:
     validate: Callable[..., None] | None = None
     writes: bool = False
     forwards: bool = False
+    shapes: Callable[..., Any] | None = None
     harmless: bool = False
 
     def covers(self, attrs: Mapping[str, Any]) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +19,9 @@ from headrace.forking import in_each_child, new_lock
 from headrace.graph.model import PartialShape
 from headrace.ir.core import Value
 from headrace.mapping import mapped_file
+
+_BYTES_COPIED_A_SECOND = 2e9
+_NAP_SECONDS = 5e-5
 
 
 def fresh_seed() -> Array:
@@ -46,6 +51,7 @@ class Variable:
         self.initial: Callable[[], Any] | None = None
         """Makes the first content of a node's private variable."""
         self._is_shared = True
+        self._readers: set[object] = set()
         self._on_device: Any = None
         self._is_behind_device = False
 
@@ -57,7 +63,9 @@ class Variable:
     def start_as(self, initial: Callable[[], Any]) -> None:
         self.initial = initial
         if self.content is None:
-            self.start_again()
+            # Without the store's lock, which compiling must not wait for. No program has it yet.
+            self.content = np.array(initial())
+            self.content.flags.writeable = False
             if self.is_seed:
                 in_each_child(self.start_again)
 
@@ -89,14 +97,28 @@ class Variable:
     def restore(self, content: Any) -> None:
         """Go back to what `read` once gave, or to None for "not initialised"."""
         with self._store.lock:
-            self.content, self._is_shared = content, True
+            self.content, self._is_shared, self._readers = content, True, set()
             self._on_device, self._is_behind_device = None, False
             self._store.epoch += 1
 
+    def borrow(self) -> tuple[Array, Callable[[], None]]:
+        """The content, and a function that ends the loan. The caller holds the store's lock.
+
+        Unlike `read`, it does not make the next write take a copy.
+        """
+        content = self.read() if self._is_shared else self.content
+        self._readers.add(reader := object())
+        return content, functools.partial(self._readers.discard, reader)
+
     def buffer(self) -> Array:
         """The content, to be changed in place by a caller that holds the store's lock."""
-        if self._is_shared:
+        if self._readers and not self._is_shared:  # waiting for them may be quicker than copying
+            end = time.monotonic() + self.content.nbytes / _BYTES_COPIED_A_SECOND
+            while self._readers and time.monotonic() < end:
+                time.sleep(_NAP_SECONDS)
+        if self._is_shared or self._readers:
             self.content, self._is_shared = np.array(self.read(), order="C"), False
+            self._readers = set()
             self._on_device = None
         self.is_written_often = True
         self._store.epoch += 1

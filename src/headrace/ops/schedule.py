@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
+from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError
 from headrace.graph.control_flow import FRAMES, SWITCH
 from headrace.graph.model import ARGUMENT, Function, Node
 from headrace.graph.traversal import topological_order
+from headrace.ir.sizes import Size
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
-from headrace.ops.tapes import Tapes
+
+OutputType: TypeAlias = "tuple[DType, tuple[Size | None, ...]]"
 
 
 class Step(Protocol):
@@ -27,10 +30,16 @@ class Step(Protocol):
     advice_on_outputs: str
     """For an error, if it may have more outputs than anything declares."""
     has_lowering: bool
-    takes_strings: bool
-    tapes: Tapes | None
+    is_harmless: bool
+    """Running it once more leaves no trace."""
+
+    @property
+    def tensor_outputs(self) -> list[bool]:
+        """For each output, whether it may be a tensor, as against a resource or a variant."""
 
     def lower(self, b: OpBuilder, inputs: list[Any]) -> list[Any]: ...
+
+    def output_types(self, b: OpBuilder, inputs: list[Any]) -> list[OutputType | None]: ...
 
     def run(self, inputs: Sequence[Any]) -> list[Any]: ...
 

@@ -17,8 +17,8 @@ from headrace.forking import new_lock
 from headrace.formats.snapshot import Snapshot, in_memory
 from headrace.graph import custom
 from headrace.graph.model import Graph
+from headrace.runtime.function_cache import FunctionCache
 from headrace.runtime.manifest import Manifest, manifest_of, map_variables, stored_variables
-from headrace.runtime.plan_cache import PlanCache
 from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings
 
@@ -71,8 +71,8 @@ class CachedModel:
         self.asset_feeds = {key: folder / path for key, path in manifest.asset_feeds.items()}
         self.restore = manifest.restore_in(folder)
         graph = graph_digest, tags, self.restore is None, _plugins()
-        options = settings.threads or usable_cores(), settings.exact, settings.always_compile
-        self.plans = PlanCache(
+        options = settings.threads or usable_cores(), settings.exact
+        self.plans = FunctionCache(
             Packs(copies.folder, files),
             digest(environment(), graph, options),
             manifest.producer,

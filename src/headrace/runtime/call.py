@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from headrace.backends.interface import Cancellation
+from headrace.backends.interface import Deadline
 from headrace.dtypes import Array
 from headrace.errors import (
     PYTHON_ERRORS,
@@ -22,16 +21,16 @@ from headrace.errors import (
 from headrace.forking import new_lock
 from headrace.graph.dead import DEAD
 from headrace.graph.model import PLACEHOLDERS, Function, Port
-from headrace.lower.expectations import Place
-from headrace.ops.resources import Reference
+from headrace.lower.input_guards import InputDim
+from headrace.ops.resources import dereferenced
+from headrace.runtime.call_context import NO_DEADLINE
+from headrace.runtime.feeds import Feed
+from headrace.runtime.function import CompiledFunction, InterpretedFunction, PreparedFunction
 from headrace.runtime.log import Log
-from headrace.runtime.plan import Plan
-from headrace.runtime.session import CallState, Session
+from headrace.runtime.session import Session
 
 if TYPE_CHECKING:
     from headrace.ops.schedule import Schedule
-
-T = TypeVar("T")
 
 
 class UnfedError(InvalidArgumentError):
@@ -39,6 +38,8 @@ class UnfedError(InvalidArgumentError):
 
 
 class Call:
+    """With `labels`, the feeds' names for the user, it converts and checks what it is given."""
+
     @translate_errors()
     def __init__(
         self,
@@ -47,30 +48,37 @@ class Call:
         fetches: Sequence[Port],
         targets: Sequence[str] = (),
         *,
+        labels: Sequence[str] = (),
         log: Log | None = None,
         on_host: bool = False,
     ) -> None:
         self.log = log or Log()
-        self.session, self._fetches, self._on_host = session, fetches, on_host
-        self._feeds, self._targets = feeds, targets
-        self._order: list[int] | None = None
+        self.session, self.ports, self._fetches, self._targets = session, feeds, fetches, targets
         with new_lock():  # a child that was forked now would find modules half imported
-            self.plan = Plan(
+            self.prepared: PreparedFunction = (
+                InterpretedFunction if on_host else CompiledFunction
+            )(
                 session,
                 (tuple(feeds), tuple(fetches), tuple(targets)),
                 self._schedule,
-                on_host=on_host,
                 is_whole_call=True,
                 open_sizes=self._open_sizes,
             )
-        if not self.plan.is_from_cache:
-            self.plan.keep()
+        self.feeds = [*map(session.feed, feeds, labels)]
+        # The elements of strings need looking at, and a timeout needs a deadline.
+        is_plain = not (session.settings.timeout or any(x.dtype.hasobject for x in self.feeds))
+        self._find = self.compiled.first.find if is_plain and not on_host else lambda _: None
+
+    @property
+    def compiled(self) -> CompiledFunction:
+        assert isinstance(self.prepared, CompiledFunction)
+        return self.prepared
 
     @functools.cached_property
     def function(self) -> Function:
         from headrace.optimize.prune import extract
 
-        return extract(self.session.graph, self._feeds, self._fetches, self._targets)
+        return extract(self.session.graph, self.ports, self._fetches, self._targets)
 
     def _schedule(self) -> Schedule:
         from headrace.runtime.steps import UnsupportedStep
@@ -85,10 +93,10 @@ class Call:
             raise UnfedError(f"the call needs a value for {', '.join(map(repr, unfed))}")
         return schedule
 
-    def _open_sizes(self, schedule: Schedule) -> list[Place]:
+    def _open_sizes(self, schedule: Schedule) -> list[InputDim]:
         return [
-            Place(Port(name), axis)
-            for name, port in zip(schedule.function.arguments, self._feeds)
+            InputDim(Port(name), axis)
+            for name, port in zip(schedule.function.arguments, self.ports)
             for axis, size in enumerate(self.session.feed(port, name).shape or ())
             if size is None
         ]
@@ -98,73 +106,58 @@ class Call:
 
         return unsupported_error(self.function, self.session.graph.library)
 
-    def taking(self, feeds: Sequence[Port]) -> Call:
-        """The same call and programs, with its arguments in another order."""
-        other = copy.copy(self)
-        position = {port: i for i, port in enumerate(feeds)}
-        other._order = None if feeds == self._feeds else [position[port] for port in self._feeds]
-        return other
-
     def in_session(self, session: Session) -> Call:
-        other = Call(session, self._feeds, self._fetches, self._targets)
-        other._order, other.plan.open_now = self._order, self.plan.open_now
-        return other
+        labels = [feed.label for feed in self.feeds]
+        return Call(session, self.ports, self._fetches, self._targets, labels=labels)
 
-    def in_own_order(self, arguments: Sequence[T]) -> Sequence[T]:
-        return arguments if self._order is None else [arguments[i] for i in self._order]
-
-    def __call__(self, arguments: Sequence[Array]) -> list[Array]:
+    def __call__(self, arguments: Sequence[Any]) -> list[Array]:
         """The results belong to the caller."""
-        session, arguments = self.session, self.in_own_order(arguments)
-        state = session.state
-        state.log, state.on_host = self.log, self._on_host
         try:
-            if session.settings.timeout or self.plan.record.writes:
-                results = self._run_guarded(arguments)
-            else:
-                results = self.plan.run(arguments)
+            choice = self._find(arguments)  # arrays of these dtypes and shapes have been checked
+            if choice and choice.is_self_contained:
+                results: list[Array] | None = choice.run(arguments, NO_DEADLINE)
+                if results is not None:
+                    return results
+            return self._in_context([*map(Feed.convert, self.feeds, arguments)] or arguments)
         except UnimplementedError as error:
             raise (self._unsupported() or error) from None
         except PYTHON_ERRORS as problem:
             raise translated(problem) from problem
+
+    def _in_context(self, arguments: Sequence[Any]) -> list[Array]:
+        session, prepared, state = self.session, self.prepared, self.session.state
+        outer = state.log, state.on_host, state.deadline
+        state.log, state.on_host = self.log, not isinstance(prepared, CompiledFunction)
+        try:
+            if isinstance(prepared, CompiledFunction):
+                first = prepared.first
+                choice = first.find(arguments) or first.choose(arguments, NO_DEADLINE)
+                if session.settings.timeout:
+                    state.deadline = Deadline(session.settings.timeout)
+                if choice.is_self_contained:
+                    if (results := choice.run(arguments, state.deadline)) is not None:
+                        return list(results)
+                    first.forget_choices()
+                elif prepared.record.writes:  # before the lock, which other calls need
+                    choice.specialization.prepare(state.deadline)
+            with session.store.lock if prepared.record.writes else nullcontext():
+                results = [*map(dereferenced, prepared.run(arguments))]
         finally:
+            state.log, state.on_host, state.deadline = outer
             if session.unsaved:
-                session.save_plans()
+                session.save_records()
         seen = {*map(id, arguments)}
         for i, x in enumerate(results):
             is_fresh = type(x) is np.ndarray and x.base is None and x.flags.writeable
             if not is_fresh or id(x) in seen:
-                results[i] = self._owned(self._fetches[i], x)
+                results[i] = _owned(self._fetches[i], x)
             seen.add(id(x))
         return results
 
-    def _run_guarded(self, arguments: Sequence[Array]) -> list[Any]:
-        session, timer = self.session, None
-        if session.settings.timeout and not self._on_host:
-            session.state.cancellation = Cancellation()
-            seconds = min(session.settings.timeout, threading.TIMEOUT_MAX)
-            timer = threading.Timer(seconds, session.state.cancellation.cancel)
-            timer.start()
-        try:
-            if not self.plan.record.writes:
-                return self.plan.run(arguments)
-            with session.store.lock:
-                results = self.plan.run(arguments)
-                return [x.variable.read() if isinstance(x, Reference) else x for x in results]
-        finally:
-            if timer:
-                timer.cancel()
-                session.state.cancellation = CallState.cancellation
 
-    @staticmethod
-    def _owned(port: Port, value: Any) -> Array:
-        if isinstance(value, Reference):
-            value = value.variable.read()
-        if value is DEAD:
-            raise InvalidArgumentError(f"tensor {port} is in a branch that was not taken")
-        if not isinstance(value, np.ndarray):
-            raise InvalidArgumentError(f"{port} is a resource or a variant, not a tensor")
-        try:
-            return np.array(value, order="C")
-        except MemoryError as problem:
-            raise translated(problem) from None
+def _owned(port: Port, value: Any) -> Array:
+    if value is DEAD:
+        raise InvalidArgumentError(f"tensor {port} is in a branch that was not taken")
+    if not isinstance(value, np.ndarray):
+        raise InvalidArgumentError(f"{port} is a resource or a variant, not a tensor")
+    return np.array(value, order="C")

@@ -19,18 +19,19 @@ from headrace.ir.core import NotCompilable, Value
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.resources import Reference
-from headrace.ops.tapes import Tapes
+from headrace.ops.schedule import OutputType
 from headrace.runtime.feeds import as_tensor
 
 
 class CustomStep:
-    writes = forwards = takes_strings = False
-    tapes: Tapes | None = None
+    writes = forwards = False
 
     def __init__(self, context: Context, op: CustomOp, definition: OpDef | None) -> None:
         self.context, self.node = context, context.node
         self.has_lowering = op.is_lowering
-        self.is_pure = not (op.is_stateful or (definition and definition.stateful))
+        self.is_pure = self.is_harmless = not (
+            op.is_stateful or (definition and definition.stateful)
+        )
         advice = "; name the outputs with register_op(..., outputs=[...])"
         self.advice_on_outputs = "" if definition else advice
         attrs = self.node.attrs
@@ -44,6 +45,7 @@ class CustomStep:
             elif definition:
                 self._dtypes = list(definition.output_dtypes(attrs))
         self.output_count = len(self._dtypes)
+        self.tensor_outputs = [True] * self.output_count
 
     def lower(self, b: OpBuilder, inputs: list[Any]) -> list[Any]:
         if not self.has_lowering:
@@ -58,6 +60,9 @@ class CustomStep:
                 return [_checked_value(*each) for each in self._outputs(self._function(b, *values))]
         finally:
             b.context, b.node, b.node_op = outer
+
+    def output_types(self, b: OpBuilder, inputs: list[Any]) -> list[OutputType | None]:
+        return [None] * self.output_count
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         if self.has_lowering:

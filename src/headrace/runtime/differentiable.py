@@ -23,7 +23,7 @@ def differentiable(call: Call) -> Call:
     session = Session(model.graph, model.settings)
     session.store, session.variables = model.store, model.variables
     session.resources, session.compile_lock = model.resources, model.compile_lock
-    session.scheduler = _Scheduler(session)
+    session.scheduler = _Scheduler(session, model.graph)
     return call.in_session(session)
 
 
@@ -41,7 +41,7 @@ class _Scheduler(Scheduler):
         gradient = Gradient(node, function.nodes, is_custom=self._has_own_gradient(callee))
         if gradient.is_derivative or not isinstance(step, Kernel):
             return step
-        kernel = _WithGradient(step.context, self._graph.producer, gradient)
+        kernel = _WithGradient(step.context, self.graph.producer, gradient)
         kernel.writes = step.writes
         return kernel
 

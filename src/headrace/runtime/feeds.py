@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import countOf
 from typing import Any
@@ -34,7 +34,6 @@ class Feed:
     port: Port
     dtype: DType
     shape: PartialShape
-    holds_bytes: Callable[[Array], bool] = holds_bytes
     _accepted: tuple[int, ...] | None = None
 
     @classmethod
@@ -48,7 +47,7 @@ class Feed:
     def convert(self, value: Any) -> Array:
         dtype = self.dtype
         is_ready = type(value) is np.ndarray and value.dtype is dtype
-        if not is_ready or (dtype.hasobject and not self.holds_bytes(value)):
+        if not is_ready or (dtype.hasobject and not holds_bytes(value)):
             try:
                 value = as_tensor(value, dtype)
             except (ValueError, TypeError, OverflowError) as problem:

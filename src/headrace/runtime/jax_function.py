@@ -22,8 +22,8 @@ _MAX_PROGRAMS = 16
 
 
 class JaxFunction:
-    def __init__(self, name: str, call: Call, feeds: Sequence[Feed]) -> None:
-        self._name, self._call, self._feeds = name, differentiable(call), feeds
+    def __init__(self, name: str, call: Call) -> None:
+        self._name, self._call, self._feeds = name, differentiable(call), call.feeds
         self._programs: list[tuple[Standalone, embedding.Embedded]] = []
 
     def __call__(self, given: Sequence[Any]) -> list[Any]:
@@ -44,8 +44,7 @@ class JaxFunction:
                 x.on_device(upload) if isinstance(x, Variable) else x
                 for x in standalone.arguments(inputs)
             ]
-        results = standalone.results(embedded(arguments), inputs)
-        return [embedding.converted(x, x.dtype) for x in results]
+        return [embedding.converted(x, x.dtype) for x in embedded(arguments)]
 
     def _program_for(self, examples: Sequence[Array]) -> tuple[Standalone, embedding.Embedded]:
         for found in self._programs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from headrace.backends.interface import Cancellation
+from headrace.backends.interface import Deadline
 from headrace.errors import DeadlineExceededError
 
 DEFAULT_SECONDS = 60.0
@@ -12,7 +12,7 @@ DEFAULT_SECONDS = 60.0
 _FREE_STEPS = 10_000
 
 
-class LoadingClock(Cancellation):
+class LoadingClock(Deadline):
     """It starts only once the model is seen to loop, since reading weights may take any time."""
 
     def __init__(self, timeout: float | None) -> None:

@@ -26,7 +26,6 @@ class Compilation:
 
 @dataclass
 class Log:
-    count: int = 0
     compilations: deque[Compilation] = field(default_factory=lambda: deque(maxlen=_KEPT))
     compiled: dict[tuple[str, str], Node] = field(default_factory=dict)
     """By function and node name."""

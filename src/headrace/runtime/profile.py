@@ -11,12 +11,11 @@ from typing import Any
 
 from headrace.backends.native.profiling import KernelTime, ProfilingBackend
 from headrace.dtypes import Array
-from headrace.graph.model import Function, Node
 from headrace.graph.traversal import called_functions
 from headrace.ops.schedule import Step
 from headrace.runtime.call import Call
-from headrace.runtime.scheduler import Scheduler
 from headrace.runtime.session import Session
+from headrace.runtime.specialization import HostKernel
 
 __all__ = ["KernelTime", "profile"]
 
@@ -40,39 +39,31 @@ def profile(call: Call, arguments: Sequence[Array], seconds: float = 0.5) -> lis
     ]
 
 
-class _TimedScheduler(Scheduler):
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self.seconds: dict[tuple[str, str, str], float] = defaultdict(float)
-
-    def step(self, function: Function, node: Node) -> Step:
-        step = super().step(function, node)
-        run, key = step.run, (function.name, node.name, node.op)
-
-        def timed(inputs: Sequence[Any]) -> list[Any]:
-            start = time.perf_counter()
-            outputs = run(inputs)
-            self.seconds[key] += time.perf_counter() - start
-            return outputs
-
-        if not called_functions(node, self._graph.library):  # their nodes are timed themselves
-            step.run = timed  # type: ignore[method-assign]
-        return step
-
-
 class _TimedSession(Session):
     """Shares a session's state, and none of its programs."""
 
     def __init__(self, original: Session) -> None:
-        settings = dataclasses.replace(original.settings, backend="native", always_compile=True)
+        settings = dataclasses.replace(original.settings, backend="native")
         super().__init__(original.graph, settings)
         self.store, self.variables = original.store, original.variables
-        self.resources = original.resources
+        self.resources, self.snapshot = original.resources, original.snapshot
         self.backend = self._profiler = ProfilingBackend(settings.threads, exact=settings.exact)
-        self.scheduler = self._host = _TimedScheduler(self)
+        self._seconds: dict[tuple[str, str, str], float] = defaultdict(float)
+
+    def runner(self, step: Step) -> HostKernel:
+        key = step.context.scope, step.node.name, step.node.op
+
+        def timed(inputs: Sequence[Any]) -> list[Any]:
+            start = time.perf_counter()
+            outputs = step.run(inputs)
+            self._seconds[key] += time.perf_counter() - start
+            return outputs
+
+        # The nodes of a function are timed themselves.
+        return step.run if called_functions(step.node, self.graph.library) else timed
 
     def take_times(self) -> list[KernelTime]:
-        host, self._host.seconds = self._host.seconds, defaultdict(float)
+        host, self._seconds = self._seconds, defaultdict(float)
         times = [
             KernelTime(f, (name,), f"host {op}", spent) for (f, name, op), spent in host.items()
         ]

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
 
 from headrace.graph.control_flow import FRAMES, has_dataflow_ops
 from headrace.graph.expansion import require_modest_expansion
-from headrace.graph.model import Function, Node
+from headrace.graph.model import Function, Graph, Node
 from headrace.graph.traversal import called_functions, reachable_nodes
-from headrace.ops.context import Context
+from headrace.ops.context import Context, Host
 from headrace.ops.kernel import Kernel, unsupported
 from headrace.ops.registry import definitions
 from headrace.ops.schedule import Schedule, Step
@@ -19,19 +18,16 @@ from headrace.optimize.inline import inline_calls
 from headrace.runtime.custom_step import CustomStep
 from headrace.runtime.steps import FramesStep, UnsupportedStep
 
-if TYPE_CHECKING:
-    from headrace.runtime.session import Session
-
 
 class Scheduler:
-    def __init__(self, session: Session) -> None:
-        self._session, self._graph = session, session.graph
+    def __init__(self, host: Host, graph: Graph) -> None:
+        self._host, self.graph = host, graph
         self._reached_ops: dict[Function, set[str]] = {}
         self._measured: set[Function] = set()
-        self._ahead_of_compiler = AheadOfCompiler(session.graph)
+        self._ahead_of_compiler = AheadOfCompiler(graph)
 
     def schedule(self, function: Function) -> Schedule:
-        library = self._graph.library
+        library = self.graph.library
         require_modest_expansion(function, library, self._measured)
         flat = inline_calls(function, library, self._stays_a_call)
         if is_restructured := has_dataflow_ops(flat):
@@ -44,24 +40,30 @@ class Scheduler:
         return schedule
 
     def _stays_a_call(self, callee: Function, call_sites: int) -> bool:
-        """A shared callee is lowered once, unless the caller's regions have to be cut inside it."""
+        """A shared callee is lowered once, unless its caller's program may have to end in it."""
         known = definitions()
         return call_sites > 1 and all(
-            op not in known or any(not definition.on_host for definition in known[op])
+            op not in known or any(not x.on_host or x.shapes for x in known[op])
             for op in self.ops_reached_by(callee)
         )
 
     def ops_reached_by(self, function: Function) -> set[str]:
         if function not in self._reached_ops:
-            reached = reachable_nodes(function, self._graph.library)
+            reached = reachable_nodes(function, self.graph.library)
             self._reached_ops[function] = {node.op for _, node in reached}
         return self._reached_ops[function]
 
     def step(self, function: Function, node: Node) -> Step:
-        library = self._graph.library
+        library = self.graph.library
         if is_call(node, library):
             node = normalised(node, function.nodes, library)
-        context = Context(self._session, node, function.name)
+        is_known = node.op == FRAMES or not unsupported(node.op, node.attrs)
+        outputs = 0 if is_known else _outputs_used(function, node)
+        return self.build(Context(self._host, node, function.name), outputs)
+
+    def build(self, context: Context, outputs: int) -> Step:
+        """`outputs` counts those of an op that has no definition."""
+        node, library = context.node, self.graph.library
         step: Step
         if node.op == FRAMES:
             body = library.instantiate(node.attrs["body"])
@@ -69,9 +71,9 @@ class Scheduler:
         elif unsupported(node.op, node.attrs):
             if custom := library.registered_ops.get(node.op):
                 return CustomStep(context, custom, library.find_op(node.op))
-            return UnsupportedStep(context, _outputs_used(function, node))
+            return UnsupportedStep(context, outputs)
         else:
-            step = Kernel(context, self._graph.producer)
+            step = Kernel(context, self.graph.producer)
         if not step.is_pure:
             callees = (library.instantiate(f) for f in called_functions(node, library))
             ops = {op for callee in callees for op in self.ops_reached_by(callee)}

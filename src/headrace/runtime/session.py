@@ -4,31 +4,32 @@ from __future__ import annotations
 
 import functools
 import sys
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from headrace.backends.interface import Backend, Cancellation
+from headrace.backends.interface import Backend
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
 from headrace.forking import new_lock
 from headrace.formats.file_access import path_of, require_file, require_readable
 from headrace.formats.snapshot import Readable, Snapshot
 from headrace.graph.model import Function, FunctionRef, Graph, Node, Port
+from headrace.lower.executable import FunctionRecord
+from headrace.ops.context import Context
 from headrace.ops.resources import Store, Variable
-from headrace.runtime.feeds import Feed, holds_bytes
-from headrace.runtime.log import Log
-from headrace.runtime.plan import Plan
-from headrace.runtime.records import PlanRecord
+from headrace.runtime.call_context import CallContext
+from headrace.runtime.feeds import Feed
+from headrace.runtime.function import CompiledFunction, InterpretedFunction, PreparedFunction
 from headrace.runtime.settings import Settings
+from headrace.runtime.specialization import HostKernel
 
 if TYPE_CHECKING:  # a call that the cache serves needs none of these
     from headrace.formats.checkpoint import Entry
     from headrace.ir.routine import Routine
     from headrace.ops.routines import Routines
     from headrace.ops.schedule import Schedule, Step
-    from headrace.runtime.plan_cache import PlanCache
+    from headrace.runtime.function_cache import FunctionCache
     from headrace.runtime.scheduler import Scheduler
 
 T = TypeVar("T")
@@ -36,45 +37,31 @@ T = TypeVar("T")
 MAX_CALL_DEPTH = 2000
 """Nested host calls. A recursion takes two for each level: its branch and its call."""
 
-WORK_WORTH_ROUTINES = 20_000
-"""In strings, of about a microsecond each. A model that is called once starts without them."""
-
-_WORK_OF_A_RUN = 50
-_FRAMES_PER_CALL = 12
-
-
-class CallState(threading.local):
-    """What belongs to the call that this thread is in."""
-
-    cancellation = Cancellation()
-    log = Log()
-    depth = 0
-    on_host = False
-    """Compile nothing: the call runs once, as a restore does."""
-    saved: list[Entry] | None = None
-    """Where the save ops put their tensors, while the user is saving the model."""
+_FRAMES_PER_CALL = 24
 
 
 class Session:
     def __init__(
-        self, graph: Graph | Callable[[], Graph], settings: Settings, cache: PlanCache | None = None
+        self,
+        graph: Graph | Callable[[], Graph],
+        settings: Settings,
+        cache: FunctionCache | None = None,
     ) -> None:
         """A function that gives the graph is called when the graph is first needed."""
         self._graph, self.settings, self.cache = graph, settings, cache
-        self.unsaved: dict[str, PlanRecord] = {}
+        self.unsaved: dict[str, FunctionRecord] = {}
         self.files_read: set[Path] | None = None
         """Filled while it is a set."""
         self.snapshot: Snapshot | None = None
         """The model's own files, which are never read from the disk again."""
         self.store = Store()
         self.variables: dict[Hashable, Variable] = {}
-        self.state = CallState()
+        self.state = CallContext()
         self.compile_lock = new_lock()
         self.resources: dict[Hashable, Any] = {}
         self._routines: Routines | None = None
-        self._work = 0
         self._schedules: dict[Function, Schedule] = {}
-        self._plans: dict[tuple[Function | str, bool], Plan] = {}
+        self._functions: dict[tuple[Function | str, type], PreparedFunction] = {}
 
     @property
     def graph(self) -> Graph:
@@ -84,16 +71,15 @@ class Session:
     def scheduler(self) -> Scheduler:
         from headrace.runtime.scheduler import Scheduler
 
-        return Scheduler(self)
+        return Scheduler(self, self.graph)
 
     @functools.cached_property
     def backend(self) -> Backend:
         return self.settings.make_backend(self.cache.packs if self.cache else None)
 
-    def routines_after(self, strings: int) -> Routines | None:
-        self._work += _WORK_OF_A_RUN + strings
-        is_hot = self._work > WORK_WORTH_ROUTINES or self.settings.always_compile
-        if is_hot and self.settings.backend == "native" and not self._routines:
+    @property
+    def routines(self) -> Routines | None:
+        if self.settings.backend == "native" and not (self._routines or self.state.on_host):
             from headrace.backends.native.host_loops import NativeRoutines
 
             self._routines = NativeRoutines(self.cache.packs.folder if self.cache else None)
@@ -144,8 +130,8 @@ class Session:
             raise PermissionDeniedError("a model may not write files; use model.save")
         return self.state.saved
 
-    def check_cancellation(self) -> None:
-        self.state.cancellation.check()
+    def check_deadline(self) -> None:
+        self.state.deadline.check()
 
     def function(self, function: FunctionRef) -> Function:
         return self.graph.library.instantiate(function)
@@ -160,59 +146,67 @@ class Session:
         with self.compile_lock:
             return self.scheduler.schedule(function)
 
-    def kernel(self, node: Node, scope: str) -> Step:
-        """For a node of a cached plan, without the graph."""
-        from headrace.ops.context import Context
-        from headrace.ops.kernel import Kernel
+    def step(self, node: Node, function: str, outputs: int = 0) -> Step:
+        """For a node of a function from the cache. Most need no graph."""
+        from headrace.ops.kernel import Kernel, unsupported
 
-        assert self.cache
-        return Kernel(Context(self, node, scope), self.cache.producer)
+        context = Context(self, node, function)
+        if self.cache and not unsupported(node.op, node.attrs):
+            return Kernel(context, self.cache.producer)
+        return self.scheduler.build(context, outputs)
+
+    def runner(self, step: Step) -> HostKernel:
+        return step.run
+
+    def find_record(
+        self, label: Hashable | None, kind: Hashable, make_schedule: Callable[[], Schedule]
+    ) -> tuple[str | None, FunctionRecord | None]:
+        if self.cache is None:
+            return None, None
+        return self.cache.find(label, kind, self.variable, make_schedule, lambda: self.scheduler)
 
     def feed(self, port: Port, label: str) -> Feed:
         if self.cache and port in self.cache.feeds:
-            feed = Feed(label, port, *self.cache.feeds[port])
-        else:
-            feed = Feed.of(self.graph, port, label)
-        feed.holds_bytes = self._holds_bytes
-        return feed
-
-    def _holds_bytes(self, array: Array) -> bool:
-        return self._routines.holds_bytes(array) if self._routines else holds_bytes(array)
+            return Feed(label, port, *self.cache.feeds[port])
+        return Feed.of(self.graph, port, label)
 
     def varying(self, body: FunctionRef) -> list[int]:
-        return self._plan(body).record.varying
+        return self._prepared(body).record.varying
 
-    def _plan(self, function: FunctionRef) -> Plan:
-        on_host = self.state.on_host
+    def _prepared(self, function: FunctionRef) -> PreparedFunction:
+        kind = InterpretedFunction if self.state.on_host else CompiledFunction
         label = self.cache.label_of(function) if self.cache else None
-        key = label or self.function(function), on_host
-        if (plan := self._plans.get(key)) is None:
-            fresh = Plan(self, label, lambda: self.schedule(function), on_host=on_host)
-            if not fresh.is_from_cache:
-                fresh.keep()
-            plan = self._plans.setdefault(key, fresh)
-        return plan
+        key = label or self.function(function), kind
+        if (found := self._functions.get(key)) is None:
+            with self.state.deadline.paused():
+                fresh = kind(self, label, lambda: self.schedule(function))
+            found = self._functions.setdefault(key, fresh)
+        return found
 
-    def save_plans(self) -> None:
-        with self.compile_lock:
-            while self.cache and self.unsaved:
-                self.cache.save(self, *self.unsaved.popitem())
+    def save_records(self) -> None:
+        """Unless another thread is compiling. That one will."""
+        if self.compile_lock.acquire(blocking=False):
+            try:
+                while self.cache and self.unsaved:
+                    self.cache.save(*self.unsaved.popitem(), self.variables)
+            finally:
+                self.compile_lock.release()
 
     def call(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
-        return self._call(function.name, self._plan(function), arguments)
+        return self._call(function.name, self._prepared(function), arguments)
 
     def callee(self, function: FunctionRef) -> Callable[[Sequence[Any]], list[Any]]:
-        return functools.partial(self._call, function.name, self._plan(function))
+        return functools.partial(self._call, function.name, self._prepared(function))
 
-    def _call(self, name: str, plan: Plan, arguments: Sequence[Any]) -> list[Any]:
+    def _call(self, name: str, function: PreparedFunction, arguments: Sequence[Any]) -> list[Any]:
         state = self.state
-        state.cancellation.check()
-        if len(arguments) != len(plan.record.arguments):
-            counts = f"{len(plan.record.arguments)} arguments, not {len(arguments)}"
+        state.deadline.check()
+        if len(arguments) != len(function.record.arguments):
+            counts = f"{len(function.record.arguments)} arguments, not {len(arguments)}"
             raise InvalidArgumentError(f"function {name!r} takes {counts}")
         state.depth = depth = state.depth + 1
         try:
-            return self._run_deep(plan, arguments) if depth > 32 else plan.run(arguments)
+            return self._run_deep(function, arguments) if depth > 32 else function.run(arguments)
         finally:
             state.depth = depth - 1
 
@@ -225,13 +219,13 @@ class Session:
         with self.compile_lock:
             return for_arrays(self.function(function), self.graph.library, columns, captured)
 
-    def _run_deep(self, plan: Plan, arguments: Sequence[Any]) -> list[Any]:
+    def _run_deep(self, function: PreparedFunction, arguments: Sequence[Any]) -> list[Any]:
         too_deep = ResourceExhaustedError(f"calls nest more than {MAX_CALL_DEPTH} deep")
         if self.state.depth > MAX_CALL_DEPTH:
             raise too_deep
         sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_PER_CALL)
         try:
-            return plan.run(arguments)
+            return function.run(arguments)
         except RecursionError:
             raise too_deep from None
         finally:

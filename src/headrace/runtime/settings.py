@@ -50,9 +50,6 @@ class Settings:
     """Keeps the files of an archive for as long as the model may read them."""
     destination: Path | None = None
     """The file that a command will replace, which the model therefore must not read."""
-    always_compile: bool = field(
-        default_factory=lambda: os.environ.get("HEADRACE_COMPILE") == "always"
-    )
     guard: str = field(default_factory=lambda: os.environ.get("HEADRACE_GUARD", ""))
     """The side of native code's buffers that has guard pages, if any."""
     keep_programs: bool = False

@@ -10,20 +10,22 @@ from headrace.graph.model import Node
 from headrace.ir.core import NotCompilable
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
-from headrace.ops.schedule import Step
-from headrace.ops.tapes import Tapes
+from headrace.ops.schedule import OutputType, Step
 
 
 class _HostStep:
-    writes = forwards = is_pure = has_lowering = takes_strings = False
-    tapes: Tapes | None = None
+    writes = forwards = is_pure = is_harmless = has_lowering = False
 
     def __init__(self, context: Context, output_count: int) -> None:
         self.advice_on_outputs = ""
         self.context, self.node, self.output_count = context, context.node, output_count
+        self.tensor_outputs = [True] * output_count
 
     def lower(self, b: OpBuilder, inputs: list[Any]) -> list[Any]:
         raise NotCompilable("it runs on the host")
+
+    def output_types(self, b: OpBuilder, inputs: list[Any]) -> list[OutputType | None]:
+        return [None] * self.output_count
 
 
 class UnsupportedStep(_HostStep):
@@ -49,7 +51,7 @@ class FramesStep(_HostStep):
         return run_frames(self._body, list(inputs), self._run_node)
 
     def _run_node(self, node: Node, inputs: list[Any]) -> list[Any]:
-        self.context.host.check_cancellation()
+        self.context.host.check_deadline()
         if node.name not in self._steps:
             self._steps[node.name] = self._build(node)
         return self._steps[node.name].run(inputs)

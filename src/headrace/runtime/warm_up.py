@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from headrace import dtypes
-from headrace.backends.interface import Cancellation
-from headrace.errors import MODEL_ERRORS, ResourceExhaustedError
+from headrace.backends.interface import Deadline
+from headrace.errors import MODEL_ERRORS, translate_errors
 from headrace.graph import op_table
-from headrace.graph.model import Port
-from headrace.graph.traversal import reachable_nodes
-from headrace.lower.deadness import LIVENESS
-from headrace.lower.expectations import Place
+from headrace.graph.traversal import called_functions, reachable_nodes
+from headrace.lower.input_guards import InputDim
 from headrace.ops.registry import definitions
 from headrace.runtime.call import Call
-from headrace.runtime.session import CallState, Session
+from headrace.runtime.call_context import NO_DEADLINE
+from headrace.runtime.session import Session
 
 # Stand-ins for open sizes. Equal axes get equal ones, as inputs often have to agree, and an image
 # must survive several halvings.
@@ -25,62 +23,47 @@ _BATCH, _LENGTH = 4, 64
 PATIENCE_SECONDS = 2.0
 
 
-def warm_up(
-    session: Session, call: Call, types: Sequence[tuple[dtypes.DType, Sequence[int | None]]]
-) -> None:
-    plan, arguments = call.plan, []
-    ports = plan.record.arguments
-    for port, (dtype, shape) in zip(ports, call.in_own_order(types)):
-        plan.open_now.update(Place(port, axis) for axis, n in enumerate(shape) if n is None)
+@translate_errors()
+def warm_up(call: Call, types: Sequence[tuple[dtypes.DType, Sequence[int | None]]]) -> None:
+    session, function = call.session, call.compiled
+    arguments, open_sizes = [], list[InputDim]()
+    for port, (dtype, shape) in zip(function.record.arguments, types):
+        open_sizes += (InputDim(port, axis) for axis, n in enumerate(shape) if n is None)
         sizes = [(_LENGTH if axis else _BATCH) if n is None else n for axis, n in enumerate(shape)]
-        try:
-            arguments.append(dtypes.zeros(tuple(sizes), dtype))
-        except (MemoryError, ValueError) as problem:
-            raise ResourceExhaustedError(f"out of memory: {problem}") from None
+        arguments.append(dtypes.zeros(tuple(sizes), dtype))
     session.state.log, session.state.on_host = call.log, False
-    first = plan.first
-    if first and first.variants and not first.host_nodes:
-        values = dict(zip(ports, arguments)) | {Port(p.node, LIVENESS): None for p in ports}
-        variant, _ = first.variants.choose(values)
-        variant.prepare()
-        if variant.next is None:
-            return
-    # Later programs are found only by running the earlier ones.
-    if not _has_lasting_effects(session, call):
-        with session.store.lock:
-            before = {v: v.read() for v in session.variables.values() if v.content is not None}
-            try:
-                # Zeros need not be valid inputs, and a loop need not end on them.
-                with contextlib.suppress(*MODEL_ERRORS), _while_it_compiles(session, call):
-                    plan.run(arguments)
-            finally:
-                for variable in list(session.variables.values()):
-                    if variable.content is not before.get(variable):
-                        variable.restore(before.get(variable))
-                    if variable.initial:
-                        variable.start_as(variable.initial)
+    first, *_ = function.first.compile_ahead(arguments, open_sizes, NO_DEADLINE)
+    # Other programs, after this one or in a loop on the host, are found only by running.
+    has_more = first.rest or any(
+        called_functions(x.node, session.graph.library) for x in first.host_calls.values()
+    )
+    if has_more and not _has_lasting_effects(session, call):
+        with session.store.lock if function.record.writes else contextlib.nullcontext():
+            _run_and_undo(call, arguments)
+    session.save_records()
 
 
-@contextlib.contextmanager
-def _while_it_compiles(session: Session, call: Call) -> Iterator[None]:
-    """Cancels this thread's call once that has run for a while and built no new program."""
-    cancellation, done = Cancellation(), threading.Event()
-
-    def watch() -> None:
-        built = call.log.count
-        while not done.wait(PATIENCE_SECONDS):
-            if session.compile_lock.acquire(blocking=False):  # or else it is compiling now
-                session.compile_lock.release()
-                if built == (built := call.log.count):
-                    cancellation.cancel()
-
-    session.state.cancellation = cancellation
-    threading.Thread(target=watch, daemon=True).start()
+def _run_and_undo(call: Call, arguments: Sequence[dtypes.Array]) -> None:
+    session, variables = call.session, call.session.variables
+    writes = call.compiled.record.writes
+    before = {
+        x: x.read()
+        for x in list(variables.values())
+        if x.content is not None and (writes or x.initial)
+    }
+    session.state.deadline = Deadline(PATIENCE_SECONDS)
     try:
-        yield
+        # Zeros need not be valid inputs, and a loop need not end on them.
+        with contextlib.suppress(*MODEL_ERRORS):
+            call.compiled.run(arguments, is_warm_up=True)
     finally:
-        done.set()
-        session.state.cancellation = CallState.cancellation
+        session.state.deadline = NO_DEADLINE
+        for variable in list(variables.values()):
+            if (writes or variable.initial) and variable.content is not before.get(variable):
+                if variable.initial and variable not in before:
+                    variable.start_again()
+                else:
+                    variable.restore(before.get(variable))
 
 
 def _has_lasting_effects(session: Session, call: Call) -> bool:

@@ -2,32 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
 from headrace.dtypes import Array
-from headrace.graph.model import Port
 from headrace.graph.traversal import predecessors
-from headrace.ir.core import Block, Program
-from headrace.lower.deadness import LIVENESS
-from headrace.lower.expectations import Expectations, History
-from headrace.lower.region import FAILS, Region, lower_region
-from headrace.runtime.plan import Plan
+from headrace.lower.builder import FAILS
+from headrace.lower.executable import Part
+from headrace.lower.input_guards import ShapeProfile
+from headrace.lower.region import Region
+from headrace.runtime.call import Call
 
 _MAX_LISTED = 20
 
 
-def alive(inputs: Mapping[Port, Any]) -> dict[Port, Any]:
-    """The inputs, each with the mark that it is not a dead tensor."""
-    return {**inputs, **{Port(port.node, LIVENESS): None for port in inputs}}
-
-
-def lower_whole(plan: Plan, inputs: Mapping[Port, Array], history: History) -> Region:
+def lower_whole(call: Call, arguments: Sequence[Array], profile: ShapeProfile) -> Region:
     """The region is of use only if no step remains."""
-    steps = [step for step in plan.schedule.steps if step.node.name not in plan.weights.names]
-    if not steps:
-        return Region(Program(Block(), []), [], Expectations(), [], {}, {}, [], [], {})
-    return lower_region(plan.schedule, plan.weights, steps, alive(inputs), history, {})
+    function = call.compiled
+    ports = function.record.arguments
+    with function.lock:
+        return function.lower(Part(None, ports), dict(zip(ports, arguments)), profile, {})
 
 
 def failure_of(region: Region) -> str | None:

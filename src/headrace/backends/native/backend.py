@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 import numpy as np
 
 from headrace import dtypes
-from headrace.backends.interface import Cancellation, Launch
+from headrace.backends.interface import Deadline, Host, Launch
 from headrace.backends.native import signals
 from headrace.backends.native.builtins import builtin
 from headrace.backends.native.cores import usable_cores
@@ -22,13 +22,20 @@ from headrace.backends.native.llvm.python import REFUSED
 from headrace.backends.native.prepare import Prepared, Recipe, Weights
 from headrace.backends.native.target import Target, host_target
 from headrace.backends.native.threads import MAX_THREADS, shared_pool
-from headrace.backends.native.workspace import Allocator, Needs, Workspace, published
+from headrace.backends.native.workspace import (
+    LARGE_BYTES,
+    Allocator,
+    Needs,
+    Workspace,
+    Workspaces,
+    published,
+)
 from headrace.cache.keys import digest, environment
 from headrace.cache.packs import Packs
 from headrace.dtypes import Array, DType
-from headrace.errors import InternalError, ResourceExhaustedError
+from headrace.errors import DeadlineExceededError, ResourceExhaustedError
 from headrace.ir import sizes
-from headrace.ir.core import Program
+from headrace.ir.core import HostFunction, Program
 from headrace.ir.failure import Failure
 
 if TYPE_CHECKING:  # code that comes from the cache needs neither the compiler nor LLVM
@@ -36,6 +43,7 @@ if TYPE_CHECKING:  # code that comes from the cache needs neither the compiler n
     from headrace.backends.native.plan.arena import Arena
 
 _MAX_BYTES = 1 << 47
+_NOTHING = Needs(0, 0, 0)
 
 
 @dataclass
@@ -48,6 +56,7 @@ class Binary:
     symbols: list[str]
     routines: dict[str, bytes]
     """The object code of each, by its symbol."""
+    host_functions: dict[int, HostFunction]
     results: list[tuple[DType, sizes.Shape]]
     arena: Arena | list[int]
     """Its offsets alone, where they do not vary."""
@@ -66,8 +75,7 @@ class NativeBackend:
         self.threads, self.exact = min(threads or usable_cores(), MAX_THREADS), exact
         self.weights = Weights(packs)
         self.folder = packs.folder if packs else None
-        self.idle_workspaces: list[Workspace] = []
-        self.allocator = Allocator()
+        self.workspaces = Workspaces(Allocator())
 
     @property
     def target(self) -> Target:
@@ -105,7 +113,7 @@ class Linked:
         self._backend, self.binary = backend, binary
         self._routines = [_linked_routine(*x).address(x[0]) for x in binary.routines.items()]
         self._pool = shared_pool(backend.folder) if binary.is_parallel else None
-        if binary.polls:
+        if binary.polls or binary.host_functions:
             signals.link_watch(backend.folder)
         self._details = max((len(details) for _, details in binary.checks), default=0)
 
@@ -113,13 +121,12 @@ class Linked:
         return self._backend.weights.prepare(self.binary.recipes, weights)
 
     def specialize(self, symbols: Mapping[str, int]) -> Launch:
-        binary, idle, pool = self.binary, self._backend.idle_workspaces, self._pool
-        entry, threads, details = self._entry, self._backend.threads, self._details
-        blocks = binary.blocks
-        arena = binary.arena
+        binary, workspaces, pool = self.binary, self._backend.workspaces, self._pool
+        entry, threads, arena = self._entry, self._backend.threads, binary.arena
         *offsets, capacity = arena if isinstance(arena, list) else arena.offsets(symbols)
         if capacity > _MAX_BYTES:
             raise ResourceExhaustedError(f"the call needs {capacity} bytes of memory")
+        needs = Needs(capacity, details := self._details, blocks := binary.blocks)
         given = (symbols[name] for name in binary.symbols)
         table = np.array([*given, *self._routines, *offsets], np.int64)
         types = [
@@ -130,37 +137,51 @@ class Linked:
         ]
         described = [(i, x[0]) for i, x in enumerate(binary.results) if sizes.computed_in(x[1])]
         empty, (shape, dtype) = np.empty, types[0] if len(types) == 1 else ((), None)
+        is_large = capacity > LARGE_BYTES
+        is_simple = not (is_large or blocks or described)
 
-        def launch(weights: Prepared, others: Sequence[Array], cancel: Cancellation) -> list[Array]:
+        def launch(
+            weights: Prepared, others: Sequence[Array], deadline: Deadline, host: Host | None
+        ) -> list[Array]:
+            nonlocal is_large
             try:
-                space = idle.pop()
+                space = (workspaces.large if is_large else workspaces.small).pop()
+                has = space.needs
             except IndexError:
-                space = None
-            try:
-                has = space.needs if space else None
-                if not (
-                    space and has and has[0] >= capacity and has[1] >= details and has[2] >= blocks
-                ):
-                    needs = Needs(*map(max, (capacity, details, blocks), has or (0, 0, 0)))
-                    space = Workspace(needs, self._backend.allocator)
-                results = [*starmap(empty, types)] if dtype is None else [empty(shape, dtype)]
-            except (MemoryError, ValueError) as problem:
-                raise _out_of_memory(problem) from None
-            if space.cancellation is not cancel:
-                space.cancellation, space.context[Context.CANCEL_FLAG] = cancel, cancel.address
+                space, has = None, _NOTHING
+            if space is None or has[0] < capacity or has[1] < details or has[2] < blocks:
+                space = workspaces.fitting(needs, space)
+            results = [*starmap(empty, types)] if dtype is None else [empty(shape, dtype)]
+            if space.deadline is not deadline:
+                space.deadline, space.context[Context.DEADLINE] = deadline, deadline.address
             if pool and (pool.threads < threads or not space.has_pool):
                 self._attach_pool(space)
+            if host:
+                serve = functools.partial(space.serve, binary.host_functions, host)
+                space.context[Context.HOST] = id(serve)
             if status := entry(space.array, weights.table, table, *others, *results):
                 if status == REFUSED:
-                    status = entry(space.array, weights.table, table, *_dense(others), *results)
+                    others = [*map(np.ascontiguousarray, others)]
+                    status = entry(space.array, weights.table, table, *others, *results)
                 if status:
-                    self._fail(status, space, cancel)
+                    self._fail(status, space)
+            if is_simple:
+                workspaces.small.append(space)
+                return results
             for position, kind in described:
                 results[position] = published(results[position], kind)
-            idle.append(space)
+            is_large = self._put_back(space)
             return results
 
         return launch
+
+    def _put_back(self, space: Workspace) -> bool:
+        """Returns whether it is a large one."""
+        if is_large := space.size() > LARGE_BYTES:
+            self._backend.workspaces.keep_a_while(space)
+        else:
+            self._backend.workspaces.small.append(space)
+        return is_large
 
     def _attach_pool(self, space: Workspace) -> None:
         assert self._pool
@@ -170,15 +191,14 @@ class Linked:
         space.context[Context.THREADS] = self._backend.threads
         space.has_pool = True
 
-    def _fail(self, status: int, space: Workspace, cancellation: Cancellation) -> NoReturn:
-        signals.raise_what_a_handler_raised(space.context)
-        fields = bytes(space.context)
-        self._backend.idle_workspaces.append(space)
+    def _fail(self, status: int, space: Workspace) -> NoReturn:
+        signals.raise_what_python_raised(space.context)
         if status == CANCELLED:
-            cancellation.check()
-            raise InternalError("a program stopped as if it had been cancelled")
+            raise DeadlineExceededError("the call ran past its timeout")
         if status == OUT_OF_MEMORY:
             raise ResourceExhaustedError("out of memory for a tensor whose size depends on data")
+        fields = bytes(space.context)
+        self._put_back(space)
         failure, types = self.binary.checks[status - 1]
         starts = range(8 * Context.DETAILS, len(fields), 16)
         raise failure.exception(
@@ -190,17 +210,6 @@ class Linked:
 def _linked_routine(symbol: str, code: bytes) -> Library:
     """All programs share it, for as long as the process lasts."""
     return link(code, [symbol])
-
-
-def _dense(arrays: Sequence[Array]) -> list[Array]:
-    try:
-        return [*map(np.ascontiguousarray, arrays)]
-    except (MemoryError, ValueError) as problem:
-        raise _out_of_memory(problem) from None
-
-
-def _out_of_memory(problem: Exception) -> Exception:
-    return ResourceExhaustedError(f"out of memory: {problem}")
 
 
 class Compiled(Linked):
@@ -219,6 +228,7 @@ class Compiled(Linked):
             generated.recipes,
             generated.symbols,
             {x.symbol: x.object_code(backend.folder) for x in generated.routines},
+            generated.host_functions,
             generated.results,
             arena if generated.symbols else arena.offsets({}),
             arena.block_count,

@@ -34,7 +34,7 @@ from headrace.backends.native.plan.swaps import swap_loop_state
 from headrace.backends.native.prepare import Recipe
 from headrace.backends.native.target import Target
 from headrace.dtypes import DType
-from headrace.ir.core import Program, Role
+from headrace.ir.core import HostFunction, Program, Role
 from headrace.ir.failure import Failure
 from headrace.ir.sizes import Shape
 from headrace.ir.verify import verify
@@ -53,6 +53,7 @@ class Generated:
     recipes: list[Recipe]
     symbols: list[str]
     routines: list[Translation]
+    host_functions: dict[int, HostFunction]
     results: list[tuple[DType, Shape]]
     arena: Arena
     checks: list[tuple[Failure, list[DType]]]
@@ -79,7 +80,8 @@ def generate(
     module, count = Module(target), len(plan.parameters) - len(recipes)
     arguments = [*plan.parameters[:count], *plan.results, *apart]
     symbols = list(program.symbols)
-    routines = {x.routine.symbol: x.routine for x in all_steps(plan.steps) if isinstance(x, Call)}
+    callees = [step.callee for step in all_steps(plan.steps) if isinstance(step, Call)]
+    routines = {x.symbol: x for x in callees if not isinstance(x, HostFunction)}
     entry = Entry(
         module,
         plan.parameters[count:],
@@ -98,6 +100,7 @@ def generate(
         recipes,
         symbols,
         list(routines.values()),
+        {x.number: x for x in callees if isinstance(x, HostFunction)},
         [(result.dtype, result.shape) for result in program.body.results],
         arena,
         entry.findings.failures,

@@ -22,7 +22,7 @@ from headrace.backends.native.compiler import generate
 from headrace.backends.native.plan.arena import Arena
 from headrace.backends.native.plan.loops import Buffer, Slabs, Step, blocks_of
 from headrace.backends.native.prepare import Cache, Prepared, Weight
-from headrace.backends.native.workspace import Allocator
+from headrace.backends.native.workspace import Allocator, Workspaces
 from headrace.dtypes import Array
 from headrace.errors import ResourceExhaustedError
 from headrace.ir import sizes
@@ -41,7 +41,7 @@ class GuardedBackend(NativeBackend):
     def __init__(self, side: str, threads: int | None = None, *, exact: bool = False) -> None:
         super().__init__(threads, exact=exact)
         self.side = side
-        self.allocator = _GuardedAllocator(side)
+        self.workspaces = Workspaces(_GuardedAllocator(side))
 
     def compile(self, program: Program) -> Guarded:
         return Guarded(self, program)
@@ -51,8 +51,7 @@ class _GuardedAllocator(Allocator):
     def __init__(self, side: str) -> None:
         self._side, self._blocks = side, dict[int, Array]()
         signature = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
-        self._callback = signature(self._reallocate)
-        self.reallocate = ctypes.cast(self._callback, ctypes.c_void_p).value
+        self.reallocate: Any = signature(self._reallocate)
 
     def _reallocate(self, address: int | None, count: int) -> int | None:
         try:

@@ -65,7 +65,8 @@ class Recipe:
         """A large table stays in its file mapping, where only the rows in use take memory."""
         if len(self._steps) > 1 or not sources:
             return False
-        return sources[0].nbytes > _NAMED_BY_CONTENT and sources[0].flags.c_contiguous
+        is_in_place = sources[0].nbytes > _NAMED_BY_CONTENT or mapped_file(sources[0]) is None
+        return is_in_place and sources[0].flags.c_contiguous
 
     def weight(self, parameters: Sequence[Array], cache: Cache) -> Weight:
         """In memory, or where its table lies."""

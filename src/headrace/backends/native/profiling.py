@@ -26,7 +26,7 @@ from headrace.backends.native.plan.loops import (
 )
 from headrace.backends.native.plan.slabs import SLAB
 from headrace.ir import primitives, sizes
-from headrace.ir.core import Program
+from headrace.ir.core import HostFunction, Program
 from headrace.ir.sizes import Size
 
 
@@ -100,8 +100,8 @@ class Timed(Compiled):
             return f"map of {extents([step.loop])}"
         if isinstance(step, Rows):
             return f"rows {extents(step.loops)}"
-        if isinstance(step, Call):
-            return step.routine.symbol
+        if isinstance(step, Call) and not isinstance(step.callee, HostFunction):
+            return step.callee.symbol
         if not isinstance(step, Nest):
             return type(step).__name__.lower()
         if step.product:

@@ -1,4 +1,4 @@
-"""Lets Python's signal handlers run during a compiled loop, so that Ctrl-C stops it."""
+"""Links the code by which programs call Python: for signal handlers, and for host functions."""
 
 from __future__ import annotations
 
@@ -9,7 +9,13 @@ import threading
 
 from headrace.backends.native.linker import Library, link
 from headrace.backends.native.llvm.convention import Context
-from headrace.backends.native.llvm.polling import PYTHON_FUNCTIONS, WATCH, Watch, emit_watch
+from headrace.backends.native.llvm.polling import (
+    PYTHON_FUNCTIONS,
+    TRAMPOLINE,
+    WATCH,
+    Watch,
+    emit_support,
+)
 from headrace.backends.native.support_code import support_code
 from headrace.cache.folder import Folder
 
@@ -23,10 +29,10 @@ _restore_exception = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(
 
 @functools.cache
 def link_watch(folder: Folder | None) -> None:
-    """Before a program with a loop runs. Each folder gets the code, as with the pool's."""
-    code = support_code("watch", emit_watch, folder)
+    """Before a program polls or calls the host. Each folder gets the code, as with the pool's."""
+    code = support_code("watch", emit_support, folder)
     if not _record[Watch.FUNCTION]:
-        _fill_record(link(code, [WATCH]))
+        _fill_record(link(code, [WATCH, TRAMPOLINE]))
 
 
 def _fill_record(library: Library) -> None:
@@ -36,6 +42,7 @@ def _fill_record(library: Library) -> None:
         _record[position] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
     _note_main_thread()
     os.register_at_fork(after_in_child=_note_main_thread)
+    _record[Watch.TRAMPOLINE] = library.address(TRAMPOLINE)
     _record[Watch.FUNCTION] = library.address(WATCH)
 
 
@@ -43,7 +50,7 @@ def _note_main_thread() -> None:
     _record[Watch.MAIN_THREAD] = threading.main_thread().ident or 0
 
 
-def raise_what_a_handler_raised(context: ctypes.Array[ctypes.c_int64]) -> None:
-    """If one did. The context then serves no other call."""
+def raise_what_python_raised(context: ctypes.Array[ctypes.c_int64]) -> None:
+    """If it did. The context then serves no other call."""
     if context[Context.RAISED]:
         _restore_exception(*context[Context.RAISED : Context.DETAILS])

@@ -12,7 +12,8 @@ from weakref import WeakValueDictionary
 import jax
 import numpy as np
 
-from headrace.backends.interface import Cancellation, Launch
+from headrace.backends.interface import Deadline, Host, Launch
+from headrace.backends.reference import Interpreted
 from headrace.backends.xla.tracing import Checks, Outcome, trace
 from headrace.dtypes import Array
 from headrace.errors import InternalError, ResourceExhaustedError
@@ -31,7 +32,9 @@ class XlaBackend:
     def __init__(self) -> None:
         self._constants = WeakValueDictionary[int, _Constant]()
 
-    def compile(self, program: Program) -> Jitted:
+    def compile(self, program: Program) -> Jitted | Interpreted:
+        if any(each.binds or each.op == "call" for each in program.body.walk()):
+            return Interpreted(program)
         return Jitted(self, program)
 
     def constant(self, array: Array) -> _Constant:
@@ -99,8 +102,10 @@ class Jitted:
             # JAX hands an argument back as it is, and on the CPU that is the caller's memory.
             return outcome._replace(states=[x.copy() for x in outcome.states])
 
-        def launch(weights: Any, others: Iterable[Any], cancellation: Cancellation) -> list[Array]:
-            cancellation.check()
+        def launch(
+            weights: Any, others: Iterable[Any], deadline: Deadline, host: Host | None
+        ) -> list[Array]:
+            deadline.check()
             arguments = list(others)
             variables = [arguments[i] for i in self._states]
             for i, variable in zip(self._states, variables):
@@ -114,7 +119,7 @@ class Jitted:
                 if outcome.verdict and int(outcome.verdict.status):
                     raise self._checks.exception(outcome.verdict)
                 if self._has_loops:
-                    cancellation.check()
+                    deadline.check()
                 return [np.array(x, order="C") for x in outcome.results]
 
         return launch

@@ -21,7 +21,7 @@ def content(title: str, call: Call, kernels: Sequence[KernelTime], note: str) ->
     """Nodes are one list in topological order, and refer to each other by position."""
     functions, nodes = [], list[dict[str, Any]]()
     for index, (schedule, is_inside_program) in enumerate(_schedules(call)):
-        function, weights = schedule.function, WeightNodes(schedule, {}).names
+        function, weights = schedule.function, WeightNodes(schedule).names
         order = topological_order(function)
         position = {node.name: i for i, node in enumerate(order, len(nodes))}
         functions.append(function.name)
@@ -50,7 +50,7 @@ def content(title: str, call: Call, kernels: Sequence[KernelTime], note: str) ->
 def _schedules(call: Call) -> list[tuple[Schedule, bool]]:
     """The call and all that it calls, each with whether a compiled node runs it."""
     session, log = call.session, call.log
-    found = {call.plan.schedule: False}
+    found = {call.prepared.schedule: False}
     pending = list(found)
     for schedule in pending:
         name = schedule.function.name

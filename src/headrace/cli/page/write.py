@@ -22,6 +22,6 @@ def write_page(path: Path, model: Path, entry: Entry, failure: Error | None) -> 
             kernels = kernel_times.time_kernels(entry, _SECONDS)
         except Error as error:
             note = f"The call failed when it was repeated for timing: {error}"
-    call, _ = signature._call_for(tuple(entry.inputs))
+    call = signature._call_for(tuple(entry.inputs))
     page = render(content(f"{model} · {signature.name}", call, kernels, note))
     write_file(page.encode(), path)

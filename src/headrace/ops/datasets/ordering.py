@@ -65,7 +65,7 @@ class _Every(Reader):
                 self._to_skip = (first - count) % self._step
                 return chunks.rows(chunk, slice(first, None, self._step))
             self._to_skip -= count
-            self._host.check_cancellation()
+            self._host.check_deadline()
         return None
 
 
@@ -104,7 +104,7 @@ class _Chained(Reader):
         if self._current and (chunk := self._current.read(wanted)):
             return chunk
         for dataset in self._datasets:
-            self._host.check_cancellation()
+            self._host.check_deadline()
             self._current = dataset.open()
             if (chunk := self._current.read(wanted)) or self._stops_if_empty:
                 return chunk

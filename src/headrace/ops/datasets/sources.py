@@ -87,7 +87,7 @@ class _Files(Reader):
 
     def produce(self, wanted: int) -> Chunk | None:
         while self._file is not None:
-            self._context.host.check_cancellation()
+            self._context.host.check_deadline()
             if strings := next(self._file, None):
                 return [vector(strings)]
             self._file = next(self._files, None)

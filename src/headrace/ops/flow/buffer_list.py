@@ -266,6 +266,6 @@ class BufferList(TensorList, Bundle):
 
 
 def _compilable(dtype: DType) -> DType:
-    if dtype in (dtypes.STRING, dtypes.RESOURCE):
-        raise NotCompilable("its list holds strings or resources")
+    if dtype == dtypes.RESOURCE:
+        raise NotCompilable("its list holds resources")
     return dtype

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from headrace.ir import sizes
+from headrace.ir import sizes, strings
 from headrace.ir.builder import Builder
 from headrace.ir.core import Block, NotCompilable, Value
 from headrace.ir.sizes import Size, Sym
@@ -116,12 +116,14 @@ def choose(b: Builder, index: Value, branches: Sequence[Callable[[], list[Any]]]
                 ends = branch()
                 before = common = ends if common is None else common
                 common = [widened(x, end, differ) for x, end in zip(before, ends, strict=True)]
-                block.results = parts(widened(e, x, differ) for e, x in zip(ends, common))
+                fitted = parts(widened(e, x, differ) for e, x in zip(ends, common))
+                block.results = strings.flattened(b, fitted)
             if any(x is not y for x, y in zip(before, common)):
                 break
             blocks.append(block)
         else:
-            return with_parts(common or (), _joined(b, index, blocks, differ))
+            joined = strings.unflattened(fitted, _joined(b, index, blocks, differ))
+            return with_parts(common or (), joined)
     raise NotCompilable(f"{differ} in form")
 
 

@@ -12,6 +12,7 @@ from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
 from headrace.graph.model import FunctionRef
+from headrace.ir import strings
 from headrace.ir.core import NotCompilable, Value
 from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
@@ -74,27 +75,29 @@ def _loop(
     """Only the positions in `varying` become the loop's state."""
     state = [b.dereference(start[i]) for i in varying]
 
-    def arguments(values: Sequence[Value]) -> list[Any]:
-        carried = dict(zip(varying, carry.with_parts(state, values)))
+    def received(flat: Sequence[Value]) -> list[Any]:
+        return carry.with_parts(state, strings.unflattened(carry.parts(state), flat))
+
+    def arguments(flat: Sequence[Value]) -> list[Any]:
+        carried = dict(zip(varying, received(flat)))
         return [carried.get(i, invariant) for i, invariant in enumerate(start)]
 
     # The body may show that a size changes, or the shape of a list's elements. It is then lowered
     # again, knowing that.
-    differ, sized = "the loop's state changes", carry.LoopSizes(b, carry.parts(state))
+    differ, initial = "the loop's state changes", strings.flattened(b, carry.parts(state))
+    sized = carry.LoopSizes(b, initial)
     for _ in range(carry.MAX_WIDENINGS):
         with b.nested(sized.types, is_loop=True, binds=sized.binds) as step:
             with windows.assuming(b, step) as assumed:
                 results = advance(arguments(step.parameters))
-            ends = [b.dereference(results[i]) for i in varying]
-            starts = carry.with_parts(state, step.parameters)
+            ends, starts = [b.dereference(results[i]) for i in varying], received(step.parameters)
             if has_form := all(carry.widened(x, end, differ) is x for x, end in zip(starts, ends)):
-                step.results = carry.parts(
-                    carry.widened(e, x, differ) for e, x in zip(ends, starts)
-                )
+                fitted = carry.parts(carry.widened(e, x, differ) for e, x in zip(ends, starts))
+                step.results = strings.flattened(b, fitted)
                 changes = sized.changes(step.results)
         if not has_form:
             state = [carry.widened(x, end, differ) for x, end in zip(state, ends)]
-            sized = carry.LoopSizes(b, carry.parts(state))
+            sized = carry.LoopSizes(b, initial := strings.flattened(b, carry.parts(state)))
         elif (following := sized.next_sizes(changes, differ)) is not None:
             step.sizes = following
             break
@@ -102,10 +105,10 @@ def _loop(
         raise NotCompilable("the loop's state keeps changing in form")
     with b.nested(sized.types, is_loop=True, binds=sized.binds) as test:
         test.results = [goes_on(arguments(test.parameters))]
-    if not windows.are_in_range(b, assumed, carry.parts(state), test, step):
+    if not windows.are_in_range(b, assumed, initial, test, step):
         with windows.not_assuming(b):
             return _loop(b, start, varying, goes_on, advance)
-    return arguments(b.loop_of(test, step, carry.parts(state), sized.binds, sized.starts))
+    return arguments(b.loop_of(test, step, initial, sized.binds, sized.starts))
 
 
 def _only(results: list[Any]) -> Any:

@@ -27,15 +27,18 @@ class Context(IntEnum):
     """The 8-byte fields of a call's context."""
 
     ARENA = 0
-    CANCEL_FLAG = 1  # points to an int32
+    DEADLINE = 1  # points to nanoseconds of the monotonic clock
     POOL = 2
     PARALLEL = 3  # the pool's function that runs a job
     THREADS = 4
     WATCH = 5  # points to a `polling.Watch`, or is null
     REALLOCATE = 6  # a function like libc's `realloc`
     BLOCKS = 7  # points to a `Block` record for each of the program's heap buffers
-    RAISED = 8  # by a signal's handler: the type, the value and the traceback
-    DETAILS = 11  # the values for a failed check's message follow, two fields for each
+    HOST = 8  # the Python object that runs host functions
+    HOST_ARGUMENTS = 9  # the function's number, each operand's address and shape, each block
+    IS_LATE = 10
+    RAISED = 11  # by a signal's handler or a host function: the type, the value and the traceback
+    DETAILS = 14  # the values for a failed check's message follow, two fields for each
 
 
 class Block(IntEnum):

@@ -50,6 +50,7 @@ class Entry(Frame):
 
     def emit(self, steps: list[Step], name: str) -> None:
         launcher = Launcher(self, self._context)
+        self.f.store(self.f.const(0), self.f.at(self._context, "i64", int(Context.IS_LATE)))
         threads = launcher.field(Context.THREADS, "i64") if self._use_threads else None
 
         def leave(status: Reg) -> None:

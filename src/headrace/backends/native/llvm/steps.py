@@ -14,7 +14,7 @@ from headrace.backends.native.llvm.conversions import from_memory, memory_kind
 from headrace.backends.native.llvm.frame import Frame, Kernel, KernelFrame
 from headrace.backends.native.llvm.launcher import Launcher
 from headrace.backends.native.llvm.nonzero import nonzero_kernel
-from headrace.backends.native.llvm.polling import Poller
+from headrace.backends.native.llvm.polling import CYCLES_BETWEEN_POLLS, Poller, host_trampoline
 from headrace.backends.native.llvm.products import product_kernel
 from headrace.backends.native.llvm.sorting import sort_kernel
 from headrace.backends.native.llvm.timing import Timers
@@ -40,13 +40,14 @@ from headrace.backends.native.plan.loops import (
 )
 from headrace.dtypes import DType
 from headrace.ir import sizes
-from headrace.ir.core import SIZE_LIMIT
+from headrace.ir.core import SIZE_LIMIT, HostFunction
 from headrace.ir.failure import Failure
 from headrace.ir.sizes import Size
 
 _CONTEXT, _THREADS = "context", "threads"  # a slab's kernel takes them as it takes symbolic sizes
 _LIKELY_TRIPS = 16
 _CYCLES_IN_LINE = 4
+_MOST_UNPOLLED = 8
 
 
 @dataclass
@@ -77,11 +78,22 @@ class StepEmitter:
 
     def emit(self, steps: list[Step]) -> Size:
         """Returns a rough cost in cycles."""
-        costs = []
+        costs: list[Size] = []
+        unpolled: list[Size] = []
+        likely = varying = 0
         for step in steps:
             f = self.frame.f
+            # A size that is small in its hint need not stay so. Slabs are short.
+            is_due = likely > CYCLES_BETWEEN_POLLS or varying > _MOST_UNPOLLED
+            if is_due and not isinstance(self.frame, KernelFrame):
+                with f.scope():
+                    self._poller.spend(self.frame.size(sizes.total(unpolled)))
+                    self._poll()
+                unpolled, likely, varying = [], 0, 0
             with f.scope(), self.timers.around(f, step) if self.timers else nullcontext():
-                costs.append(self._step(step))
+                costs.append(cost := self._step(step))
+            unpolled.append(cost)
+            likely, varying = likely + sizes.hint(cost), varying + (not isinstance(cost, int))
         return sizes.total(costs)
 
     def _step(self, step: Step) -> Size:
@@ -156,10 +168,14 @@ class StepEmitter:
 
     def _routine(self, call: Call) -> Size:
         frame, f = self.frame, self.frame.f
-        arguments = [y for x, size in call.operands for y in (frame.pointer(x), frame.size(size))]
+        arguments = [y for x, ns in call.operands for y in (frame.pointer(x), *map(frame.size, ns))]
         blocks = [frame.block(vector) for vector in call.vectors]
+        if isinstance(call.callee, HostFunction):
+            arguments.insert(0, f.const(call.callee.number))
+            function = host_trampoline(self.launcher.context).name
+        else:
+            function = f.cast("inttoptr", frame.symbol(call.callee.symbol), "ptr").name
         table = self.launcher.table([*arguments, *blocks])
-        function = f.cast("inttoptr", frame.symbol(call.routine.symbol), "ptr").name
         status = f.value(f"call i32 {function}({self.launcher.context}, {table})", "i32")
         own = f.select(status > 0, status + len(self.findings.failures), status)
         self.findings.failures += call.failures
@@ -168,7 +184,7 @@ class StepEmitter:
             length = f.load(f.at(block, "i64", int(Block.LENGTH)), "i64")
             self._leave_unless(length < SIZE_LIMIT, f.const(OUT_OF_MEMORY, "i32"))
             f.store(length, frame.variable(symbol.key))
-        return _CYCLES_IN_LINE * sizes.total(size for _, size in call.operands)
+        return _CYCLES_IN_LINE * sizes.total(sizes.product(x) for _, x in call.operands)
 
     def _reserve(self, reserve: Reserve) -> None:
         f, block = self.frame.f, self.frame.block(reserve.buffer)
@@ -210,10 +226,8 @@ class StepEmitter:
             self.leave(status)
         f.start(fine)
 
-    def _poll(self, flag: Reg) -> None:
+    def _poll(self) -> None:
         f = self.frame.f
-        is_cancelled = f.value(f"load atomic i32, {flag} monotonic, align 4", "i32")
-        self._leave_unless(f.compare("eq", is_cancelled, 0), f.const(CANCELLED, "i32"))
         with f.when(self._poller.is_due()):
             self._leave_unless(~self._poller.look(), f.const(CANCELLED, "i32"))
         self.findings.polls = True
@@ -221,7 +235,6 @@ class StepEmitter:
     def _while(self, loop: While) -> Size:
         frame, f = self.frame, self.frame.f
         test, body, done = f.fresh("test"), f.fresh("body"), f.fresh("done")
-        flag = self.launcher.field(Context.CANCEL_FLAG, "ptr")
         swaps = (step for step in loop.body if isinstance(step, Swap))
         slots = {x: f.alloca("ptr", 1) for swap in swaps for x in (swap.first, swap.second)}
 
@@ -238,7 +251,7 @@ class StepEmitter:
         f.branch(self._scalar(loop.condition), body, done)
         f.start(body)
         with f.scope():
-            self._poll(flag)
+            self._poll()
             cycles += self.emit(loop.body)
             self._poller.spend(frame.size(cycles))
             go_to_test()
@@ -297,13 +310,12 @@ class StepEmitter:
         threads = self.threads and frame.symbol(_THREADS)
         timers = None if slabs.is_map else self.timers
         inner = StepEmitter(frame, launcher, threads, leave, self.findings, timers)
-        flag = launcher.field(Context.CANCEL_FLAG, "ptr")
         with (
             f.loop(frame.first_task, frame.end_task) as slab,
             frame.binding({slabs.loop.name: slab.index}),
         ):
             if slabs.is_map:
-                inner._poll(flag)
+                inner._poll()
             each = sizes.substitute(inner.emit(slabs.steps), {slabs.loop.name: 0})
             inner._poller.spend(frame.size(each))
         kernel = frame.finish("slabs", slabs.loop.extent, slabs.loop.extent * each)

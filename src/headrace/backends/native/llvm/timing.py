@@ -10,6 +10,7 @@ from headrace.backends.native.llvm import nests
 from headrace.backends.native.llvm.assembler import Function, Module, Reg
 from headrace.backends.native.plan.arena import is_on_stack
 from headrace.backends.native.plan.loops import Call, Copy, Nest, Nonzero, Rows, Slabs, Sort, Step
+from headrace.ir.core import HostFunction
 
 TIMES = "headrace_times"
 
@@ -46,6 +47,8 @@ def _is_worth_timing(step: Step) -> bool:
     """Reading the clock takes longer than the rest do."""
     if isinstance(step, Copy):
         return not is_on_stack(step.source)
-    return isinstance(step, Rows | Slabs | Sort | Nonzero | Call) or (
+    if isinstance(step, Call):  # a host function is timed in Python
+        return not isinstance(step.callee, HostFunction)
+    return isinstance(step, Rows | Slabs | Sort | Nonzero) or (
         isinstance(step, Nest) and not nests.is_tiny(step)
     )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from headrace.dtypes import DType
 from headrace.ir import sizes
+from headrace.ir.core import HostFunction
 from headrace.ir.failure import Failure
 from headrace.ir.sizes import Shape, Size, Sym
 
@@ -275,10 +276,10 @@ class Bind:
 
 @dataclass(eq=False)
 class Call:
-    """Runs a routine, which finds the memory for its own vectors."""
+    """Runs a routine or a host function, which finds the memory for its own vectors."""
 
-    routine: Translation
-    operands: list[tuple[Buffer, Size]]
+    callee: Translation | HostFunction
+    operands: list[tuple[Buffer, Shape]]
     vectors: list[Buffer]
     """Its outputs, and then its scratch."""
     lengths: tuple[Sym, ...]

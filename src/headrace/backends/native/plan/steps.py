@@ -26,7 +26,7 @@ from headrace.backends.native.plan.stores import Stores
 from headrace.backends.native.plan.tracing import Tracer
 from headrace.backends.native.target import Target
 from headrace.ir import counting, primitives, sizes
-from headrace.ir.core import SIZE_LIMIT, Block, Instruction, Program, Role, Value
+from headrace.ir.core import SIZE_LIMIT, Block, HostFunction, Instruction, Program, Role, Value
 from headrace.ir.failure import Failure
 from headrace.ir.sizes import Size, Sym
 
@@ -93,8 +93,8 @@ class _Writer(Stores):
             self._steps.append(Check(operands[0], operands[1:], instruction.attrs["failure"]))
         elif op == "bind":
             self._steps.append(Bind(instruction.binds, tuple(operands)))
-        elif op == "routine":
-            results = self._routine(instruction, operands)
+        elif op == "call":
+            results = self._call(instruction, operands)
         elif op == "read":
             results = [self._copy_of(instruction.operands[0])]
         elif op == "write":
@@ -107,25 +107,22 @@ class _Writer(Stores):
             results = self._case(instruction, operands[0])
         self._buffers.update(zip(instruction.results, results))
 
-    def _routine(self, instruction: Instruction, buffers: Sequence[Buffer]) -> list[Buffer]:
-        from headrace.backends.native.routines import translate
-
-        operands, (node, op) = instruction.operands, (instruction.node, instruction.attrs["op"])
-        routine = translate(instruction.attrs["routine"], [x.dtype for x in operands], self._target)
+    def _call(self, instruction: Instruction, buffers: Sequence[Buffer]) -> list[Buffer]:
+        callee, operands, node = instruction.attrs["callee"], instruction.operands, instruction.node
         results = [self._temporary(value) for value in instruction.results]
-        # Nothing reads the size of scratch. It only has to be one that puts it on the heap.
-        unknown = sizes.computed_symbol("scratch", 0, None, 0, SIZE_LIMIT)
-        scratch = [Buffer(dtypes.UINT8, unknown, self._steps) for _ in range(routine.blocks)]
-        self._steps.append(
-            Call(
-                routine,
-                [(buffer, x.size) for buffer, x in zip(buffers, operands)],
-                [*results, *scratch[len(results) :]],
-                instruction.binds,
-                [(Failure(x.error, x.template, node, op), [*x.details]) for x in routine.failures],
-                node,
-            )
-        )
+        shapes, vectors, failures = [x.shape for x in operands], list(results), []
+        if not isinstance(callee, HostFunction):
+            from headrace.backends.native.routines import translate
+
+            callee = translate(callee, [x.dtype for x in operands], self._target)
+            shapes, op = [(x.size,) for x in operands], instruction.attrs["op"]
+            failures = [(Failure(*x[:2], node, op), [*x.details]) for x in callee.failures]
+            # Nothing reads the size of scratch. It only has to be one that puts it on the heap.
+            unknown = sizes.computed_symbol("scratch", 0, None, 0, SIZE_LIMIT)
+            spare = range(callee.blocks - len(results))
+            vectors += (Buffer(dtypes.UINT8, unknown, self._steps) for _ in spare)
+        given = [*zip(buffers, shapes)]
+        self._steps.append(Call(callee, given, vectors, instruction.binds, failures, node))
         return results
 
     def _while(self, instruction: Instruction, initial: Sequence[Buffer]) -> list[Buffer]:

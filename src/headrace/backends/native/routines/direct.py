@@ -33,7 +33,8 @@ class Compiled:
     def run(self, arrays: Sequence[Array], space: Workspace) -> list[Array]:
         arrays = [*map(np.ascontiguousarray, arrays)]
         fields = [x for array in arrays for x in (array.ctypes.data, array.size)]
-        arguments = np.array(fields + [block.ctypes.data for block in space.blocks], np.int64)
+        blocks = np.ctypeslib.as_array(space.blocks).reshape(-1, len(Block))
+        arguments = np.array(fields + [block.ctypes.data for block in blocks], np.int64)
         status = self._entry(space.context, arguments.ctypes.data)
         if status == OUT_OF_MEMORY:
             raise ResourceExhaustedError("out of memory")
@@ -41,7 +42,7 @@ class Compiled:
             error, template, dtypes = self._failures[status - 1]
             places = space.array[Context.DETAILS :].reshape(-1, 2)
             raise error(template.format(*(str(x.view(t)[0]) for x, t in zip(places, dtypes))))
-        return [*map(published, space.blocks[:, [Block.DATA, Block.LENGTH]], self._outputs)]
+        return [*map(published, blocks[:, [Block.DATA, Block.LENGTH]], self._outputs)]
 
 
 _compiled = functools.cache(Compiled)

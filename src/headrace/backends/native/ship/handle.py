@@ -40,7 +40,6 @@ class Handle(IntEnum):
     PROCESS = 1  # the one in which the workers run
     THREADS = 2  # the workers and the caller
     IS_BUSY = 3
-    NEVER_CANCELLED = 4
     TURN = 5  # which area the next outputs go to
     ARENA = 6
     OUTPUTS = 8  # two areas, so that the outputs of one run can be the inputs of the next
@@ -104,7 +103,6 @@ def _fill(module: BaselineModule, layout: Layout, seal: Seal) -> Function:
     f.fail_if(is_null(variables), Status.RESOURCE_EXHAUSTED, "out of memory")
     f.call("memcpy", "ptr", [variables, get(handle, Handle.WEIGHTS, "ptr"), size])
     put(handle, Handle.VARIABLES, variables)
-    put(handle, Handle.CONTEXT + Context.CANCEL_FLAG, field(handle, Handle.NEVER_CANCELLED))
     put(handle, Handle.THREADS, 1)
     if layout.is_parallel:
         wanted = f.select(threads > 0, threads, _usable_cores(f))

@@ -1,9 +1,9 @@
-"""Keeps a graph's plans, with their code, in the disk cache."""
+"""Keeps a graph's functions, with their executables, in the disk cache."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +16,14 @@ from headrace.dtypes import DType
 from headrace.errors import Error
 from headrace.graph.model import Function, FunctionRef, Library, Node, PartialShape, Port
 from headrace.ir.guards import Guards
+from headrace.lower.executable import FunctionRecord
 from headrace.ops.resources import Variable
-from headrace.runtime.records import PlanRecord
 
 if TYPE_CHECKING:
     from headrace.ops.schedule import Schedule
-    from headrace.runtime.session import Session
+    from headrace.runtime.scheduler import Scheduler
+
+MakeVariable = Callable[[Hashable, str, DType], Variable]
 
 
 class _CannotBeKept(Exception):
@@ -29,7 +31,7 @@ class _CannotBeKept(Exception):
 
 
 @dataclass
-class PlanCache:
+class FunctionCache:
     packs: Packs
     key: str
     """Stands for the graph and the options. Code does not depend on the values of variables."""
@@ -46,20 +48,22 @@ class PlanCache:
 
     def find(
         self,
-        session: Session,
         label: Hashable | None,
         kind: Hashable,
+        variable: MakeVariable,
         make_schedule: Callable[[], Schedule],
-    ) -> tuple[str | None, PlanRecord | None]:
-        """The name of the plan's entry, if it can have one, and what is in it."""
-        get = partial(self.packs.folder.get, substitute=partial(_revive, session))
+        get_scheduler: Callable[[], Scheduler],
+    ) -> tuple[str | None, FunctionRecord | None]:
+        """The name of the function's entry, if it can have one, and what is in it."""
+        get = partial(self.packs.folder.get, substitute=partial(_revive, variable))
         name = f"plan-{digest(self.key, label, kind)}"
         if label and (record := get(name)):
             return name, record
-        schedule, library = make_schedule(), session.graph.library
+        schedule, scheduler = make_schedule(), get_scheduler()
+        library = scheduler.graph.library
         # No key could tell whether a user's function still does the same.
         if library.registered_ops and not library.registered_ops.keys().isdisjoint(
-            session.scheduler.ops_reached_by(schedule.function)
+            scheduler.ops_reached_by(schedule.function)
         ):
             return None, None
         if label and self._stands_alone(schedule, library):
@@ -70,18 +74,31 @@ class PlanCache:
             return None, None
         return name, get(name)
 
-    def save(self, session: Session, name: str, record: PlanRecord) -> None:
+    def save(
+        self, name: str, record: FunctionRecord, variables: Mapping[Hashable, Variable]
+    ) -> None:
         from headrace.ir.emitter import Emitter
 
+        calls = (
+            x for each in record.executables.values() for e in each for x in e.host_calls.values()
+        )
+        # A function that a pass made, deep inside a program, is unknown to another process.
+        if any(x.function != record.name and not self._names_only_stored(x.node) for x in calls):
+            return
         if name not in self._refused:
-            keys = {variable: key for key, variable in list(session.variables.items())}
-            record = replace(record, stages=record.reachable_stages())
+            keys = {variable: key for key, variable in list(variables.items())}
             try:
                 is_kept = self.packs.folder.put(name, record, partial(_stand_in, keys, Emitter))
             except (_CannotBeKept, Error, RecursionError):
                 is_kept = False
             if not is_kept:
                 self._refused.add(name)
+
+    def _names_only_stored(self, node: Node) -> bool:
+        attrs = (
+            x for a in node.attrs.values() for x in (a if isinstance(a, list | tuple) else [a])
+        )
+        return all(self.label_of(x) for x in attrs if isinstance(x, FunctionRef))
 
     def _stands_alone(self, schedule: Schedule, library: Library) -> bool:
         """Whether another process can run its nodes without making the schedule again."""
@@ -145,10 +162,10 @@ def _stand_in(
     return ("builder",) if isinstance(value, builder) else None
 
 
-def _revive(session: Session, stand_in: tuple[Any, ...]) -> Any:
+def _revive(make_variable: MakeVariable, stand_in: tuple[Any, ...]) -> Any:
     match stand_in:
         case ("variable", key, name, dtype, initial):
-            variable = session.variable(key, name, dtype)
+            variable = make_variable(key, name, dtype)
             if initial:
                 variable.start_as(initial)
             return variable

@@ -17,7 +17,7 @@ from headrace.ir.sizes import Shape, Sym
 from headrace.ops.resources import Reference, Variable
 
 
-class Place(NamedTuple):
+class InputDim(NamedTuple):
     """One integer of an input: a size along an axis, or an element."""
 
     port: Port
@@ -36,11 +36,13 @@ class Miss(NamedTuple):
     """The node that wanted a constant, if no symbol can stand for what changed."""
     variable: Variable | None = None
     """The variable whose shape changed."""
+    is_guard: bool = False
+    """Whether the sizes are of the right form, but fail a comparison that lowering relied on."""
 
 
 def is_tensor(value: Any) -> bool:
     """Whether compiled code can take it."""
-    return isinstance(value, np.ndarray) and value.dtype != dtypes.STRING
+    return isinstance(value, np.ndarray) and value.dtype not in (dtypes.VARIANT, dtypes.RESOURCE)
 
 
 def identity_of(value: Any) -> Hashable:
@@ -56,24 +58,24 @@ def form_of(variable: Variable) -> Hashable:
 
 
 @dataclass
-class History:
+class ShapeProfile:
     """The sizes seen so far. One that has changed is a symbol in the next program."""
 
-    declared_open: Iterable[Place] = ()
-    open: set[Place] = field(default_factory=set)
+    declared_open: Iterable[InputDim] = ()
+    open: set[InputDim] = field(default_factory=set)
     has_host: bool = False
-    """Whether a call that no program serves can still be run."""
+    """Whether Python is there for what cannot be compiled, unlike in a C library."""
     computes_sizes: bool = False
     """Whether the back end takes sizes that the program computes."""
     is_generic: bool = False
     """Whether open sizes are treated as if the program computed them, so that nothing guards."""
     reshaped: set[Variable] = field(default_factory=set)
     """Variables whose shapes keep changing. They are read and written on the host."""
-    _first: dict[Place, int] = field(default_factory=dict)
+    _first: dict[InputDim, int] = field(default_factory=dict)
 
     def observe(self, values: Mapping[Port, Any], by_element: Iterable[Port]) -> None:
         seen = [
-            (Place(port, axis), size)
+            (InputDim(port, axis), size)
             for port, value in values.items()
             if is_tensor(value)
             for axis, size in enumerate(value.shape)
@@ -81,35 +83,31 @@ class History:
         for port in by_element:
             if is_tensor(values[port]) and dtypes.is_integer(values[port].dtype):
                 elements = values[port].ravel().tolist()
-                seen += ((Place(port, i, True), element) for i, element in enumerate(elements))
+                seen += ((InputDim(port, i, True), element) for i, element in enumerate(elements))
         changed = {place for place, size in seen if self._first.setdefault(place, size) != size}
         if any(not place.is_element for place in changed):
             # Sizes vary in this service, so the others that the model leaves open will, too.
             changed.update(self.declared_open)
         self.open |= changed
 
-    def open_where_unlike(self, other: Expectations, values: Mapping[Port, Any]) -> None:
+    def open_where_unlike(self, other: InputGuards, values: Mapping[Port, Any]) -> None:
         """Count the shapes that another process compiled for as seen."""
         self.open.update(other.places.values())
         for port, (_, shape) in other.tensors.items():
             for axis, (size, actual) in enumerate(zip(shape, getattr(values[port], "shape", ()))):
                 if not isinstance(size, Sym) and size != actual:
-                    self.open.update([Place(port, axis), *self.declared_open])
-
-    def open_leading_axes(self, values: Mapping[Port, Any]) -> None:
-        """What host kernels make of an open batch is likely to have one too."""
-        self.open.update(Place(port, 0) for port, x in values.items() if is_tensor(x) and x.ndim)
+                    self.open.update([InputDim(port, axis), *self.declared_open])
 
 
 @dataclass
-class Expectations:
+class InputGuards:
     tensors: dict[Port, tuple[DType, Shape]] = field(default_factory=dict)
     elements: dict[Port, tuple[Array, str]] = field(default_factory=dict)
     """Inputs that an op needed to know, as symbols where they vary, and the node that asked."""
     objects: dict[Port, Hashable] = field(default_factory=dict)
     variables: dict[Variable, Hashable] = field(default_factory=dict)
     guards: list[Guard] = field(default_factory=list)
-    places: dict[str, Place] = field(default_factory=dict)
+    places: dict[str, InputDim] = field(default_factory=dict)
     """Where each symbol gets its value."""
 
     def match(self, values: Mapping[Port, Any]) -> dict[str, int] | Miss:
@@ -126,7 +124,7 @@ class Expectations:
                 if isinstance(size, Sym):
                     symbols[size.key] = actual
                 elif size != actual:
-                    return Miss(f"{Place(port, axis)} is {actual}, not {size}")
+                    return Miss(f"{InputDim(port, axis)} is {actual}, not {size}")
         for port, (expected, node) in self.elements.items():
             value = values[port]
             if value.shape != expected.shape:
@@ -139,11 +137,13 @@ class Expectations:
                 if isinstance(size, Sym):
                     symbols[size.key] = actual
                 elif size != actual:
-                    return Miss(f"{Place(port, i, True)} is {actual}, not {size}")
+                    return Miss(f"{InputDim(port, i, True)} is {actual}, not {size}")
         for guard in self.guards:
             if not guard.holds(symbols):
                 where = (f"{name} is {self.places[name]}" for name in sorted(guard.size.names))
-                return Miss(f"node {guard.node!r} needs {guard} ({', '.join(where)})", guard.node)
+                needs = f"node {guard.node!r} needs" if guard.node else "the limit on sizes is"
+                reason = f"{needs} {guard} ({', '.join(where)})"
+                return Miss(reason, guard.node, is_guard=bool(guard.node))
         return symbols
 
     def changed_variable(self) -> Variable | None:

@@ -1,0 +1,94 @@
+"""A compiled function, or a part of one: what the disk cache keeps and `headrace compile` ships."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple
+
+from headrace.graph.model import Node, PartialShape, Port
+from headrace.ir.core import Role
+from headrace.lower.input_guards import InputDim, InputGuards
+from headrace.ops.resources import Variable
+
+
+class Kind(Enum):
+    ARRAY = "array"
+    STRINGS = "strings"  # two arrays: the spans, and then the bytes
+    SLOT = "slot"  # a call's own Python object. Its arguments are in the first slots
+    FIXED = "fixed"  # known while compiling: a constant, a variable, a dead tensor
+
+
+class Source(NamedTuple):
+    """Where a value is that leaves a program, as its result or as a host kernel's input."""
+
+    kind: Kind
+    what: Any
+    """A position among the arrays, the number of a slot, or the value itself."""
+
+
+class Parameter(NamedTuple):
+    source: int | Variable
+    """An argument is given by its position."""
+    role: Role
+    is_strings: bool = False
+    """Then the program has three for it: the spans, the number of bytes, and the bytes."""
+
+
+class Output(NamedTuple):
+    """Where a host kernel's output goes: into a slot, or back into the program."""
+
+    kind: Kind
+    slot: int = 0
+    shape: PartialShape = None
+    """The program gets the sizes that are None here, for all outputs, in one last vector."""
+
+
+class HostCall(NamedTuple):
+    node: Node
+    function: str
+    reason: str
+    inputs: tuple[Source, ...]
+    outputs: tuple[Output, ...]
+
+
+class Part(NamedTuple):
+    """The nodes of a function that are yet to run, and the tensors that they are given."""
+
+    nodes: tuple[str, ...] | None
+    """None for all."""
+    arguments: tuple[Port, ...]
+
+
+@dataclass(eq=False)
+class Executable:
+    code: Any
+    """The `Program`, until a back end has made something of it that can be stored."""
+    guards: InputGuards
+    parameters: list[Parameter]
+    results: list[Source]
+    host_calls: dict[int, HostCall]
+    slots: int
+    rest: Part | None
+    """What needs to see this program's results before it can be compiled, as it takes them."""
+    open: frozenset[InputDim]
+    """The sizes that were known to vary."""
+    is_generic: bool
+
+
+@dataclass(eq=False)
+class FunctionRecord:
+    """All that running a function has produced. It can run again without the graph."""
+
+    name: str
+    arguments: tuple[Port, ...]
+    results: tuple[Port, ...]
+    varying: list[int]
+    """The arguments that it does not return unchanged."""
+    writes: bool
+    open_sizes: frozenset[InputDim]
+    """Those that the model declares open."""
+    nodes: list[Node] = field(default_factory=list)
+    """In order, for a function that is interpreted."""
+    has_dead_tensors: bool = False
+    executables: dict[Part, list[Executable]] = field(default_factory=dict)

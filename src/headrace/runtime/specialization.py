@@ -1,0 +1,191 @@
+"""An executable, joined to its code, its variables and its host kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from threading import RLock
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace.backends.interface import Compiled, Deadline, Launch, OnDevice
+from headrace.dtypes import Array
+from headrace.errors import InternalError
+from headrace.graph.model import Port
+from headrace.ir import spans
+from headrace.ir.core import Role
+from headrace.lower.executable import Executable, Kind, Source
+from headrace.lower.input_guards import Miss
+from headrace.ops.resources import Store, Variable
+from headrace.runtime.feeds import fits
+from headrace.runtime.tuples import picker
+
+Run = Callable[[Sequence[Any], Deadline], list[Any] | None]
+"""Gives None, with nothing done, if the variables are no longer as the program expects."""
+
+HostKernel = Callable[[Sequence[Any]], list[Any]]
+
+_CHEAP_TO_PACK = 1 << 18  # bytes. Packing a smaller variable after each write beats compiling again
+
+
+class _Weights(NamedTuple):
+    epoch: int
+    contents: list[Any]
+    prepared: Any
+
+
+def variable_miss(executable: Executable) -> Miss | None:
+    if variable := executable.guards.changed_variable():
+        reason = f"variable {variable.name!r} changed its shape, or was initialised"
+        return Miss(reason, variable=variable)
+    for source, role, _ in executable.parameters:
+        if role is not Role.WEIGHT or not isinstance(source, Variable):
+            continue
+        if source.is_written_often and source.content.nbytes > _CHEAP_TO_PACK:
+            return Miss(f"variable {source.name!r} is now written, so it is no longer packed")
+    return None
+
+
+class Specialization:
+    def __init__(
+        self,
+        executable: Executable,
+        code: Compiled,
+        kernels: Mapping[int, HostKernel],
+        store: Store,
+        compile_lock: RLock,
+    ) -> None:
+        self.executable, self._code, self._kernels = executable, code, kernels
+        self._store, self._compile_lock = store, compile_lock
+        self._packed = [x for x in executable.parameters if x.role is Role.WEIGHT]
+        self._others = [x for x in executable.parameters if x.role is not Role.WEIGHT]
+        self._has_variables = any(isinstance(x.source, Variable) for x in self._others)
+        self._writes = any(x.role is Role.STATE for x in self._others)
+        for source, role, _ in self._others:
+            if role is Role.STATE and isinstance(source, Variable):
+                source.is_written_often = True
+        self._upload = code.upload if isinstance(code, OnDevice) else None
+        self._weights = _Weights(-1, [], None)
+        self._returns_arrays = all(kind is Kind.ARRAY for kind, _ in executable.results)
+        self.is_self_contained = not (executable.host_calls or executable.rest) and all(
+            kind in (Kind.ARRAY, Kind.STRINGS) for kind, _ in executable.results
+        )
+        """Whether it is the whole function, needs no Python, and gives only new arrays."""
+
+    def match(self, arguments: Mapping[Port, Any]) -> dict[str, int] | Miss:
+        return variable_miss(self.executable) or self.executable.guards.match(arguments)
+
+    def bind(self, symbols: Mapping[str, int]) -> Run:
+        launch, store = self._code.specialize(symbols), self._store
+        is_numeric = self._returns_arrays and not any(x.is_strings for x in self._others)
+        if self._has_variables or self._kernels or not is_numeric:
+            return partial(self._run, launch)
+        positions = [x.source for x in self._others]
+        takes_all = positions == list(range(self.executable.slots))
+        take = picker(positions)
+
+        def run(arguments: Sequence[Any], deadline: Deadline) -> list[Any] | None:
+            if self._weights.epoch != store.epoch and not self.prepare(deadline):
+                return None
+            given = arguments if takes_all else take(arguments)
+            return launch(self._weights.prepared, given, deadline, None)
+
+        return run
+
+    def prepare(self, deadline: Deadline) -> bool:
+        """Pack the weights again if they have changed. False if the variables no longer fit."""
+        with self._store.lock:
+            epoch, (known, before, prepared) = self._store.epoch, self._weights
+            if variable_miss(self.executable):
+                return False
+            contents = [self._content(x.source) for x in self._packed]
+        if known < 0 or any(a is not b for a, b in zip(contents, before)):
+            with deadline.paused(), self._compile_lock:
+                pairs = zip(contents, self._packed)
+                prepared = self._code.prepare(
+                    [y for x, p in pairs for y in _parts(x, p.is_strings)]
+                )
+        self._weights = _Weights(epoch, contents, prepared)
+        return True
+
+    def _content(self, variable: Any) -> Any:
+        is_on_device = self._upload and not variable.dtype.hasobject
+        return variable.on_device(self._upload) if is_on_device else variable.read()
+
+    def _run(
+        self, launch: Launch, arguments: Sequence[Any], deadline: Deadline
+    ) -> list[Any] | None:
+        store, executable = self._store, self.executable
+        if self._weights.epoch != store.epoch and not self.prepare(deadline):
+            return None
+        slots = [*arguments, *[None] * (executable.slots - len(arguments))]
+        host = partial(self._call_host, slots) if self._kernels else None
+        loans: list[Callable[[], None]] = []
+        if not self._has_variables:
+            results = launch(self._weights.prepared, self._given(arguments, loans), deadline, host)
+            return _collect(executable.results, results, slots)
+        try:
+            with store.lock:
+                if self._weights.epoch != store.epoch and not self.prepare(deadline):
+                    return None
+                prepared, given = self._weights.prepared, self._given(arguments, loans)
+                if self._writes:
+                    # Its own writes change no shape and no weight.
+                    self._weights = self._weights._replace(epoch=store.epoch)
+                    results = launch(prepared, given, deadline, host)
+            if not self._writes:
+                results = launch(prepared, given, deadline, host)
+        finally:
+            for end in loans:
+                end()
+        return _collect(executable.results, results, slots)
+
+    def _given(self, arguments: Sequence[Any], loans: list[Callable[[], None]]) -> list[Any]:
+        given: list[Any] = []
+        for source, role, is_strings in self._others:
+            if isinstance(source, int):
+                given += _parts(arguments[source], True) if is_strings else (arguments[source],)
+            elif self._upload:
+                given.append(source if role is Role.STATE else source.on_device(self._upload))
+            elif role is Role.STATE:
+                given.append(source.buffer())
+            else:
+                content, end = source.borrow()
+                given.append(content)
+                loans.append(end)
+        return given
+
+    @np.errstate(all="ignore")
+    def _call_host(self, slots: list[Any], number: int, operands: list[Array]) -> list[Array]:
+        call, results, found = self.executable.host_calls[number], list[Array](), list[int]()
+        outputs = self._kernels[number](_collect(call.inputs, operands, slots))
+        for x, (kind, slot, shape) in zip(outputs, call.outputs):
+            if shape is None:
+                slots[slot] = x
+            elif isinstance(x, np.ndarray) and fits(x.shape, shape):
+                found += (size for size, declared in zip(x.shape, shape) if declared is None)
+                results += spans.encode(x) if kind is Kind.STRINGS else (x,)
+            else:
+                problem = f"a bug in headrace: it gives shape {np.shape(x)}, not {shape}"
+                raise InternalError(problem).at_node(call.node.name, call.node.op)
+        return [*results, np.array(found, np.int64)] if found else results
+
+
+def _parts(content: Array, is_strings: bool) -> tuple[Array, ...]:
+    if not is_strings:
+        return (content,)
+    found, data = spans.encode(content)
+    return found, np.array(data.size, np.int64), data
+
+
+def _collect(sources: Sequence[Source], arrays: list[Array], slots: list[Any]) -> list[Any]:
+    values = []
+    for kind, what in sources:
+        if kind is Kind.ARRAY:
+            values.append(arrays[what])
+        elif kind is Kind.STRINGS:
+            values.append(spans.decode(arrays[what], arrays[what + 1]))
+        else:
+            values.append(slots[what] if kind is Kind.SLOT else what)
+    return values
