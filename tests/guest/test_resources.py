@@ -172,3 +172,25 @@ def test_the_callers_rounding_mode_neither_matters_nor_changes(graph, ending):
     assert (before != nearest).any()
     assert (after == before).all()
     assert is_gradual
+
+
+WITHOUT_EXECUTABLE_MEMORY = """
+if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # PR_SET_MDWE, as systemd's MemoryDenyWriteExecute
+    sys.exit(print("null"))
+answer = headrace.load(digits / "model", backend="reference")(image=images[:1])
+try:
+    headrace.load(digits / "model")(image=images[:1])
+except headrace.PermissionDeniedError as error:
+    print(json.dumps([sorted(answer), str(error)]))
+"""
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_without_executable_memory_the_error_names_a_back_end_that_works(graph, is_warm):
+    model = headrace.load(DIGITS / "model")
+    if is_warm:
+        model(image=np.load(DIGITS / "held_out.npz")["image"][:1])
+    if (outcome := run(WITHOUT_EXECUTABLE_MEMORY, graph)) is None:
+        pytest.skip("this kernel cannot forbid executable memory")
+    assert outcome[0] == sorted(model.signatures["serving_default"].outputs)
+    assert 'backend="reference"' in outcome[1]

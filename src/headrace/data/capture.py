@@ -16,9 +16,10 @@ from headrace.data.pipeline import Pipeline
 from headrace.data.settled import settle
 from headrace.data.stored import Stored
 from headrace.data.structure import describe
-from headrace.errors import FailedPreconditionError
+from headrace.errors import FailedPreconditionError, translate_errors
 
 
+@translate_errors()
 def from_tensorflow(dataset: Any) -> Pipeline:
     """The same elements as a tf.data.Dataset, as NumPy arrays that headrace computes.
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from headrace.backends.interface import Deadline
-from headrace.errors import DataLossError, FailedPreconditionError, translated
+from headrace.errors import DataLossError, FailedPreconditionError, translate_errors
 from headrace.forking import in_each_child
 from headrace.ops.datasets import chunks
 from headrace.ops.datasets.chunks import Chunk
@@ -78,10 +78,9 @@ class _Producer(threading.Thread):
     def run(self) -> None:
         self._session.state.deadline, self._session.state.log = self._deadline, Log()
         try:
-            while self.room.get() and self._send_parcel():
-                self._deadline.check()
-        except (MemoryError, RecursionError) as problem:
-            self.parcels.put(translated(problem))
+            with translate_errors():
+                while self.room.get() and self._send_parcel():
+                    self._deadline.check()
         except BaseException as error:
             self.parcels.put(error)
         else:

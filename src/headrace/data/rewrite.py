@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from headrace.data.live import require_dataset, stages_of, tensorflow
 from headrace.data.maps import BatchedMaps
 from headrace.data.stages import is_seeded, kind_of, rebuilt
-from headrace.errors import MODEL_ERRORS
+from headrace.errors import MODEL_ERRORS, translate_errors
 from headrace.vectorizer.values import Declined, Fallback
 
 D = TypeVar("D")
@@ -54,6 +54,7 @@ def _user_name(node: str) -> str:
 
 
 class _Rewrite:
+    @translate_errors()
     def __init__(self, dataset: Any) -> None:
         require_dataset(dataset)
         self.notes: dict[int, str] = {}
@@ -93,9 +94,8 @@ class _Rewrite:
                     return self._swapped(run[start:], batch)
                 except Declined as reason:
                     self.notes[id(first)] = f"unchanged: {reason}"
-                except (*MODEL_ERRORS, ValueError, TypeError) as error:
-                    problem = str(error).strip().partition("\n")[0]
-                    self.notes[id(first)] = f"unchanged: its batched form is not valid: {problem}"
+                except MODEL_ERRORS as error:
+                    self.notes[id(first)] = f"unchanged: {error}"
         return None
 
     def _swapped(self, run: Sequence[Any], batch: Any) -> Any:
@@ -145,7 +145,12 @@ def _batch_then_map(source: Any, batch: Any, function: BatchedMaps, parallel: in
         column = next(x for x in tf.nest.flatten(element) if x is not None)
         return tf.shape(column, tf.int64)[0] == size
 
-    result = source.batch(size, bool(drops) and not drops_late).map(vectorized, parallel)
+    batches = source.batch(size, bool(drops) and not drops_late)
+    try:
+        result = batches.map(vectorized, parallel)
+    except ValueError as error:  # joined, the maps can show a misfit that each alone hides
+        problem = str(error).strip().partition("\n")[0]
+        raise Declined(f"TensorFlow refuses its batched form: {problem}") from None
     if drops_late:
         result = result.filter(is_full)
         count = tf.get_static_value(batch.cardinality())

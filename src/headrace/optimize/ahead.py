@@ -47,7 +47,7 @@ class AheadOfCompiler:
             for node in users:
                 if weights[node.name]:
                     changed[node.name] = self._bind(node, weights[node.name])
-        except (*MODEL_ERRORS, LookupError):  # a malformed node is reported when it is lowered
+        except MODEL_ERRORS:  # a malformed node is reported when it is lowered
             return function
         return replace(function, nodes=function.nodes | changed) if changed else function
 

@@ -61,6 +61,8 @@ class Behaviours:
             if definition is None:
                 return _OPAQUE
             names = ("dtype",) if node.op == "Const" else definition.attrs
+            if not all(name in node.attrs for name in names):
+                return _OPAQUE
             key = node.op, len(node.inputs), *(hashable(node.attrs[name]) for name in names)
             if key not in self._by_content:
                 definition.validate(node, self._producer)
@@ -77,7 +79,7 @@ class Behaviours:
                     self._pure_kernel(node) if is_plain else None,
                 )
             return self._by_content[key]
-        except (*MODEL_ERRORS, KeyError):
+        except MODEL_ERRORS:
             return _OPAQUE
 
     def _pure_kernel(self, node: Node) -> Kernel | None:

@@ -24,6 +24,7 @@ PATIENCE_SECONDS = 2.0
 
 
 @translate_errors()
+@translate_errors()
 def warm_up(call: Call, types: Sequence[tuple[dtypes.DType, Sequence[int | None]]]) -> None:
     session, function = call.session, call.compiled
     arguments, open_sizes = [], list[InputDim]()
