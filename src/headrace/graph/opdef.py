@@ -143,7 +143,7 @@ class OpDef:
         try:
             self._check_deprecation(producer)
             self._check_attrs(node.attrs)
-            self._check_input_count(node)
+            self.check_input_count(node)
         except Error as error:
             raise error.at_node(node.name, node.op) from None
 
@@ -163,7 +163,7 @@ class OpDef:
             elif "tensor" not in attr.type:
                 attr.validate(attrs[name])
 
-    def _check_input_count(self, node: Node) -> None:
+    def check_input_count(self, node: Node) -> None:
         expected = sum(arg.count(node.attrs) for arg in self.inputs)
         if len(node.inputs) != expected:
             names = ", ".join(arg.name for arg in self.inputs)

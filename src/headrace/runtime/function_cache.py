@@ -13,7 +13,7 @@ from headrace.cache.entry import content_digest
 from headrace.cache.keys import digest
 from headrace.cache.packs import Packs
 from headrace.dtypes import DType
-from headrace.errors import Error
+from headrace.errors import MODEL_ERRORS
 from headrace.graph.model import Function, FunctionRef, Library, Node, PartialShape, Port
 from headrace.ir.guards import Guards
 from headrace.lower.executable import FunctionRecord
@@ -70,7 +70,7 @@ class FunctionCache:
             return name, None
         try:
             name = f"plan-{digest(self.key, label, kind, self._content(schedule, library))}"
-        except Error:  # a bad attr, in a node that may never run
+        except MODEL_ERRORS:  # a bad attr, in a node that may never run
             return None, None
         return name, get(name)
 
@@ -89,7 +89,7 @@ class FunctionCache:
             keys = {variable: key for key, variable in list(variables.items())}
             try:
                 is_kept = self.packs.folder.put(name, record, partial(_stand_in, keys, Emitter))
-            except (_CannotBeKept, Error, RecursionError):
+            except (_CannotBeKept, *MODEL_ERRORS, RecursionError):
                 is_kept = False
             if not is_kept:
                 self._refused.add(name)

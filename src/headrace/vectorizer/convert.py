@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from headrace.graph import op_table
 from headrace.graph.model import ARGUMENT, Function, Library, Node, Port
 from headrace.graph.traversal import ancestors, predecessors, topological_order
 from headrace.optimize.inline import inline_calls
@@ -49,6 +50,9 @@ class _Conversion:
         }
         self._uniform = uniform_ports(function, (function.results[i] for i in promised))
         self._pending = [node for node in topological_order(function) if node.op != ARGUMENT]
+        for node in self._pending:
+            if opdef := op_table.find(node.op):
+                opdef.check_input_count(node)
         self._awaited = {*function.control_results, *(n for x in self._pending for n in x.controls)}
         self._used: dict[str, set[int]] = defaultdict(set)
         for port in self._ports_still_needed():

@@ -17,7 +17,7 @@ from headrace.ops.arrays.shapes import shape_input
 from headrace.ops.builder import OpBuilder
 from headrace.ops.registry import lowering
 
-_TENSORS = {"T": lambda dtype: dtype != dtypes.VARIANT}
+_TENSORS = {"T": lambda dtype: dtype not in (dtypes.VARIANT, dtypes.RESOURCE)}
 
 
 def _scalar(b: OpBuilder, x: Value, name: str) -> Value:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.dtypes import Array
-from headrace.errors import MODEL_ERRORS, Error
+from headrace.errors import MODEL_ERRORS, Error, InvalidArgumentError
 from headrace.graph.model import FunctionRef
 from headrace.ops.context import Context
 from headrace.ops.datasets import chunks
@@ -41,9 +41,13 @@ class UserFunction:
         self.forms = context.private(_Forms)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
-        return self.context.call(self._function, [*arguments, *self._captured])
+        if not (results := self.context.call(self._function, [*arguments, *self._captured])):
+            raise InvalidArgumentError(f"function {self._function.name!r} gives no result")
+        return results
 
     def form_for(self, chunk: Chunk) -> tuple[FunctionRef, Sequence[bool]] | None:
+        if not self.context.host.function(self._function).results:
+            return None
         if self.forms.false_alarms >= _MAX_FALSE_ALARMS or any(
             type(x) is not np.ndarray for x in chunk
         ):

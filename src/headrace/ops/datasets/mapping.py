@@ -94,6 +94,8 @@ class _Scanned(Reader):
         if (element := self._source.expect(wanted).next_element()) is None:
             return None
         results, width = self._function([*self._state, *element]), len(self._state)
+        if len(results) <= width:
+            raise InvalidArgumentError("the function must give the new state and an element")
         self._state = chunks.kept(results[:width])
         return chunks.of_element(results[width:])
 

@@ -11,6 +11,7 @@ from headrace.dtypes import DType
 from headrace.ir import sizes
 from headrace.ir.core import NotCompilable, Value
 from headrace.ir.sizes import Size
+from headrace.ops.arrays.checks import require_countable
 from headrace.ops.builder import OpBuilder
 from headrace.ops.flow import carry, variants
 from headrace.ops.flow.element_shapes import (
@@ -200,7 +201,7 @@ class BufferList(TensorList, Bundle):
 
     def stack(self, b: OpBuilder, shape: Declared, expected: int | None = None) -> Value:
         length = self._known_length(b) if expected is None else expected
-        count = self.count(b)
+        count, length = self.count(b), require_countable(length, "elements")
         b.check(b.equal(count, length), f"the list has {{}} elements, not {expected}", count)
         return b.slice_axis(self._buffer(b, self._rows(b, shape, length)), 0, 0, length)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes, strings
 from headrace.ir.builder import Builder
 from headrace.ir.core import Block, NotCompilable, Value
@@ -115,6 +116,8 @@ def choose(b: Builder, index: Value, branches: Sequence[Callable[[], list[Any]]]
             with b.nested() as block:
                 ends = branch()
                 before = common = ends if common is None else common
+                if len(ends) != len(before):
+                    raise InvalidArgumentError(f"{differ} in number")
                 common = [widened(x, end, differ) for x, end in zip(before, ends, strict=True)]
                 fitted = parts(widened(e, x, differ) for e, x in zip(ends, common))
                 block.results = strings.flattened(b, fitted)

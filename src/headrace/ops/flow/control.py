@@ -56,6 +56,8 @@ def while_loop(
     b: OpBuilder, start: list[Any], *, cond: FunctionRef, body: FunctionRef
 ) -> list[Any]:
     schedule = b.context.host.schedule(body)
+    if not len(start) == len(schedule.function.arguments) == len(schedule.function.results):
+        raise InvalidArgumentError(f"the body must take and give the loop's {len(start)} values")
     return _loop(
         b,
         start,

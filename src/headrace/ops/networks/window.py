@@ -58,8 +58,8 @@ class Layout:
         batch, *spatial, channels = self.ordered(values, name)
         if batch != 1 or channels != 1:
             raise UnimplementedError(f"{name} must be 1 for the batch and the channels")
-        if min(spatial) < 1:
-            raise InvalidArgumentError(f"{name} must be positive, not {list(values)}")
+        if min(spatial) < 1 or max(spatial) >> 31:
+            raise InvalidArgumentError(f"{name} must be positive and fit int32, not {list(values)}")
         return tuple(spatial)
 
     def padding(self, padding: str, amounts: Ints = ()) -> Padding:

@@ -42,7 +42,18 @@ class Affine(NamedTuple):
 
 def quantize(b: OpBuilder, x: Value, inverse: Value, zero: Value, first: int, last: int) -> Value:
     level = b.convert(b.floor(x * inverse + 0.5), dtypes.INT32) + zero
+    _require_int32(first, last)
     return b.maximum(b.minimum(level, last), first)
+
+
+def clip_levels(b: OpBuilder, levels: Value, first: int, last: int) -> Value:
+    _require_int32(first, last)
+    return b.clip(levels, first, last)
+
+
+def _require_int32(*levels: int) -> None:
+    if not all(-(2**31) <= level < 2**31 for level in levels):
+        raise InvalidArgumentError(f"the quantization range {list(levels)} must fit int32")
 
 
 def rescale(b: OpBuilder, centered: Value, output: Affine, *scales: Value) -> Value:

@@ -12,7 +12,7 @@ from headrace.ir.core import Value
 from headrace.ir.sizes import Size
 from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
-from headrace.ops.maths.quantization.affine import Affine, quantize_rows, rescale
+from headrace.ops.maths.quantization.affine import Affine, clip_levels, quantize_rows, rescale
 from headrace.ops.maths.quantization.uniform import require_axis
 from headrace.ops.registry import lowering
 
@@ -141,7 +141,7 @@ def uniform_convolution(
     total = _convolve(b, left.centered(b, lhs), kernel, layout)
     output = Affine.of(b, total.shape, output_scales, output_zero_points, output_quantization_axis)
     levels = rescale(b, total, output, left.scale, scale) + output.zero_point
-    return b.clip(levels, output_quantization_min_val, output_quantization_max_val)
+    return clip_levels(b, levels, output_quantization_min_val, output_quantization_max_val)
 
 
 @lowering("UniformQuantizedConvolutionHybrid")

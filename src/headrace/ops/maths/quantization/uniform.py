@@ -10,7 +10,13 @@ from headrace.ir.shaping import broadcast_shapes
 from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.maths.common import along, require_same_shape
-from headrace.ops.maths.quantization.affine import Affine, quantize, quantize_rows, rescale
+from headrace.ops.maths.quantization.affine import (
+    Affine,
+    clip_levels,
+    quantize,
+    quantize_rows,
+    rescale,
+)
 from headrace.ops.registry import lowering
 
 
@@ -64,7 +70,9 @@ def uniform_requantize(
     source = Affine.of(b, x.shape, input_scales, input_zero_points, input_quantization_axis)
     output = Affine.of(b, x.shape, output_scales, output_zero_points, output_quantization_axis)
     levels = rescale(b, source.centered(b, x), output, source.scale) + output.zero_point
-    return b.convert(b.clip(levels, output_quantization_min_val, output_quantization_max_val), Tout)
+    return b.convert(
+        clip_levels(b, levels, output_quantization_min_val, output_quantization_max_val), Tout
+    )
 
 
 @lowering("UniformQuantizedAdd")
@@ -96,7 +104,7 @@ def uniform_add(
             require_axis("operand", axis, output_quantization_axis - len(shape) + x.rank)
         source = Affine.of(b, x.shape, scales, zero_points, axis)
         total = total + rescale(b, source.centered(b, x), output, source.scale)
-    return b.clip(total, output_quantization_min_val, output_quantization_max_val)
+    return clip_levels(b, total, output_quantization_min_val, output_quantization_max_val)
 
 
 @lowering("UniformQuantizedClipByValue")
@@ -152,7 +160,7 @@ def uniform_dot(
     total = b.dot(left.centered(b, lhs), right)
     output = Affine.of(b, total.shape, output_scales, output_zero_points, output_quantization_axis)
     levels = rescale(b, total, output, left.scale, scale) + output.zero_point
-    return b.clip(levels, output_quantization_min_val, output_quantization_max_val)
+    return clip_levels(b, levels, output_quantization_min_val, output_quantization_max_val)
 
 
 @lowering("UniformQuantizedDotHybrid")
