@@ -223,4 +223,23 @@ def binary():
     yield Refused("ReadFile", "missing", filename=strings(path.item() + b"x"))
 
 
-CASES = [*examples(), *sequences(), *csv(), *binary()]
+def latin_keys():
+    """Protobuf's own parsers refuse them."""
+    record = example(a=[1], cafe=[2]).replace(b"cafe", b"caf\xe9")
+    steps = sequence({"a": [1], "cafe": [2]}, cafe=[[3]], b=[[4]]).replace(b"cafe", b"caf\xe9")
+    one, many = tf.io.FixedLenFeature([], tf.int64, 0), tf.io.FixedLenSequenceFeature([], tf.int64)
+    yield parse("unused_latin_key", {"a": one}, strings([record]))
+    wanted = {"sparse_keys": [], "dense_keys": [strings(b"caf\xe9")], "dense_defaults": [i64(0)]}
+    wanted |= {"names": NONE, "sparse_types": [], "dense_shapes": [[]]}
+    for label, each in {"latin_key": record, "absent_latin_key": example(a=[1])}.items():
+        yield Case("ParseExample", label, serialized=strings([each]), **wanted)
+    yield parse(
+        "latin_keys",
+        ({"a": one}, {"b": many}),
+        strings([steps]),
+        "ParseSequenceExampleV2",
+        parser=lambda x, features: tf.io.parse_sequence_example(x, *features),
+    )
+
+
+CASES = [*examples(), *latin_keys(), *sequences(), *csv(), *binary()]

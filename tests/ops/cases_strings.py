@@ -136,6 +136,12 @@ def numbers():
     texts = strings([" 1.5\n", "-0", "+.5e1", "1e400", "-Infinity", "nan", "0x1.8p1", "1e-60"])
     for dtype in (tf.float32, tf.float64):
         yield Case("StringToNumber", dtype.name, string_tensor=texts, out_type=dtype)
+    near_ties = ["16777217.0000000001", "-16777218.9999999999", "16777217", "16777219", "nan(1)"]
+    near_ties += ["0x1.000001000000001p0", "3.4028235677973366e38", "3.4028235677973367e38"]
+    exactly = {"compare": np.testing.assert_array_equal}
+    yield Case("StringToNumber", "rounded_once", string_tensor=strings(near_ties), options=exactly)
+    padded = strings(["-" + "0" * 5000 + "10", "100"])
+    yield Case("StringToNumber", "zeros", string_tensor=padded, out_type=tf.int64)
     yield Case("StringToNumber", "int", string_tensor=strings([" -7 ", "+08"]), out_type=tf.int32)
     yield Case("StringToNumber", "wide", string_tensor=strings(f"{2**64 - 1}"), out_type=tf.uint64)
     for text in ("2147483648", "1_0", "1.0", ""):
@@ -163,6 +169,8 @@ def unicode():
     yield Case(offsets, "ignored", input=MALFORMED, errors="ignore", **controls)
     marked = strings(["\ufeffé😀".encode("utf-16-be"), b"\0a\0b", b"\xd8\0\0a\0"])
     yield Case(offsets, "utf16", input=marked, input_encoding="UTF-16")
+    little = strings([b"", b"a", "aé".encode("utf-16"), b"a\0", "😀".encode("utf-16")])
+    yield Case(offsets, "first_mark_holds", input=little, input_encoding="UTF-16")
     yield Case("UnicodeDecode", "controls", input=WORDS[0], errors="strict", **controls)
     yield Case(
         "UnicodeDecode",
@@ -170,6 +178,12 @@ def unicode():
         input=strings(["a日本".encode("sjis")]),
         input_encoding="shift_jis",
     )
+    noise = strings([row.tobytes() for row in integers(0, 256, 40, 25, dtype=np.uint8)])
+    names = "windows-31j sjis EUC-JP x-GBK big5 ks_c_5601-1987 EUC-TW cp1252 IBM_0037 KOI8-R latin1"
+    for name in [*names.split(), "GB18030", "UTF-32"]:
+        yield Case(offsets, name, input=noise, input_encoding=name)
+    revised = strings(["a中😀\ue78d\ue7c7".encode("gb18030")])
+    yield Case(offsets, "revised", input=revised, input_encoding="GB18030")
     yield Refused("UnicodeDecode", "strict", input=MALFORMED, errors="strict", **controls)
     yield Refused("UnicodeDecode", "unknown", input=WORDS, input_encoding="rot13")
     rows = {
@@ -185,6 +199,7 @@ def unicode():
     yield Case(op, "from_utf16", input=marked, input_encoding="UTF-16-LE", output_encoding="UTF-8")
     sample = [*map(ord, "a1 é\u0301ЖאกかカX漢한😀"), 0x378, 0xD800, 0x1E900, -1, 0x110000, 0]
     yield Case("UnicodeScript", "sample", input=i32(sample))
+    yield Case("UnicodeScript", "all", input=np.arange(-1, 0x110002, dtype=np.int32))
     yield Case("UnicodeScript", "scalar", input=i32(65))
 
 

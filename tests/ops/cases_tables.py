@@ -171,6 +171,8 @@ def vocabulary_files():
     yield from_file(
         "reverse", i64([2, 5]), strings("?"), key_index=-1, value_index=0, delimiter=" "
     )
+    odd = scratch_file("odd.txt", b"\xef\xbb\xbfcat\r\nd\rog\ndog\r\r\n\ran eel\ndog\r")
+    yield from_file("returns_and_a_mark", animals, i64(-1), path=odd, **lines)
     yield from_file("too_short", animals, i64(0), error=True, vocab_size=4, **lines)
     yield from_file("no_column", animals, i64(0), error=True, key_index=0, value_index=3)
     yield from_file("empty_line", animals, i64(0), path=gap, error=True, **lines)

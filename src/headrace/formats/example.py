@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,13 @@ _MESSAGES = {
     # The same on the wire, but each Feature stays bytes until it is asked for.
     "LazyExample": "LazyFeatures features 1",
     "LazyFeatures": "{bytes} feature 1",
+    # With lists in place of maps, whose keys protobuf requires to be UTF-8.
     "ListedExample": "ListedFeatures features 1",
     "ListedFeatures": "*Entry feature 1",
-    "Entry": "string key 1, bytes value 2",
-    "LazySequence": "LazyFeatures context 1, LazyLists feature_lists 2",
-    "LazyLists": "{LazyList} feature_list 1",
+    "Entry": "bytes key 1, bytes value 2",
+    "ListedSequence": "ListedFeatures context 1, ListedLists feature_lists 2",
+    "ListedLists": "*ListEntry feature_list 1",
+    "ListEntry": "bytes key 1, LazyList value 2",
     "LazyList": "*bytes feature 1",
 }
 
@@ -63,9 +66,23 @@ def _parse_each(name: str, records: Sequence[bytes]) -> list[schema.Message]:
         raise InvalidArgumentError("a record is not a serialised tf.Example") from None
 
 
-def parse_examples(records: Sequence[bytes]) -> list[Mapping[str, bytes]]:
-    """Each record's serialised features, by name."""
-    return [example.features.feature for example in _parse_each("LazyExample", records)]
+def name_of(key: bytes) -> str:
+    """TensorFlow takes any bytes as a key."""
+    return key.decode(errors="surrogateescape")
+
+
+def _by_name(entries: Iterable[schema.Message]) -> Mapping[str, bytes]:
+    return {name_of(entry.key): entry.value for entry in entries}
+
+
+def parse_examples(
+    records: Sequence[bytes], keys: Iterable[bytes] = ()
+) -> list[Mapping[str, bytes]]:
+    """Each record's serialised features, by name. `keys` are those that will be looked up."""
+    with contextlib.suppress(InvalidArgumentError, UnicodeDecodeError):
+        b" ".join(keys).decode()  # a map is quicker, but can neither hold nor seek other keys
+        return [example.features.feature for example in _parse_each("LazyExample", records)]
+    return [_by_name(example.features.feature) for example in _parse_each("ListedExample", records)]
 
 
 def serialize_example(features: Mapping[str, Sequence[Any]]) -> bytes:
@@ -90,18 +107,18 @@ def serialize_example(features: Mapping[str, Sequence[Any]]) -> bytes:
 def parse_without_blanks(record: bytes) -> Mapping[str, bytes]:
     """A feature of no kind is left out, so it does not hide an earlier one of its name."""
     (example,) = _parse_each("ListedExample", [record])
-    return {entry.key: entry.value for entry in example.features.feature if entry.value}
+    return _by_name(entry for entry in example.features.feature if entry.value)
 
 
 def parse_sequences(
     records: Sequence[bytes],
 ) -> tuple[list[Mapping[str, bytes]], list[Mapping[str, Sequence[bytes]]]]:
     """Each record's serialised context features, and its lists of serialised features."""
-    sequences = _parse_each("LazySequence", records)
+    sequences = _parse_each("ListedSequence", records)
     lists = (sequence.feature_lists.feature_list for sequence in sequences)
     return (
-        [sequence.context.feature for sequence in sequences],
-        [{name: steps[name].feature for name in steps} for steps in lists],
+        [_by_name(sequence.context.feature) for sequence in sequences],
+        [{name_of(entry.key): entry.value.feature for entry in entries} for entries in lists],
     )
 
 

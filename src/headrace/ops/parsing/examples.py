@@ -23,19 +23,12 @@ def transposed(rows: Iterable[Sequence[Array]], width: int) -> list[Sequence[Arr
     return list(zip(*rows)) or [()] * width
 
 
-def _name(key: bytes) -> str:
-    try:
-        return key.decode()
-    except UnicodeDecodeError:
-        raise InvalidArgumentError(f"the feature name {key!r} is not UTF-8") from None
-
-
 def per_key(keys: Iterable[bytes | Array], *details: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
     """Each feature's name with its details."""
     texts = [key if isinstance(key, bytes) else scalar(key, "a key") for key in keys]
     if any(len(column) != len(texts) for column in details):
         raise InvalidArgumentError(f"{len(texts)} keys do not match the op's types and shapes")
-    return zip(map(_name, texts), *details)
+    return zip(map(example.name_of, texts), *details)
 
 
 def records_of(serialized: Array, names: Array | None = None) -> list[bytes]:
@@ -158,10 +151,10 @@ def _reader(
     wanted = dict(zip(keys, types))
     is_regular = len(wanted) == len(keys) == len(types)
     if routines and is_regular and (features := routines.example_features(serialized, wanted)):
-        by_key = dict(zip(map(_name, keys), features))
+        by_key = dict(zip(map(example.name_of, keys), features))
         return FeatureReader(lambda key, _: by_key[key], serialized.ndim == 1, routines)
     texts, is_batch = elements(serialized), serialized.ndim == 1
-    records = example.parse_examples(texts)
+    records = example.parse_examples(texts, keys)
 
     def find_filled(key: str, dtype: DType) -> Feature:
         filled = [

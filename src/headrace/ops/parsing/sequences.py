@@ -72,7 +72,8 @@ class _ListReader:
         for key, dtype, shape in per_key(keys, types, shapes):
             if shape is None or None in shape:
                 raise InvalidArgumentError(f"the shape of feature list {key!r} must be known")
-            if key.encode() not in optional_keys and any(key not in r for r in self._records):
+            is_required = key not in map(example.name_of, optional_keys)
+            if is_required and any(key not in r for r in self._records):
                 raise InvalidArgumentError(
                     f"feature list {key!r} is required, but a record lacks it"
                 )

@@ -19,8 +19,9 @@ _WHOLE_LINE, _LINE_NUMBER = -2, -1
 
 
 def _read_lines(context: Context, filename: Array, count: int) -> list[bytes]:
-    """The first `count` lines, or all for -1."""
-    lines = read_file(context, filename).replace(b"\r", b"").split(b"\n")
+    """The first `count` lines, or all for -1. Only a carriage return that ends one is dropped."""
+    lines = read_file(context, filename).replace(b"\r\n", b"\n").split(b"\n")
+    lines[-1] = lines[-1].removesuffix(b"\r")
     if not lines[-1]:
         lines.pop()
     if count > len(lines):
