@@ -184,6 +184,43 @@ def reads_again_in_loop(x):
     )
 
 
+def reads_by_halves(x):
+    rows = unstacked(x)
+    return tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y + rows.read(i // 2)), (0, x[0]))
+
+
+def reads_by_a_stalling_counter(x):
+    rows = unstacked(x)
+
+    def step(i, at, y):
+        return i + 1, tf.minimum(at + 1, 1), y + rows.read(at)
+
+    return tf.while_loop(lambda i, *_: i < 3, step, (0, 0, x[0]))
+
+
+def writes_what_it_read(x, read_at):
+    rows = array(2, element_shape=[3], clear_after_read=False)
+    return rows.write(1, x + rows.read(read_at)).read(1)
+
+
+def recurs(x, offset):
+    """Each turn reads an earlier element, or one that a later turn writes."""
+
+    def step(i, rows):
+        return i + 1, rows.write(i, rows.read(i + offset) + x)
+
+    first = array(5, element_shape=[3], clear_after_read=False).write(0, x)
+    return tf.while_loop(lambda i, _: i < 4, step, (1, first))[1].read(3)
+
+
+def reads_ahead_after_writing(x):
+    def step(i, rows, y):
+        rows = rows.write(i, y)
+        return i + 1, rows, y + rows.read(i + 1)
+
+    return tf.while_loop(lambda i, *_: i < 2, step, (0, array(3, element_shape=[3]), x))[2]
+
+
 def reads_by_old_flow(x):
     rows = array(1, element_shape=[3])
     with tf.control_dependencies([rows.write(0, x).flow]):
@@ -347,6 +384,13 @@ CASES = [
     tf1("Read", "unset", lambda i: array(2, element_shape=[3]).read(i), i32(1)),
     tf1("Read", "twice", reads_twice, ROWS, error=True),
     tf1("Read", "again_in_loop", reads_again_in_loop, ROWS, error=True),
+    tf1("Read", "by_halves", reads_by_halves, ROWS, error=True),
+    tf1("Read", "stalling_counter", reads_by_a_stalling_counter, ROWS, error=True),
+    tf1("Write", "beside_a_read", writes_what_it_read, ROW, i32(0)),
+    tf1("Write", "after_a_read", writes_what_it_read, ROW, i32(1), error=True),
+    tf1("Write Read", "recurrence", recurs, ROW, i32(-1)),
+    tf1("Write Read", "read_by_an_earlier_turn", recurs, ROW, i32(1), error=True),
+    tf1("Write Read", "read_after_an_earlier_write", reads_ahead_after_writing, ROW, error=True),
     tf1("Read", "twice_if_kept", lambda x: reads_twice(x, clear_after_read=False), ROWS),
     tf1("Read", "by_old_flow", reads_by_old_flow, ROW, host=True),
     tf1("Read", "past_the_end", lambda x, i: unstacked(x).read(i), ROWS, i32(4), error=True),

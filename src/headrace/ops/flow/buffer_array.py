@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from headrace import dtypes
 from headrace.dtypes import DType
@@ -22,6 +22,7 @@ from headrace.ops.flow.pieces import counts_up_to, equal_pieces
 from headrace.ops.flow.slots import row_of, with_row
 from headrace.ops.flow.tensor_array import NOT_WRITTEN, WRITTEN_TWICE, TensorArray
 from headrace.ops.flow.variants import shape_of
+from headrace.ops.flow.windows import never_repeats
 from headrace.ops.resources import Bundle
 
 _READ_TWICE = "an index cannot be read twice, unless clear_after_read is false"
@@ -33,7 +34,7 @@ class Flow(Bundle):
     array: BufferArray
     items: BufferList
     written: Value
-    """A bool for each index."""
+    """A bool for each index. A write also sets those that were read before it."""
     writers: frozenset[Context]
     """The nodes whose writes it includes."""
     depth: int
@@ -55,6 +56,12 @@ class Flow(Bundle):
         return replace(self, items=items, writers=self.writers | other.writers)
 
 
+class _Read(NamedTuple):
+    indices: Value
+    flow: Flow
+    depth: int
+
+
 @dataclass(eq=False)
 class BufferArray(TensorArray, Bundle):
     origin: str
@@ -66,6 +73,8 @@ class BufferArray(TensorArray, Bundle):
     _writers: set[Context] = field(default_factory=set)
     _readers: dict[Context, Value | None] = field(default_factory=dict)
     """The indices that each has read, or None if it did so in a loop or a branch."""
+    _unmarked: dict[Context, _Read] = field(default_factory=dict)
+    """The reads that no flow records yet. An index that was read can no longer be written."""
     _is_closed: bool = False
 
     def parts(self) -> list[Value]:
@@ -97,16 +106,28 @@ class BufferArray(TensorArray, Bundle):
             raise NotCompilable("its loop does not carry the flow that it writes to")
         merged(current.items.declared, shape)
         self._writers.add(b.context)
-        return replace(current, writers=current.writers | {b.context}, depth=b.depth)
+        written, writers = self._with_reads(b, current), current.writers | {b.context}
+        return replace(current, written=written, writers=writers, depth=b.depth)
+
+    def _with_reads(self, b: OpBuilder, flow: Flow) -> Value:
+        written = flow.written
+        for reader, read in list(self._unmarked.items()):
+            if read.flow.written is flow.written and read.depth == flow.depth == b.depth:
+                del self._unmarked[reader]
+            elif read.depth != self.depth:
+                raise NotCompilable("it may write to an element that was read in another block")
+            if read.indices.rank:
+                written = written | (_uses(b, read.indices, written.shape[0]) > 0)
+            else:
+                written = with_row(b, written, read.indices, b.const(True))
+        return written
 
     def _to_read(self, b: OpBuilder, flow: Any, indices: Value) -> Flow:
-        """A read gives no flow, so only the handle can tell what earlier reads have cleared.
-
-        A read in a loop counts as new each time if its index changes with the loop.
-        """
+        """A read gives no flow, so only the handle can tell what earlier reads have cleared."""
         if self.clears:
             loops = [depth for depth in b.loop_depths if depth > self.depth]
-            may_repeat = bool(loops) and (len(loops) > 1 or indices.depth < loops[0])
+            is_single = len(loops) == 1 and not indices.rank
+            may_repeat = bool(loops) and not (is_single and never_repeats(b, indices, loops[0]))
             for earlier in (at for reader, at in self._readers.items() if reader is not b.context):
                 if earlier is None or (earlier.rank and indices.rank):
                     may_repeat = True
@@ -115,7 +136,10 @@ class BufferArray(TensorArray, Bundle):
             if may_repeat:
                 raise NotCompilable("it may read an element that an earlier read has cleared")
             self._readers[b.context] = indices if b.depth == self.depth else None
-        return self._current(b, flow)
+        current = self._current(b, flow)
+        if not self._needs_a_write(current.items.declared):
+            self._unmarked[b.context] = _Read(indices, current, b.depth)
+        return current
 
     def _needs_a_write(self, shape: Declared) -> bool:
         """Whether an element has to be written for its shape to be known."""

@@ -10,7 +10,7 @@ from headrace.ir.core import Value
 from headrace.ops.builder import OpBuilder
 from headrace.ops.flow.element_shapes import Declared
 
-WRITTEN_TWICE = "index {} has already been written to"
+WRITTEN_TWICE = "index {} has already been written to, or read"
 NOT_WRITTEN = "index {} has not been written to, and the element shape is not fully known"
 
 
