@@ -40,11 +40,19 @@ headrace compiles {shared} of them ({share:.1%}). These are the others:
 DIFFERENCES = """
 ## Differences from TensorFlow
 
-Results and errors follow TensorFlow's own CPU kernels, not XLA's, to within rounding. These are
-the known exceptions:
+Results and errors follow TensorFlow's own CPU kernels, not XLA's. They differ only by rounding,
+and where TensorFlow itself does not settle the result:
 
 | Op | In headrace |
 |---|---|
+"""
+
+REFUSALS = """
+Two rare kinds of input raise `UnimplementedError`:
+
+- A JPEG with unusual subsampling, such as 4:1:0, under `INTEGER_ACCURATE` together with
+  `fancy_upscaling=False` or with some crops.
+- Text in some of ICU's encodings that have modes, such as SCSU, ISCII and double-byte EBCDIC.
 """
 
 
@@ -75,6 +83,7 @@ def page() -> str:
         text += f"| `{op}` | {'host' if op in known else 'unsupported'} | {reasons[op]} |\n"
     text += DIFFERENCES
     text += "".join(f"| {ops} | {how} |\n" for ops, how in data["differences"].items())
+    text += REFUSALS
     families = defaultdict(list)
     for op in sorted(known):
         families[family(op)].append(op)
