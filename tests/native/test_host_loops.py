@@ -106,3 +106,9 @@ def test_sums_of_segments(word, row):
     np.testing.assert_equal(ROUTINES.sum_segments(data, indices, ids, word), want, strict=True)
     for wrong in (indices + 1, ids), (indices - 1, ids), (indices, ids[::-1]), (indices, ids - 2):
         assert ROUTINES.sum_segments(data, *wrong, word) is None
+
+
+def test_a_long_segment_does_not_drift():
+    data, zeros = np.float32([0.1]), np.zeros(100_000, np.int64)
+    sums = sorted_segments.reduce_sparse_segments("Sum", data, zeros, zeros, routines=ROUTINES)
+    np.testing.assert_allclose(sums, [1e4], 1e-6)

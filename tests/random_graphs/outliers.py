@@ -26,7 +26,7 @@ def _data(g, shape, outlier, kind):
     def make():
         values = g.data.integers(-3, 5, shape()).astype(np.float32)
         values = np.maximum(values, 0) if is_rectified else values
-        for _ in range(0 if outlier is None else 1 if outlier == _HUGE else g.between(0, 3)):
+        for _ in range(0 if outlier is None else 1 if outlier == _HUGE else g.between(1, 3)):
             place = tuple(g.data.integers(values.shape))
             is_whole_row = outlier != _HUGE and g.chance(0.5)
             values[place[:-1] if is_whole_row else place] = outlier
@@ -37,9 +37,9 @@ def _data(g, shape, outlier, kind):
 
 def _product(g, inputs, outputs):
     """A function of an input and weights, the weights' shape, and the result's channels."""
-    taps = g.choice(((3, 3), (3, 3), (5, 5), (1, 3), (2, 2)))
+    taps = g.choice(((3, 3), (3, 3), (3, 3), (5, 5), (1, 3), (2, 2)))
     attrs = {"strides": [1] * 4, "padding": g.choice(("SAME", "VALID"))}
-    kind = g.choice(("plain", "plain", "plain", "depthwise", "transposed", "dense"))
+    kind = g.choice((*["plain"] * 5, "depthwise", "transposed", "dense"))
     if kind == "dense":
         return raw("BatchMatMulV2"), (inputs, outputs), outputs
     if kind == "depthwise":
@@ -58,9 +58,9 @@ def _product(g, inputs, outputs):
 
 @family(4)
 def outliers(g):
-    inputs, outputs = (g.choice((3, 17, 64, 64, 65, 80)) for _ in range(2))
+    inputs, outputs = (g.choice((3, 17, 64, 64, 64, 65, 65, 80, 80)) for _ in range(2))
     product, filters, channels = _product(g, inputs, outputs)
-    sizes = [g.varying(g.between(1, 2), 1), *(g.varying(g.between(8, 18), 5) for _ in range(2))]
+    sizes = [g.varying(g.between(1, 2), 1), *(g.varying(g.between(12, 18), 5) for _ in range(2))]
     outlier, kept = g.choice(_IN_INPUTS), g.choice(("constant", "variable"))
     in_weights = g.choice(_IN_WEIGHTS) if outlier != _HUGE and g.chance(0.4) else None
     x = _data(g, lambda: [*(n() for n in sizes), inputs], outlier, "fed")

@@ -7,6 +7,7 @@ from headrace.backends.native.llvm.assembler import Reg
 from headrace.backends.native.llvm.python import Builtin, Cell
 
 _LANES = 8
+_LONGEST_SEGMENT = 1024  # a longer chain of additions would drift, where NumPy sums in pairs
 
 
 def total(f: Builtin) -> Reg:
@@ -42,6 +43,8 @@ def sum_segments(f: Builtin) -> int:
         following = f.get(ids, "i64", f.intrinsic("smin", each.index + 1, count - 1))
         f.require(f.compare("lt", index, f.size(0), signed=False))
         f.require(f.compare("lt", segment, f.size(3), signed=False) & (segment <= following))
+        earlier = f.get(ids, "i64", f.intrinsic("smax", each.index - _LONGEST_SEGMENT, 0))
+        f.require((each.index < _LONGEST_SEGMENT) | (earlier < segment))
         row, sums = f.at(data, "float", index * width), f.at(out, "float", segment * width)
         for first, last, lanes in (0, whole, _LANES), (whole, width, 1):
             with f.loop(first, last, lanes) as column:
