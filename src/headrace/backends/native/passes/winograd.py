@@ -34,6 +34,7 @@ _TRANSFORM, _FINISH, _FETCH = 22, 12, 6
 _WORTH_IT = 0.8
 _MAX_WEIGHTS = 1 << 23
 
+_TINY, _FINITE = 2.0**-126, 2.0**127
 _CONTRAST = 256  # a tile's sum of squares over a window's; it is about 4 on ordinary data
 _GAIN = 2.0**20  # lifts small inputs, so that their squares do not underflow
 _LARGEST_WEIGHT = 2.0**32  # with it, no transform of a tile whose squares are finite overflows
@@ -163,7 +164,7 @@ def _spoiled(b: Builder, x: Value, filters: Value, tile: Ints, steps: Ints) -> V
     split = (x.shape[0], *(n for pair in zip(of_tiles.shape[1:], steps) for n in pair))
     around = b.emit("broadcast", [of_tiles], shape=split, axes=(0, *range(1, 2 * rank, 2)))
     own = b.emit("reshape", [of_windows], shape=split)
-    is_sound = b.emit("le", [around, b.minimum(own * _CONTRAST, np.finfo(np.float32).max)])
+    is_sound = b.emit("le", [around, b.minimum(own * _CONTRAST, _FINITE)])
     return b.emit("reshape", [b.emit("copy", [~is_sound])], shape=of_windows.shape)
 
 
@@ -180,6 +181,6 @@ def _gains(b: Builder, filters: Value) -> Value:
         return b.sum(b.convert(condition, dtypes.INT32), [0, 1])
 
     is_even = 4 * count(magnitudes >= peaks / _WEIGHT_SPREAD) >= count(magnitudes > 0)
-    shares = b.reduce("max", by_channel / b.maximum(peaks, np.finfo(np.float32).tiny), [1])
+    shares = b.reduce("max", by_channel / b.maximum(peaks, _TINY), [1])
     is_ordinary = b.all(is_even & (peaks <= _LARGEST_WEIGHT))
     return b.select(is_ordinary, b.maximum(shares * _GAIN, 1), math.nan)
