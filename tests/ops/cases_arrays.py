@@ -118,6 +118,8 @@ JOINS = [
     Case("DynamicStitch", "later_wins", indices=[[[2, 0, 1]], 0], data=[CUBE[:1], MATRIX[0]]),
     Case("DynamicStitch", "gap", indices=[i32([3, 0])], data=[WORDS]),
     Case("DynamicStitch", "empty", options=HOST, indices=[i32([])], data=[NOTHING]),
+    Refused("ConcatV2", "no_axis", values=[MATRIX, MATRIX], axis=i32([])),
+    Refused("ConcatOffset", "short", concat_dim=1, shape=[i32([2, 3]), i32([2])]),
     Refused("DynamicStitch", "negative", indices=[i32([0, -1])], data=[f32([1, 2])]),
     Case("ParallelDynamicStitch", "two", indices=[[1], [2, 0]], data=[i32([7]), i32([8, 9])]),
     Program(

@@ -179,3 +179,13 @@ def test_what_only_a_dead_branch_asks_for_still_runs(optimised):
     assert "Switch" not in model.ops
     assert model.run({index: 0}) == [4]
     assert model.run({index: 1}) is FAILED
+
+
+def test_fractional_pooling_is_left_to_draw_its_numbers(optimised):
+    image = np.arange(25, dtype=np.float32).reshape(1, 5, 5, 1)
+    pooled, *_ = tf.raw_ops.FractionalMaxPool(
+        value=image, pooling_ratio=[1, 1.5, 1.5, 1], deterministic=True, seed=1
+    )
+    model = optimised(pooled)
+    assert model.ops["FractionalMaxPool"] == 1
+    model.run()

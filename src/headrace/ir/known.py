@@ -112,6 +112,8 @@ class _Evaluation:
             for operand in value.operands
         ]
         attrs = {name: sizes.map_sizes(attr, int) for name, attr in value.attrs.items()}
+        if op == "reshape" and operands[0].size != sizes.product(attrs["shape"]):
+            raise unknown  # this call's input fails a check that comes before
         if not any(map(_is_symbolic, operands, value.operands)):
             return evaluate(op, operands, attrs)
         if (result := _on_symbols(value, operands, attrs)) is None:

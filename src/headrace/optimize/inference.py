@@ -31,6 +31,7 @@ _MAX_PATHS = 48
 _MAX_FORMULA = 300
 """Characters. A size with a longer formula counts as unknown, which keeps deep graphs linear."""
 _HINT = 24
+_NO_VERDICT: tuple[type[Exception], ...] = (NotCompilable, *MODEL_ERRORS)
 _SLIGHT = 1 << 16
 _SPREADS = frozenset({"Fill", "BroadcastTo", "Tile"})
 
@@ -207,7 +208,7 @@ class Inference:
                 return None
             except InvalidArgumentError:
                 failures += 1
-            except (NotCompilable, *MODEL_ERRORS):
+            except _NO_VERDICT:
                 return Outcome()
             answers = explorer.answers
             scripts += ([*answers[:i], not answers[i]] for i in range(len(script), len(answers)))

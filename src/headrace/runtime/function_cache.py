@@ -30,6 +30,9 @@ class _CannotBeKept(Exception):
     pass
 
 
+_NOT_KEPT: tuple[type[Exception], ...] = (_CannotBeKept, RecursionError, *MODEL_ERRORS)
+
+
 @dataclass
 class FunctionCache:
     packs: Packs
@@ -89,7 +92,7 @@ class FunctionCache:
             keys = {variable: key for key, variable in list(variables.items())}
             try:
                 is_kept = self.packs.folder.put(name, record, partial(_stand_in, keys, Emitter))
-            except (_CannotBeKept, *MODEL_ERRORS, RecursionError):
+            except _NOT_KEPT:
                 is_kept = False
             if not is_kept:
                 self._refused.add(name)
