@@ -116,7 +116,7 @@ JOINS = [
     Refused("SplitV", "total", value=CUBE, size_splits=i64([2, 1]), axis=0, num_split=2),
     Refused("SplitV", "two_rests", value=CUBE, size_splits=i64([-1, -1]), axis=0, num_split=2),
     Case("DynamicStitch", "later_wins", indices=[[[2, 0, 1]], 0], data=[CUBE[:1], MATRIX[0]]),
-    Case("DynamicStitch", "gap", indices=[i32([3, 0])], data=[WORDS]),
+    Case("DynamicStitch", "gap", options=HOST, indices=[i32([3, 0])], data=[WORDS]),
     Case("DynamicStitch", "empty", options=HOST, indices=[i32([])], data=[NOTHING]),
     Refused("ConcatV2", "no_axis", values=[MATRIX, MATRIX], axis=i32([])),
     Refused("ConcatOffset", "short", concat_dim=1, shape=[i32([2, 3]), i32([2])]),
