@@ -15,6 +15,7 @@ from headrace.errors import Error, InternalError
 from headrace.ir import primitives, sizes
 from headrace.ir.core import Block, HostFunction, Instruction, Program, Role, Value
 from headrace.ir.evaluate import evaluate, scatter_in_place, update_slice_in_place
+from headrace.ir.routine import Routine
 from headrace.ir.sizes import Size
 from headrace.subnormals import flushing, keeping
 
@@ -37,7 +38,7 @@ class Interpreted:
         uses = Counter(block.results)
         for instruction in block.instructions:
             last.update(dict.fromkeys(instruction.results, instruction))
-            for value in _values_used_by(instruction):
+            for value in values_used_by(instruction):
                 uses[value] += 1
                 if value in last:
                     last[value] = instruction
@@ -68,11 +69,14 @@ class Interpreted:
         ) -> list[Array]:
             sources = iter(others), iter(weights)
             arguments = [next(sources[role is Role.WEIGHT]) for role in self._program.roles]
-            run = _Run(dict(symbols), attrs, self._last_uses, self._in_place, deadline, host)
+            run = self.start(dict(symbols), attrs, self._last_uses, self._in_place, deadline, host)
             with np.errstate(all="ignore"):
                 return [np.array(x, order="C") for x in run.block(self._program.body, arguments)]
 
         return launch
+
+    def start(self, *arguments: Any) -> Run:
+        return Run(*arguments)
 
 
 def _attrs_of(instruction: Instruction, symbols: Mapping[str, int]) -> dict[str, Any]:
@@ -80,16 +84,16 @@ def _attrs_of(instruction: Instruction, symbols: Mapping[str, int]) -> dict[str,
     return {name: sizes.map_sizes(attr, size_of) for name, attr in instruction.attrs.items()}
 
 
-def _values_used_by(instruction: Instruction) -> list[Value]:
+def values_used_by(instruction: Instruction) -> list[Value]:
     used = list(instruction.operands)
     for block in instruction.blocks:
         used += block.results
         for inner in block.instructions:
-            used += _values_used_by(inner)
+            used += values_used_by(inner)
     return used
 
 
-class _Run:
+class Run:
     def __init__(
         self,
         symbols: dict[str, int],
@@ -100,39 +104,48 @@ class _Run:
         host: Host | None,
     ) -> None:
         self._attrs, self._last_uses, self._in_place = attrs, last_uses, in_place
-        self._symbols, self._deadline, self._host = symbols, deadline, host
-        self._arrays: dict[Value, Array] = {}
+        self.symbols, self.deadline, self._host = symbols, deadline, host
+        self.arrays: dict[Value, Array] = {}
 
     def block(self, block: Block, arguments: Sequence[Array]) -> list[Array]:
-        arrays = self._arrays
-        arrays.update(zip(block.parameters, arguments))
+        self.arrays.update(zip(block.parameters, arguments))
+        self.instructions(block)
+        return [self.arrays[result] for result in block.results]
+
+    def instructions(self, block: Block) -> None:
         for instruction in block.instructions:
-            self._deadline.check()
-            operands = [arrays[operand] for operand in instruction.operands]
-            arrays.update(zip(instruction.results, self._instruction(instruction, operands)))
-            if instruction not in self._attrs:
-                self._verify_shapes(instruction)
-            for value in self._last_uses.get(instruction, ()):
-                del arrays[value]
-        return [arrays[result] for result in block.results]
+            self.step(instruction)
+
+    def step(self, instruction: Instruction) -> None:
+        self.deadline.check()
+        arrays = self.arrays
+        operands = [arrays[operand] for operand in instruction.operands]
+        arrays.update(zip(instruction.results, self._instruction(instruction, operands)))
+        if instruction not in self._attrs:
+            self._verify_shapes(instruction)
+        for value in self._last_uses.get(instruction, ()):
+            arrays.pop(value, None)
+
+    def run_routine(self, routine: Routine, operands: list[Array]) -> list[Array]:
+        return routine.run(operands)
 
     def _verify_shapes(self, instruction: Instruction) -> None:
         """The verifier cannot tell whether run-time sizes fit."""
         for result in instruction.results:
-            declared, actual = self._values_of(result.shape), self._arrays[result].shape
+            declared, actual = self._values_of(result.shape), self.arrays[result].shape
             if declared != actual:
                 problem = f"gives shape {actual}, not {declared}"
                 raise InternalError(f"{instruction.op} from node {instruction.node!r} {problem}")
 
     def _values_of(self, shape: Iterable[Size]) -> tuple[int, ...]:
-        return tuple(sizes.evaluate(size, self._symbols) for size in shape)
+        return tuple(sizes.evaluate(size, self.symbols) for size in shape)
 
     def _bind(self, instruction: Instruction, values: Iterable[int]) -> None:
-        self._symbols.update(zip((symbol.key for symbol in instruction.binds), values))
+        self.symbols.update(zip((symbol.key for symbol in instruction.binds), values))
 
     def _instruction(self, instruction: Instruction, operands: list[Array]) -> Sequence[Array]:
         op, attrs = instruction.op, self._attrs.get(instruction)
-        attrs = _attrs_of(instruction, self._symbols) if attrs is None else attrs
+        attrs = _attrs_of(instruction, self.symbols) if attrs is None else attrs
         if instruction in self._in_place:
             update = scatter_in_place if op == "scatter" else update_slice_in_place
             return [update(*operands, **attrs)]
@@ -173,7 +186,7 @@ class _Run:
             copies = [np.array(x) for x in operands]  # it may keep them, and loops write in place
             return [x.ravel() for x in keeping(self._host)(callee.number, copies)]
         try:
-            return list(callee.run(operands))
+            return self.run_routine(callee, operands)
         except Error as error:
             raise error.at_node(instruction.node, instruction.attrs["op"]) from None
 
@@ -183,7 +196,7 @@ class _Run:
             x.copy() if end.producer in self._in_place else x for x, end in zip(state, step.results)
         ]
         while self.block(test, state)[0]:
-            self._deadline.check()
+            self.deadline.check()
             state = self.block(step, state)
             self._bind(loop, self._values_of(step.sizes))
         return state

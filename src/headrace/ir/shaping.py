@@ -16,6 +16,8 @@ from headrace.ir.core import SIZE_LIMIT, Operand, Value
 from headrace.ir.emitter import Emitter
 from headrace.ir.sizes import Shape, Size, Sym
 
+_MOST_UNNAMED = 4
+
 
 def as_shape(shape: Iterable[Size]) -> Shape:
     return tuple(size if isinstance(size, Sym) else int(size) for size in shape)
@@ -317,7 +319,16 @@ class ShapingBuilder(Emitter):
             ):
                 shapes = f"{list(first)} and {list(shape)}"
                 raise InvalidArgumentError(f"cannot join shapes {shapes} along axis {axis}")
-        return self.emit("concat", parts, axis=axis)
+        return self._named_size(self.emit("concat", parts, axis=axis), axis)
+
+    def _named_size(self, x: Value, axis: int) -> Value:
+        """With one symbol for a long sum of run-time sizes, which each user would work out again."""
+        size = x.shape[axis]
+        if len(sizes.computed(size)) <= _MOST_UNNAMED or not self.computes_sizes:
+            return x
+        bounds = {"low": sizes.low(size), "high": min(sizes.high(size), SIZE_LIMIT - 1)}
+        name = self.as_size(self.const(size, dtypes.INT64), **bounds, hint=sizes.hint(size))
+        return self.emit("reshape", [x], shape=(*x.shape[:axis], name, *x.shape[axis + 1 :]))
 
     def stack(self, parts: Sequence[Value], axis: int = 0) -> Value:
         return self.concat([self.expand_dims(part, axis) for part in parts], axis)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -110,12 +112,14 @@ class ProgramBuilder(OpBuilder):
         """In floats, which do not wrap. An empty tensor's other axes count too, as loops do."""
         if math.prod(max(sizes.high(size), 1) for size in shape) < SIZE_LIMIT:
             return
-        count = self.const(math.prod(max(n, 1) for n in shape if type(n) is int), dtypes.FLOAT64)
-        for size in sorted((size for size in shape if isinstance(size, Sym)), key=str):
-            unsigned = self.bitcast(self.const(size, dtypes.INT64), dtypes.UINT64)
-            count *= self.maximum(self.convert(unsigned, dtypes.FLOAT64), 1)
-        problem = f"a tensor of {{}} elements is over the limit of {SIZE_LIMIT}"
-        self.check(count < SIZE_LIMIT, problem, count, error=ResourceExhaustedError)
+        varying = sorted((size for size in shape if isinstance(size, Sym)), key=str)
+        unsigned = [self.bitcast(self.const(n, dtypes.INT64), dtypes.UINT64) for n in varying]
+        room = -(-SIZE_LIMIT // math.prod(max(n, 1) for n in shape if type(n) is int))
+        if len(unsigned) > 1:
+            unsigned = [self.maximum(self.convert(x, dtypes.FLOAT64), 1) for x in unsigned]
+        problem = f"a tensor would have more than the limit of {SIZE_LIMIT - 1} elements"
+        count = functools.reduce(operator.mul, unsigned)
+        self.check(count < room, problem, error=ResourceExhaustedError)
 
     def sizes(self, value: Value) -> list[Size]:
         if self._profile.is_generic and dtypes.is_integer(value.dtype):

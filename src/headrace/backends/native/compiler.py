@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from headrace.backends.native.llvm.assembler import Module
 from headrace.backends.native.llvm.entry import Entry, export_python_entry
 from headrace.backends.native.passes.appends import append_in_place
+from headrace.backends.native.passes.columns import transpose_for_columns
 from headrace.backends.native.passes.concats import multiply_parts
 from headrace.backends.native.passes.fourier.lowering import lower_fourier
 from headrace.backends.native.passes.gates import merge_gates
@@ -137,6 +138,8 @@ def _optimized(program: Program, target: Target, *, exact: bool) -> Program:
     ops = {instruction.op for instruction in program.body.walk()}
     if ops >= {"while", "concat"}:
         program = append_in_place(program)
+    if "slice" in ops:
+        program = transpose_for_columns(program)
     if "fourier" in ops:
         program, ops = lower_fourier(program), ops | {"dot"}
     if ops & {"slice", "dynamic_slice"}:

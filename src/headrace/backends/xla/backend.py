@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from headrace.backends.interface import Deadline, Host, Launch
-from headrace.backends.reference import Interpreted
+from headrace.backends.xla.splitting import Split, fits_xla
 from headrace.backends.xla.tracing import Checks, Outcome, trace
 from headrace.dtypes import Array
 from headrace.errors import InternalError, ResourceExhaustedError
@@ -32,10 +32,10 @@ class XlaBackend:
     def __init__(self) -> None:
         self._constants = WeakValueDictionary[int, _Constant]()
 
-    def compile(self, program: Program) -> Jitted | Interpreted:
-        if any(each.binds or each.op == "call" for each in program.body.walk()):
-            return Interpreted(program)
-        return Jitted(self, program)
+    def compile(self, program: Program) -> Jitted | Split:
+        if fits_xla(program.body.instructions):
+            return Jitted(self, program)
+        return Split(program, functools.partial(Jitted, self))
 
     def constant(self, array: Array) -> _Constant:
         """It stays on the device for as long as a program uses it."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from headrace import dtypes
 from headrace.errors import InvalidArgumentError, ResourceExhaustedError
 from headrace.ir.core import Value
@@ -56,10 +58,12 @@ def check_range(
 
     `work` counts the elements that one index moves. Where it is 0, TensorFlow does not look.
     """
-    least, most = (b.convert(b.reduce(kind, indices), dtypes.INT64) for kind in ("min", "max"))
-    bound = b.operand(limit, dtypes.INT64)
-    valid = ((least >= 0) & (most < bound)) | b.equal(b.const(work, dtypes.INT64), 0)
-    b.check(valid, name + " {} is not in [0, {})", b.select(least < 0, least, most), bound)
+    # Without its sign, a negative index is the largest.
+    unsigned = b.bitcast(indices, np.dtype(f"u{indices.dtype.itemsize}"))
+    worst = b.convert(b.bitcast(b.reduce("max", unsigned), indices.dtype), dtypes.INT64)
+    bound, moved = b.operand(limit, dtypes.INT64), b.const(work * indices.size, dtypes.INT64)
+    valid = ((worst >= 0) & (worst < bound)) | b.equal(moved, 0)
+    b.check(valid, name + " {} is not in [0, {})", worst, bound)
 
 
 def coordinates(b: OpBuilder, indices: Value) -> list[Value]:

@@ -127,12 +127,13 @@ class Module:
     def export(self, name: str, function: Function) -> None:
         self.definitions.append(f"define {function.text(name, self._attributes)}")
 
-    def add(self, stem: str, function: Function) -> str:
+    def add(self, stem: str, function: Function, *, optimize: bool = True) -> str:
         """Define a private function, unless an equal one exists. Returns its name."""
         key = function.text("", "")
         if key not in self._names:
             name = self._names[key] = f"{stem}{len(self._names)}"
-            self.definitions.append(f"define internal {function.text(name, self._attributes)}")
+            attributes = self._attributes if optimize else f"noinline optnone {self._attributes}"
+            self.definitions.append(f"define internal {function.text(name, attributes)}")
         return f"@{self._names[key]}"
 
     def text(self) -> str:
@@ -153,6 +154,10 @@ class Function:
     def text(self, name: str, attributes: str) -> str:
         head = f"{self._returns} @{name}({', '.join(map(str, self.parameters))}) {attributes} {{"
         return "\n".join([head, "entry:", *self._prologue, *self._lines, "}"])
+
+    @property
+    def length(self) -> int:
+        return len(self._lines)
 
     def fresh(self, stem: str = "%v") -> str:
         self._count += 1

@@ -16,9 +16,13 @@ from headrace.backends.native.plan.arena import Arena, is_on_stack
 from headrace.backends.native.plan.loops import (
     Buffer,
     Step,
+    While,
+    all_steps,
 )
 
 _PARAMETERS = ["ptr"] * 4
+_LONG_BODY = 8000  # instructions
+_TIGHT_LOOP = 100  # steps
 
 
 class Entry(Frame):
@@ -58,7 +62,11 @@ class Entry(Frame):
 
         StepEmitter(self, launcher, threads, leave, self.findings, self.timers).emit(steps)
         self.f.do("ret i32 0")
-        body = self.f.module.add("body", self.f)
+        # LLVM's time grows faster than a function's length. This one mostly calls kernels, so it
+        # gains little from optimising, unless it has a short loop that may repeat very often.
+        loops = (step for step in all_steps(steps) if isinstance(step, While))
+        is_tight = any(sum(1 for _ in all_steps(loop.body)) < _TIGHT_LOOP for loop in loops)
+        body = self.f.module.add("body", self.f, optimize=is_tight or self.f.length < _LONG_BODY)
         if self.timers:
             self.timers.declare(self.f.module)
         f = Function(self.f.module, _PARAMETERS, "i32")

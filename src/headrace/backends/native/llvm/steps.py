@@ -77,8 +77,7 @@ class StepEmitter:
         self._poller = Poller(self.launcher.context)
 
     def emit(self, steps: list[Step]) -> Size:
-        """Returns a rough cost in cycles."""
-        costs: list[Size] = []
+        """Returns a rough cost in cycles, of what follows the last poll among them."""
         unpolled: list[Size] = []
         likely = varying = 0
         for step in steps:
@@ -91,10 +90,9 @@ class StepEmitter:
                     self._poll()
                 unpolled, likely, varying = [], 0, 0
             with f.scope(), self.timers.around(f, step) if self.timers else nullcontext():
-                costs.append(cost := self._step(step))
-            unpolled.append(cost)
+                unpolled.append(cost := self._step(step))
             likely, varying = likely + sizes.hint(cost), varying + (not isinstance(cost, int))
-        return sizes.total(costs)
+        return sizes.total(unpolled)
 
     def _step(self, step: Step) -> Size:
         module = self.frame.f.module
@@ -179,11 +177,11 @@ class StepEmitter:
         status = f.value(f"call i32 {function}({self.launcher.context}, {table})", "i32")
         own = f.select(status > 0, status + len(self.findings.failures), status)
         self.findings.failures += call.failures
-        self._leave_unless(f.compare("eq", status, 0), own)
+        all_bits, is_done = f.const(0), f.compare("eq", status, 0)
         for symbol, block in zip(call.lengths, blocks):
-            length = f.load(f.at(block, "i64", int(Block.LENGTH)), "i64")
-            self._leave_unless(length < SIZE_LIMIT, f.const(OUT_OF_MEMORY, "i32"))
+            all_bits |= (length := f.load(f.at(block, "i64", int(Block.LENGTH)), "i64"))
             f.store(length, frame.variable(symbol.key))
+        self._leave_unless(is_done & (all_bits < SIZE_LIMIT), f.select(is_done, OUT_OF_MEMORY, own))
         return _CYCLES_IN_LINE * sizes.total(sizes.product(x) for _, x in call.operands)
 
     def _reserve(self, reserve: Reserve) -> None:

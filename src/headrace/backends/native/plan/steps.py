@@ -147,7 +147,9 @@ class _Writer(Stores):
                 self._set(self._buffers[now], loop.index)
             else:
                 self._shared_results[then] = results[position]
+        was_in_map, self._is_in_map = self._is_in_map, True
         self._instructions(body)
+        self._is_in_map = was_in_map
         _drop_unread(self._steps)
         steps, self._steps = self._steps, outer
         self._steps.append(Map(loop, steps))

@@ -12,6 +12,7 @@ from headrace.backends.native.plan import indexing, pieces
 from headrace.backends.native.plan.fusion import Fusion, Part
 from headrace.backends.native.plan.indexing import flatten, loops_over
 from headrace.backends.native.plan.loops import (
+    Bind,
     Buffer,
     Copy,
     Loop,
@@ -38,6 +39,7 @@ class Stores:
         self._shared_results: dict[Value, Buffer] = {}  # those that all turns of a map write to
         self._shifted = pieces.read_only_in_shifts(body)
         self._assembled: set[Value] = set()  # those of them that this block need not store
+        self._names, self._is_in_map = 0, False
 
     def _temporary(self, like: Value) -> Buffer:
         return Buffer(like.dtype, like.size, self._steps)
@@ -135,9 +137,21 @@ class Stores:
 
     def _concat(self, value: Value, buffer: Buffer) -> None:
         starts: list[Size] = [0] * value.rank
+        axis = value.attrs["axis"]
         for position, part in enumerate(value.operands):
             self._move((value, position), part, buffer, _shifted(starts))
-            starts[value.attrs["axis"]] += part.shape[value.attrs["axis"]]
+            starts[axis] = self._short(starts[axis] + part.shape[axis])
+
+    def _short(self, size: Size) -> Size:
+        """A running sum of run-time sizes gets a name, so that equal parts have equal kernels."""
+        if len(sizes.computed(size)) < 2 or self._is_in_map:
+            return size
+        self._names += 1
+        name = sizes.computed_symbol(
+            f"at{self._names}", sizes.hint(size), None, 0, sizes.high(size)
+        )
+        self._steps.append(Bind((name,), (size,)))
+        return name
 
     def _pad(self, value: Value, buffer: Buffer) -> None:
         source, low, gaps = value.operands[0], value.attrs["low"], value.attrs["interior"]
