@@ -21,7 +21,7 @@ class Error(Exception):
     node: str | None = None
     """The graph node at fault, where there is one."""
 
-    problem = ""
+    _problem = ""
     """The message without the node, once there is a node."""
 
     def __str__(self) -> str:
@@ -31,7 +31,7 @@ class Error(Exception):
     def at_node(self, name: str, op: str) -> Error:
         """Name the node in the message. The innermost node wins over the calls around it."""
         if self.node is None:
-            self.node, self.problem = name, str(self)
+            self.node, self._problem = name, str(self)
             self.args = (f"node {name!r} ({op}): {self}",)
         return self
 
@@ -106,6 +106,10 @@ PYTHON_ERRORS = (
 # NumPy has no class of its own for a shape that it cannot hold.
 _TOO_LARGE = ("array is too big", "iterator is too large", "Maximum allowed")
 _TOO_MANY_AXES = ("maximum supported dimension", "number of dimensions must be within")
+
+
+def without_node(error: Error) -> str:
+    return error._problem
 
 
 @contextmanager

@@ -12,7 +12,6 @@ import tensorflow as tf
 from arrays import normal
 
 import headrace
-from headrace.backends.native import host_loops
 from headrace.backends.native.llvm import toolchain
 from headrace.backends.native.prepare import Recipe
 from headrace.cache import entry, keys

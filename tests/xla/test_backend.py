@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import headrace
-from headrace.backends.xla import backend, elementwise, structured
+from headrace.backends.xla import backend, elementwise, gradients, structured
 from headrace.ir import primitives
 
 X = np.float32([[1, 2], [3, -4], [0.5, 0]])
@@ -21,7 +21,7 @@ def model(saved):
 
 
 def test_every_primitive_has_a_rule():
-    rules = elementwise.RULES.keys() | structured.RULES.keys()
+    rules = elementwise.RULES.keys() | structured.RULES.keys() | gradients.RULES.keys()
     assert primitives.PURE - rules == {"constant", "copy", "mix"}  # the last two are native only
 
 
@@ -109,18 +109,17 @@ def test_a_variable_does_not_share_an_input_s_memory(model):
     np.testing.assert_array_equal(model.variables["total"], PAIR)
 
 
-@pytest.mark.parametrize("always", ["always", ""])
-def test_host_kernels_run_between_programs(saved, monkeypatch, always):
+@pytest.mark.parametrize(("count", "compiled"), [(3, 0), (200_000, 2)])
+def test_xla_gets_the_large_parts_around_a_routine(saved, monkeypatch, count, compiled):
     monkeypatch.delattr("headrace.ir.routine.Routine.run")  # its Python form is far too slow
     unique = headrace.load(saved, backend="xla").signatures["unique"]
-    programs, compile_ = [], backend.XlaBackend.compile
-    monkeypatch.setattr(
-        backend.XlaBackend, "compile", lambda *x: programs.append(x) or compile_(*x)
-    )
-    for _ in range(1 if always else 200):  # small programs are compiled once they are hot
-        assert unique(x=[3, 1, 3])["y"].tolist() == [7, 3]
-    assert len(programs) == 2
-    assert unique(x=[5, 5])["y"].tolist() == [11]
+    traced, trace = [], backend.trace
+    monkeypatch.setattr(backend, "trace", lambda *x: traced.append(x) or trace(*x))
+    x = np.arange(count)[::-1] // 2 * 3
+    for _ in range(2):
+        np.testing.assert_array_equal(unique(x=x)["y"], np.unique(x)[::-1] * 2 + 1)
+    assert len(traced) == compiled
+    assert len(unique.compilations) == 1
 
 
 def test_without_jax_the_error_names_the_extra(saved, monkeypatch):

@@ -322,7 +322,7 @@ class ShapingBuilder(Emitter):
         return self._named_size(self.emit("concat", parts, axis=axis), axis)
 
     def _named_size(self, x: Value, axis: int) -> Value:
-        """With one symbol for a long sum of run-time sizes, which each user would work out again."""
+        """With one symbol for a long sum of run-time sizes, or each user would work it out."""
         size = x.shape[axis]
         if len(sizes.computed(size)) <= _MOST_UNNAMED or not self.computes_sizes:
             return x

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from headrace import dtypes
-from headrace.errors import MODEL_ERRORS, Error
+from headrace.errors import MODEL_ERRORS, Error, without_node
 from headrace.graph.model import Node
 from headrace.ir.builder import Builder
 from headrace.ir.core import NeedsValue, NotCompilable, Value
@@ -74,7 +74,7 @@ class Decider:
         if error.node != self._node.name:
             raise error  # it may be in a body that never runs
         b, details = self._b, list[Value]()
-        shown = [text for text, x in self._named.items() if text in error.problem]
+        shown = [text for text, x in self._named.items() if text in without_node(error)]
         shown = [text for text in shown if b.defines(self._named[text].computed)]
         pattern = "|".join(map(re.escape, sorted(shown, key=len, reverse=True)))
 
@@ -82,7 +82,7 @@ class Decider:
             details.append(b.const(self._named[match[0]], dtypes.INT64))
             return "{}"
 
-        template = literal(error.problem)
+        template = literal(without_node(error))
         template = re.sub(rf"(?<!\w)(?:{pattern})(?!\w)", slot, template) if shown else template
         failure = Failure(type(error), template, self._node.name, self._node.op)
         b.fail_unless(self._holds(question, answer), failure, details)

@@ -10,7 +10,9 @@ import numpy as np
 
 from headrace.dtypes import FLOAT64, INT64, Array
 from headrace.errors import FailedPreconditionError, InvalidArgumentError
+from headrace.ir.core import Value
 from headrace.ops.audio.beam_search import best_paths
+from headrace.ops.builder import OpBuilder
 from headrace.ops.host_arrays import flatten_rows, require_below, require_rank, rows_as_sparse
 from headrace.ops.registry import host_kernel
 from headrace.ops.sparse.coordinates import checked
@@ -31,7 +33,11 @@ def _log_softmax(logits: Array) -> Array:
     return normalised
 
 
-@host_kernel("CTCGreedyDecoder")
+def _greedy_shapes(b: OpBuilder, logits: Value, lengths: Value) -> Any:
+    return (None, 2), (None,), (2,), (lengths.size, 1)
+
+
+@host_kernel("CTCGreedyDecoder", shapes=_greedy_shapes)
 def greedy_decoder(
     logits: Array, lengths: Array, *, merge_repeated: bool, blank_index: int
 ) -> tuple[Array, ...]:
@@ -48,7 +54,11 @@ def greedy_decoder(
     return *rows_as_sparse(labels[is_emitted], is_emitted.sum(axis=1)), costs
 
 
-@host_kernel("CTCBeamSearchDecoder")
+def _beam_shapes(b: OpBuilder, logits: Value, lengths: Value, *, top_paths: int) -> Any:
+    return *([shape] * top_paths for shape in [(None, 2), (None,), (2,)]), (lengths.size, top_paths)
+
+
+@host_kernel("CTCBeamSearchDecoder", shapes=_beam_shapes)
 def beam_search_decoder(
     logits: Array, lengths: Array, *, beam_width: int, top_paths: int, merge_repeated: bool
 ) -> tuple[Any, ...]:
@@ -116,7 +126,11 @@ def _loss(steps: Array, labels: list[int], merge_repeated: bool) -> tuple[float,
     return -total, gradient
 
 
-@host_kernel("CTCLoss")
+def _loss_shapes(b: OpBuilder, logits: Value, indices: Value, labels: Value, lengths: Value) -> Any:
+    return (lengths.size,), logits.shape
+
+
+@host_kernel("CTCLoss", shapes=_loss_shapes)
 def ctc_loss(
     logits: Array,
     label_indices: Array,
@@ -150,7 +164,7 @@ def ctc_loss(
     return losses, gradient
 
 
-@host_kernel("CTCLossV2")
+@host_kernel("CTCLossV2", shapes=_loss_shapes)
 def ctc_loss_with_blank_first(
     logits: Array,
     label_indices: Array,

@@ -9,6 +9,9 @@ import numpy as np
 
 from headrace.dtypes import FLOAT32, Array
 from headrace.errors import InvalidArgumentError
+from headrace.ir.core import Value
+from headrace.ops import host_shapes
+from headrace.ops.builder import OpBuilder
 from headrace.ops.host_arrays import require_rank, scalar
 from headrace.ops.registry import host_kernel
 
@@ -44,7 +47,11 @@ def _read_format(data: bytes) -> tuple[int, int, int]:
     return channels, rate, offset + 8 + size
 
 
-@host_kernel("DecodeWav")
+def _wav_shapes(b: OpBuilder, _: Value, *, desired_channels: int, desired_samples: int) -> Any:
+    return [n if n >= 0 else None for n in (desired_samples, desired_channels)], ()
+
+
+@host_kernel("DecodeWav", shapes=_wav_shapes)
 def decode_wav(
     contents: Array, *, desired_channels: int, desired_samples: int
 ) -> tuple[Array, Array]:
@@ -71,7 +78,7 @@ def decode_wav(
     return audio, np.array(rate).astype(np.int32)
 
 
-@host_kernel("EncodeWav")
+@host_kernel("EncodeWav", shapes=host_shapes.scalar)
 def encode_wav(audio: Array, sample_rate: Array) -> bytes:
     require_rank(2, audio=audio)
     rate, frame_size = scalar(sample_rate, "sample_rate"), 2 * audio.shape[1]

@@ -12,6 +12,7 @@ from headrace.dtypes import Array, DType
 from headrace.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
 from headrace.forking import new_lock
 from headrace.graph.model import FunctionRef, PartialShape
+from headrace.ops import host_shapes
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.datasets import chunks
@@ -87,7 +88,7 @@ def _handles(context: Context) -> dict[bytes, _Iterator]:
     return context.host.resource("iterator handles", dict)
 
 
-@host_kernel("IteratorToStringHandle", harmless=True)
+@host_kernel("IteratorToStringHandle", harmless=True, shapes=host_shapes.scalar)
 def to_string_handle(context: Context, iterator: Any) -> bytes:
     handle = b"iterator %d" % id(iterator)
     _handles(context)[handle] = _iterator_of(iterator)
@@ -109,7 +110,16 @@ def _next(value: Any, types: list[DType], shapes: list[PartialShape]) -> list[An
     return element and _checked(element, types, shapes)
 
 
-@host_kernel("IteratorGetNext", "IteratorGetNextSync")
+def _declared(
+    b: OpBuilder, *_: Any, output_types: list[DType], output_shapes: list[PartialShape]
+) -> list[PartialShape]:
+    if len(output_types) != len(output_shapes):
+        return [None] * len(output_types)
+    is_tensor = (dtype not in (dtypes.VARIANT, dtypes.RESOURCE) for dtype in output_types)
+    return [shape if known else None for shape, known in zip(output_shapes, is_tensor)]
+
+
+@host_kernel("IteratorGetNext", "IteratorGetNextSync", shapes=_declared)
 def get_next(
     iterator: Any, *, output_types: list[DType], output_shapes: list[PartialShape]
 ) -> list[Any]:
@@ -145,7 +155,7 @@ def reduce(
     return _checked(state, output_types, output_shapes)
 
 
-@host_kernel("DatasetToSingleElement")
+@host_kernel("DatasetToSingleElement", shapes=_declared)
 def single_element(
     dataset: Any, *, output_types: list[DType], output_shapes: list[PartialShape]
 ) -> list[Any]:
@@ -155,7 +165,7 @@ def single_element(
     return _checked(found[0], output_types, output_shapes)
 
 
-@host_kernel("DatasetCardinality")
+@host_kernel("DatasetCardinality", shapes=host_shapes.scalar)
 def cardinality(dataset: Any) -> Array:
     return np.array(dataset_of(dataset).cardinality, dtypes.INT64)
 

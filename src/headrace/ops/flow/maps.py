@@ -11,6 +11,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
+from headrace.ops import host_shapes
 from headrace.ops.builder import OpBuilder
 from headrace.ops.flow import variants
 from headrace.ops.host_arrays import elements
@@ -73,12 +74,12 @@ def empty_map() -> TensorMap:
     return TensorMap({})
 
 
-@host_kernel("TensorMapSize")
+@host_kernel("TensorMapSize", shapes=host_shapes.scalar)
 def size(handle: Any) -> Array:
     return np.array(len(_entries(handle)), dtypes.INT32)
 
 
-@host_kernel("TensorMapHasKey")
+@host_kernel("TensorMapHasKey", shapes=host_shapes.scalar)
 def has_key(handle: Any, key: Array) -> Array:
     return np.array(_identity(key) in _entries(handle))
 

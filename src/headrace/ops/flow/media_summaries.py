@@ -9,6 +9,7 @@ import numpy as np
 from headrace.dtypes import FLOAT32, UINT8, Array
 from headrace.errors import InvalidArgumentError
 from headrace.formats.tensor_proto import serialize_tensor
+from headrace.ops import host_shapes
 from headrace.ops.audio.wav import encode_wav
 from headrace.ops.context import Context
 from headrace.ops.flow.summaries import summary_of
@@ -40,7 +41,7 @@ def _as_bytes(image: Array, bad_color: Array) -> Array:
     return pixels
 
 
-@host_kernel("ImageSummary")
+@host_kernel("ImageSummary", shapes=host_shapes.scalar)
 def image_summary(tag: Array, images: Array, *, max_images: int, bad_color: Array) -> bytes:
     if images.ndim != 4 or images.shape[3] not in (1, 3, 4) or 0 in images.shape[1:]:
         raise InvalidArgumentError(f"{list(images.shape)} holds no images of 1, 3 or 4 channels")
@@ -52,7 +53,7 @@ def image_summary(tag: Array, images: Array, *, max_images: int, bad_color: Arra
     return summary_of(values)
 
 
-@host_kernel("AudioSummary", "AudioSummaryV2")
+@host_kernel("AudioSummary", "AudioSummaryV2", shapes=host_shapes.scalar)
 def audio_summary(
     tag: Array, clips: Array, rate: Array | None = None, *, max_outputs: int, sample_rate: float = 0
 ) -> bytes:
@@ -75,12 +76,12 @@ def audio_summary(
     return summary_of(values)
 
 
-@host_kernel("TensorSummary")
+@host_kernel("TensorSummary", shapes=host_shapes.scalar)
 def tensor_summary(context: Context, tensor: Array) -> bytes:
     return summary_of([{"node_name": context.node.name, "tensor": serialize_tensor(tensor)}])
 
 
-@host_kernel("TensorSummaryV2")
+@host_kernel("TensorSummaryV2", shapes=host_shapes.scalar)
 def tagged_tensor_summary(tag: Array, tensor: Array, metadata: Array) -> bytes:
     value = {"tag": scalar(tag, "the tag"), "metadata": scalar(metadata, "the metadata")}
     return summary_of([{**value, "tensor": serialize_tensor(tensor)}])

@@ -13,6 +13,7 @@ from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, PermissionDeniedError, printable
 from headrace.ir.core import Value
+from headrace.ops import host_shapes
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.flow.checks import summarized
@@ -21,7 +22,7 @@ from headrace.ops.registry import host_kernel, lowering
 _STREAMS = "stdout", "stderr", "log(info)", "log(warning)", "log(error)"
 
 
-@host_kernel("Print")
+@host_kernel("Print", shapes=host_shapes.like_first)
 def print_(
     context: Context, x: Any, data: list[Any], *, message: str, first_n: int, summarize: int
 ) -> Any:
@@ -50,7 +51,7 @@ def _write(text: str, stream: TextIO) -> None:
     print(printable(text, keep="\n\t"), end="", file=stream, flush=True)
 
 
-@host_kernel("Timestamp")
+@host_kernel("Timestamp", shapes=host_shapes.scalar)
 def timestamp() -> Array:
     return np.array(time.time())
 

@@ -15,6 +15,7 @@ from headrace.formats import schema
 from headrace.formats.messages import parse_binary
 from headrace.graph.model import Node
 from headrace.ir.core import NotCompilable
+from headrace.ops import host_shapes
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.registry import host_kernel, lowering
@@ -25,7 +26,7 @@ def summary_of(values: list[Any]) -> bytes:
     return serialized
 
 
-@host_kernel("ScalarSummary")
+@host_kernel("ScalarSummary", shapes=host_shapes.scalar)
 def scalar_summary(tags: Array, values: Array) -> bytes:
     if tags.shape != values.shape:
         raise InvalidArgumentError(f"tags {list(tags.shape)} do not match {list(values.shape)}")
@@ -43,7 +44,7 @@ def _bucket_limits() -> Array:
     return np.concatenate([-positive[::-1], [0], positive])
 
 
-@host_kernel("HistogramSummary")
+@host_kernel("HistogramSummary", shapes=host_shapes.scalar)
 def histogram_summary(tag: Array, values: Array) -> bytes:
     x, limits = values.astype(np.float64).ravel(), _bucket_limits()
     if tag.ndim:
@@ -64,7 +65,7 @@ def histogram_summary(tag: Array, values: Array) -> bytes:
     return summary_of([{"tag": tag.item(), "histo": histogram}])
 
 
-@host_kernel("MergeSummary")
+@host_kernel("MergeSummary", shapes=host_shapes.scalar)
 def merge_summary(inputs: list[Array]) -> bytes:
     try:
         parsed = [parse_binary("Summary", x, "a summary") for part in inputs for x in part.flat]

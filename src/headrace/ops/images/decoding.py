@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import io
 import struct
+from typing import Any
 
 import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
+from headrace.ir.core import Value
+from headrace.ops.builder import OpBuilder
 from headrace.ops.images import gif, jpeg, jpeg_xl, png
 from headrace.ops.images.jpeg_header import read_header
 from headrace.ops.images.libraries import decoding, library, require_room
@@ -108,14 +111,22 @@ def _pixels(
     return pixels if pixels.dtype == dtype else pixels * np.uint16(256)
 
 
-@host_kernel("DecodeImage", validate=_check_attrs)
+def _image(b: OpBuilder, *_: Value, channels: int) -> Any:
+    return None, None, channels or None
+
+
+def _unless_animated(b: OpBuilder, _: Value, *, channels: int, expand_animations: bool) -> Any:
+    return None if expand_animations else _image(b, channels=channels)
+
+
+@host_kernel("DecodeImage", validate=_check_attrs, shapes=_unless_animated)
 def decode_image(contents: Array, *, channels: int, dtype: DType, expand_animations: bool) -> Array:
     data, kind = _identify(contents, *_INTERCHANGEABLE, "BMP")
     pixels = _pixels(data, kind, channels, dtype, first_only=not expand_animations)
     return pixels if expand_animations else pixels.reshape(pixels.shape[-3:])
 
 
-@host_kernel("DecodeJpeg", "DecodePng", "DecodeAndCropJpeg", validate=_check_attrs)
+@host_kernel("DecodeJpeg", "DecodePng", "DecodeAndCropJpeg", validate=_check_attrs, shapes=_image)
 def decode_still(
     contents: Array,
     crop_window: Array | None = None,
@@ -138,7 +149,7 @@ def decode_still(
     return pixels.squeeze(0) if kind == "GIF" else pixels
 
 
-@host_kernel("DecodeGif")
+@host_kernel("DecodeGif", shapes=lambda b, _: (None, None, None, 3))
 def decode_gif(contents: Array) -> Array:
     pixels = _pixels(*_identify(contents, *_INTERCHANGEABLE), 3)
     return pixels if pixels.ndim == 4 else pixels[None]
@@ -149,12 +160,12 @@ def decode_webp_or_jpeg_xl(contents: Array, *, channels: int) -> Array:
     return _pixels(*_identify(contents, "JPEG", "PNG", "WEBP", "JXL"), channels)
 
 
-@host_kernel("DecodeBmp", validate=_check_attrs)
+@host_kernel("DecodeBmp", validate=_check_attrs, shapes=_image)
 def decode_bmp(contents: Array, *, channels: int) -> Array:
     return _pixels(*_identify(contents, "BMP"), channels)
 
 
-@host_kernel("ExtractJpegShape")
+@host_kernel("ExtractJpegShape", shapes=lambda b, _: (3,))
 def extract_jpeg_shape(contents: Array, *, output_type: DType) -> Array:
     header = read_header(_identify(contents, "JPEG")[0])
     return np.array([header.height, header.width, len(header.sampling)], output_type)

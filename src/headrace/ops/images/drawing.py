@@ -6,6 +6,7 @@ import numpy as np
 
 from headrace.dtypes import FLOAT32, INT64, Array
 from headrace.errors import InvalidArgumentError
+from headrace.ops import host_shapes
 from headrace.ops.host_arrays import require_rank
 from headrace.ops.registry import host_kernel
 
@@ -25,7 +26,7 @@ def _palette(colors: Array | None, channels: int) -> Array:
     return np.array([[int(half) / 2 for half in f"{rgb}2"[:channels]] for rgb in _PALETTE])
 
 
-@host_kernel("DrawBoundingBoxes", "DrawBoundingBoxesV2")
+@host_kernel("DrawBoundingBoxes", "DrawBoundingBoxesV2", shapes=host_shapes.like_first)
 def draw_bounding_boxes(images: Array, boxes: Array, colors: Array | None = None) -> Array:
     require_rank(4, images=images)
     require_rank(3, boxes=boxes)

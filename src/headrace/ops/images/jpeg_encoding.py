@@ -7,6 +7,7 @@ from typing import Any
 
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
+from headrace.ops import host_shapes
 from headrace.ops.images.libraries import library
 from headrace.ops.registry import host_kernel
 
@@ -27,7 +28,7 @@ def _encode(image: Array, quality: int, **settings: Any) -> bytes:
     return file.getvalue()
 
 
-@host_kernel("EncodeJpeg")
+@host_kernel("EncodeJpeg", shapes=host_shapes.scalar)
 def encode_jpeg(
     image: Array,
     *,
@@ -56,7 +57,7 @@ def encode_jpeg(
     return data[:unit_at] + b"\x02" + data[unit_at + 1 :] if density_unit == "cm" else data
 
 
-@host_kernel("EncodeJpegVariableQuality")
+@host_kernel("EncodeJpegVariableQuality", shapes=host_shapes.scalar)
 def encode_jpeg_variable_quality(image: Array, quality: Array) -> bytes:
     if quality.shape:
         raise InvalidArgumentError(f"the quality must be a scalar, not {list(quality.shape)}")

@@ -8,6 +8,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array
+from headrace.ops import host_shapes
 from headrace.ops.linalg.matrices import each_matrix, host_adjoint, not_a_number, require_square
 from headrace.ops.registry import host_kernel
 
@@ -77,12 +78,12 @@ def _through_schur(function: Callable[[Array], Array], matrices: Array) -> Array
     return each_matrix(apply, matrices)
 
 
-@host_kernel("MatrixSquareRoot")
+@host_kernel("MatrixSquareRoot", shapes=host_shapes.like_first)
 def square_root(matrices: Array) -> Array:
     return _through_schur(_triangular_root, matrices)
 
 
-@host_kernel("MatrixLogarithm")
+@host_kernel("MatrixLogarithm", shapes=host_shapes.like_first)
 def logarithm(matrices: Array) -> Array:
     return _through_schur(_triangular_logarithm, matrices)
 
@@ -99,7 +100,7 @@ def _exponential(matrix: Array) -> Array:
     return result
 
 
-@host_kernel("MatrixExponential")
+@host_kernel("MatrixExponential", shapes=host_shapes.like_first)
 def exponential(matrices: Array) -> Array:
     require_square(matrices)
     return each_matrix(_exponential, matrices)

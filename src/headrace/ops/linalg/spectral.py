@@ -7,12 +7,17 @@ LAPACK's choice, which need not be TensorFlow's.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
+from headrace.ir import sizes
+from headrace.ir.core import Value
+from headrace.ops.arrays.checks import require_min_rank
+from headrace.ops.builder import OpBuilder
 from headrace.ops.host_arrays import widened
 from headrace.ops.linalg.iterations import hermitian_eig, jacobi_svd, schur_order
 from headrace.ops.linalg.matrices import (
@@ -45,7 +50,11 @@ def _unasked(dtype: DType) -> Array:
     return np.zeros((), dtype)
 
 
-@host_kernel("SelfAdjointEigV2", "BatchSelfAdjointEigV2")
+def _eigen_shapes(b: OpBuilder, matrix: Value, *, compute_v: bool) -> Any:
+    return matrix.shape[:-1], matrix.shape if compute_v else ()
+
+
+@host_kernel("SelfAdjointEigV2", "BatchSelfAdjointEigV2", shapes=_eigen_shapes)
 def self_adjoint_eig(matrix: Array, *, compute_v: bool) -> tuple[Array, Array]:
     require_square(matrix)
     x, dtype = np.tril(widened(matrix)), matrix.dtype
@@ -63,7 +72,7 @@ def packed_self_adjoint_eig(matrix: Array) -> Array:
     return np.concatenate([values[..., None, :], vectors], -2)
 
 
-@host_kernel("Eig")
+@host_kernel("Eig", shapes=_eigen_shapes)
 def eig(matrix: Array, *, compute_v: bool, Tout: DType) -> tuple[Array, Array]:
     require_square(matrix)
     _require_finite(matrix)
@@ -107,7 +116,14 @@ def _empty_svd(x: Array, full_matrices: bool) -> tuple[Array, Array, Array]:
     return u, np.zeros((*batch, rank)), v.swapaxes(-1, -2)
 
 
-@host_kernel("Svd", "BatchSvd")
+def _svd_shapes(b: OpBuilder, matrix: Value, *, compute_uv: bool, full_matrices: bool) -> Any:
+    *batch, rows, columns = require_min_rank(matrix, 2, "the input").shape
+    least = sizes.minimum(rows, columns)
+    sides = ((*batch, n, n if full_matrices else least) for n in (rows, columns))
+    return (*batch, least), *(sides if compute_uv else [(), ()])
+
+
+@host_kernel("Svd", "BatchSvd", shapes=_svd_shapes)
 def svd(matrix: Array, *, compute_uv: bool, full_matrices: bool) -> tuple[Array, ...]:
     require_matrix(matrix)
     (x, is_finite), dtype = _finite_part(matrix), matrix.dtype
@@ -125,7 +141,11 @@ def svd(matrix: Array, *, compute_uv: bool, full_matrices: bool) -> tuple[Array,
     return np.where(is_finite[..., 0], values, np.nan).astype(dtype), *vectors
 
 
-@host_kernel("MatrixSolveLs", "BatchMatrixSolveLs")
+def _solution_shape(b: OpBuilder, matrix: Value, rhs: Value, _: Value) -> Any:
+    return *matrix.shape[:-2], *matrix.shape[-1:], *rhs.shape[-1:]
+
+
+@host_kernel("MatrixSolveLs", "BatchMatrixSolveLs", shapes=_solution_shape)
 def least_squares(matrix: Array, rhs: Array, regularizer: Array, *, fast: bool) -> Array:
     """The solution of least norm. As in TensorFlow, only the fast way uses the regularizer."""
     require_system(matrix, rhs)

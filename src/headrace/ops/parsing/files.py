@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from headrace.dtypes import Array
 from headrace.errors import FailedPreconditionError, NotFoundError, PermissionDeniedError
+from headrace.ops import host_shapes
 from headrace.ops.context import Context
 from headrace.ops.host_arrays import scalar
 from headrace.ops.registry import host_kernel
 
 
-@host_kernel("ReadFile", harmless=True)
+@host_kernel("ReadFile", harmless=True, shapes=host_shapes.scalar)
 def read_file(context: Context, filename: Array) -> bytes:
     path = context.readable(scalar(filename, "filename"))
     try:
