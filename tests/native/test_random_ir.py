@@ -28,7 +28,9 @@ def outcome(executable, roles, symbols, arguments):
     weights = [x for x, role in zip(arguments, roles) if role is Role.WEIGHT]
     others = [x for x, role in zip(arguments, roles) if role is not Role.WEIGHT]
     try:
-        results = executable.specialize(symbols)(executable.prepare(weights), others, Deadline())
+        results = executable.specialize(symbols)(
+            executable.prepare(weights), others, Deadline(), None
+        )
     except headrace.InvalidArgumentError as error:
         results = [np.array(str(error))]
     return [*results, *arguments]
