@@ -15,6 +15,7 @@ from headrace.errors import Error, InternalError
 from headrace.ir import primitives, sizes
 from headrace.ir.core import Block, HostFunction, Instruction, Program, Role, Value
 from headrace.ir.evaluate import evaluate, scatter_in_place, update_slice_in_place
+from headrace.ir.failure import named
 from headrace.ir.routine import Routine
 from headrace.ir.sizes import Size
 from headrace.subnormals import flushing, keeping
@@ -188,7 +189,8 @@ class Run:
         try:
             return self.run_routine(callee, operands)
         except Error as error:
-            raise error.at_node(instruction.node, instruction.attrs["op"]) from None
+            problem = named(str(error), instruction.attrs.get("names", ()))
+            raise type(error)(problem).at_node(instruction.node, instruction.attrs["op"]) from None
 
     def _loop(self, loop: Instruction, state: list[Array]) -> list[Array]:
         test, step = loop.blocks

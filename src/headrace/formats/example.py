@@ -1,11 +1,11 @@
-"""tf.Example and tf.SequenceExample, read a feature at a time across a batch."""
+"""tf.Example records through protobuf, for the commands and for JSON. Ops have their own."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,6 @@ _MESSAGES = {
     "ListedExample": "ListedFeatures features 1",
     "ListedFeatures": "*Entry feature 1",
     "Entry": "bytes key 1, bytes value 2",
-    "ListedSequence": "ListedFeatures context 1, ListedLists feature_lists 2",
-    "ListedLists": "*ListEntry feature_list 1",
-    "ListEntry": "bytes key 1, LazyList value 2",
-    "LazyList": "*bytes feature 1",
 }
 
 # For each dtype, its field of Feature and the byte that announces that field.
@@ -66,23 +62,14 @@ def _parse_each(name: str, records: Sequence[bytes]) -> list[schema.Message]:
         raise InvalidArgumentError("a record is not a serialised tf.Example") from None
 
 
-def name_of(key: bytes) -> str:
-    """TensorFlow takes any bytes as a key."""
-    return key.decode(errors="surrogateescape")
-
-
-def _by_name(entries: Iterable[schema.Message]) -> Mapping[str, bytes]:
-    return {name_of(entry.key): entry.value for entry in entries}
-
-
-def parse_examples(
-    records: Sequence[bytes], keys: Iterable[bytes] = ()
-) -> list[Mapping[str, bytes]]:
-    """Each record's serialised features, by name. `keys` are those that will be looked up."""
-    with contextlib.suppress(InvalidArgumentError, UnicodeDecodeError):
-        b" ".join(keys).decode()  # a map is quicker, but can neither hold nor seek other keys
+def parse_examples(records: Sequence[bytes]) -> list[Mapping[str, bytes]]:
+    """Each record's serialised features, by name. TensorFlow takes any bytes as a key."""
+    with contextlib.suppress(InvalidArgumentError):  # a map is quicker, but takes only UTF-8
         return [example.features.feature for example in _parse_each("LazyExample", records)]
-    return [_by_name(example.features.feature) for example in _parse_each("ListedExample", records)]
+    return [
+        {entry.key.decode(errors="surrogateescape"): entry.value for entry in x.features.feature}
+        for x in _parse_each("ListedExample", records)
+    ]
 
 
 def serialize_example(features: Mapping[str, Sequence[Any]]) -> bytes:
@@ -102,24 +89,6 @@ def serialize_example(features: Mapping[str, Sequence[Any]]) -> bytes:
             raise InvalidArgumentError(problem) from None
     serialized: bytes = example.SerializeToString(deterministic=True)
     return serialized
-
-
-def parse_without_blanks(record: bytes) -> Mapping[str, bytes]:
-    """A feature of no kind is left out, so it does not hide an earlier one of its name."""
-    (example,) = _parse_each("ListedExample", [record])
-    return _by_name(entry for entry in example.features.feature if entry.value)
-
-
-def parse_sequences(
-    records: Sequence[bytes],
-) -> tuple[list[Mapping[str, bytes]], list[Mapping[str, Sequence[bytes]]]]:
-    """Each record's serialised context features, and its lists of serialised features."""
-    sequences = _parse_each("ListedSequence", records)
-    lists = (sequence.feature_lists.feature_list for sequence in sequences)
-    return (
-        [_by_name(sequence.context.feature) for sequence in sequences],
-        [{name_of(entry.key): entry.value.feature for entry in entries} for entries in lists],
-    )
 
 
 def feature_values(features: Sequence[bytes], dtype: DType, key: str) -> tuple[Array, list[int]]:

@@ -28,7 +28,7 @@ from headrace.ir.core import (
 )
 from headrace.ir.evaluate import evaluate
 from headrace.ir.facts import Facts
-from headrace.ir.failure import Failure
+from headrace.ir.failure import Failure, named
 from headrace.ir.simplify import simplify, splat
 from headrace.ir.sizes import Shape, Size, Sym
 from headrace.subnormals import flushing
@@ -284,15 +284,25 @@ class Emitter:
             self._scopes[-1].shared[key], self._scopes[-1].has_checks = condition, True
 
     def routine(
-        self, routine: Routine, *operands: Value, shapes: Sequence[Sequence[Size] | None] = ()
+        self,
+        routine: Routine,
+        *operands: Value,
+        shapes: Sequence[Sequence[Size] | None] = (),
+        names: Sequence[str] = (),
     ) -> list[Value]:
-        """A vector for each of its outputs, of a run-time length. `shapes` has those known."""
+        """A vector for each of its outputs, of a run-time length. `shapes` has those known.
+
+        In its errors, `#0` and so on stand for `names`.
+        """
         arrays: list[Any] = [operand.constant for operand in operands]
         key = routine, *map(id, operands)
         if self.eager or all(x is not None and x.size <= FOLD_LIMIT for x in arrays):
-            results = [self.constant(x) for x in self._run_routine(routine, arrays)]
+            try:
+                results = [self.constant(x) for x in self._run_routine(routine, arrays)]
+            except Error as error:
+                raise type(error)(named(str(error), names)) from None
         elif (results := self._shared(key)) is None:
-            results = self._scopes[-1].shared[key] = self.invoke(routine, operands)
+            results = self._scopes[-1].shared[key] = self.invoke(routine, operands, names=names)
         return [
             self.refined(x) if shape is None else self.shaped(x, shape)
             for x, shape in itertools.zip_longest(results, shapes)
@@ -306,12 +316,14 @@ class Emitter:
         callee: Routine | HostFunction,
         operands: Sequence[Value],
         lengths: Sequence[Sym] | None = None,
+        names: Sequence[str] = (),
     ) -> list[Value]:
         kinds = callee.output_dtypes([operand.dtype for operand in operands])
         lengths = [self.new_symbol() for _ in kinds] if lengths is None else lengths
         like = [self.placeholder(dtype, (length,)) for dtype, length in zip(kinds, lengths)]
         self._scopes[-1].has_checks = True
-        return self._ordered("call", operands, like, binds=lengths, callee=callee, op=self.node_op)
+        attrs = {"callee": callee, "op": self.node_op} | ({"names": tuple(names)} if names else {})
+        return self._ordered("call", operands, like, binds=lengths, **attrs)
 
     def shaped(self, vector: Value, shape: Sequence[Size]) -> Value:
         """A callee's result in the shape that it is meant to have."""

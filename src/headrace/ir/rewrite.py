@@ -100,7 +100,8 @@ class Rewriter:
             self.b.bind(self._symbols(old)[0], operands[0])
         elif old.op == "call":
             self.b.node_op = old.attrs["op"]
-            results = self.b.invoke(old.attrs["callee"], operands, self._symbols(old))
+            names = old.attrs.get("names", ())
+            results = self.b.invoke(old.attrs["callee"], operands, self._symbols(old), names)
             self.new.update(zip(old.results, results))
         elif old.op == "check":
             self.b.fail_unless(operands[0], old.attrs["failure"], operands[1:])

@@ -57,7 +57,8 @@ def unpacked(b: Builder, x: Value) -> Strings:
     """Any value of strings. A constant is an array of `bytes` until it is needed in this form."""
     if isinstance(x, Strings):
         return x
-    assert x.constant is not None
+    if x.constant is None:  # only its shape is known
+        raise NotCompilable("it works on strings")
     if (found := b.encoded.get(x)) is None:
         found = b.encoded[x] = spans.encode(x.constant)
     return Strings(*map(b.constant, found))

@@ -7,10 +7,10 @@ then takes its own way in NumPy, which raises the errors.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
-from headrace.dtypes import Array, DType
+from headrace.dtypes import Array
 
 
 class Routines(Protocol):
@@ -33,8 +33,3 @@ class Routines(Protocol):
 
     def sum_segments(self, data: Array, indices: Array, ids: Array, word: str) -> Array | None:
         """What the op `SparseSegment{word}` gives."""
-
-    def example_features(
-        self, records: Array, types: Mapping[bytes, DType]
-    ) -> list[tuple[Array, Array, int, int]] | None:
-        """For each key, the fields of an `ops.parsing.examples.Feature`."""

@@ -3,235 +3,180 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any, TypeAlias
+from collections.abc import Sequence
 
-import numpy as np
-
-from headrace.dtypes import INT64, Array, DType
+from headrace.dtypes import INT64, STRING, Array, DType
 from headrace.errors import InvalidArgumentError
-from headrace.formats import example
 from headrace.graph.model import PartialShape
-from headrace.ops.host_arrays import elements, map_elements, rows_as_sparse, scalar, splits_of
-from headrace.ops.registry import host_kernel
-from headrace.ops.routines import Routines
+from headrace.ir import sizes
+from headrace.ir.core import Value
+from headrace.ir.sizes import Size
+from headrace.ops.arrays.checks import require_rank
+from headrace.ops.builder import OpBuilder
+from headrace.ops.host_arrays import map_elements
+from headrace.ops.parsing import wire
+from headrace.ops.parsing.columns import FIXED, PADDED, RAGGED, REQUIRED, SPARSE, read_features
+from headrace.ops.parsing.records import (
+    LIST_KINDS,
+    Columns,
+    Wanted,
+    check_records,
+    known_sizes,
+    transposed,
+)
+from headrace.ops.registry import host_kernel, lowering
+from headrace.ops.words import to_words
+
+Outputs = tuple[Sequence[Value], ...]
 
 
-def transposed(rows: Iterable[Sequence[Array]], width: int) -> list[Sequence[Array]]:
-    """From the parts of each feature to the op's outputs, each of which has one part of all."""
-    return list(zip(*rows)) or [()] * width
-
-
-def per_key(keys: Iterable[bytes | Array], *details: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
-    """Each feature's name with its details."""
-    texts = [key if isinstance(key, bytes) else scalar(key, "a key") for key in keys]
-    if any(len(column) != len(texts) for column in details):
-        raise InvalidArgumentError(f"{len(texts)} keys do not match the op's types and shapes")
-    return zip(map(example.name_of, texts), *details)
-
-
-def records_of(serialized: Array, names: Array | None = None) -> list[bytes]:
-    _check_records(serialized, names)
-    return elements(serialized)
-
-
-def _check_records(serialized: Array, names: Array | None) -> None:
-    if serialized.ndim > 1:
-        raise InvalidArgumentError(
-            f"the records must be a scalar or a vector, not {serialized.shape}"
-        )
-    if names is not None and names.size not in (0, serialized.size):
-        raise InvalidArgumentError(f"there are {names.size} names for {serialized.size} records")
-
-
-Feature: TypeAlias = tuple[Array, Array, int, int]
-"""Its values in all records, each record's count or -1 if it lacks it, and the least and most."""
-
-
-def feature_in(records: Sequence[Mapping[str, bytes]], key: str, dtype: DType) -> Feature:
-    features = [record.get(key) or b"" for record in records]
-    values, counts = example.feature_values(features, dtype, key)
-    if not all(features):
-        counts = [count if feature else -1 for count, feature in zip(counts, features)]
-    return values, np.array(counts, INT64), min(counts, default=0), max([0, *counts])
-
-
-class FeatureReader:
-    """Reads from a batch, or from one record and then gives no batch axis."""
-
-    def __init__(
-        self,
-        find: Callable[[str, DType], Feature],
-        is_batch: bool,
-        routines: Routines | None = None,
-        find_dense: Callable[[str, DType], Feature] | None = None,
-    ) -> None:
-        self._find, self._is_batch, self._routines = find, is_batch, routines
-        self._find_dense = find_dense or find
-
-    def _rows(self, key: str, dtype: DType, *, is_dense: bool = False) -> tuple[Array, Array]:
-        values, counts, least, _ = (self._find_dense if is_dense else self._find)(key, dtype)
-        return values, np.maximum(counts, 0) if least < 0 else counts
-
-    def sparse(
-        self, keys: Iterable[bytes | Array], types: Sequence[DType]
-    ) -> list[Sequence[Array]]:
-        found = (
-            rows_as_sparse(*self._rows(key, dtype), self._routines)
-            for key, dtype in per_key(keys, types)
-        )
-        if not self._is_batch:
-            found = ((indices[:, 1:], values, shape[1:]) for indices, values, shape in found)
-        return transposed(found, 3)
-
-    def ragged(
-        self, keys: Iterable[bytes], value_types: Sequence[DType], split_types: Sequence[DType]
-    ) -> list[Sequence[Array]]:
-        found = []
-        for key, dtype, split_type in per_key(keys, value_types, split_types):
-            values, counts = self._rows(key, dtype)
-            found.append((values, splits_of(counts, split_type)[: None if self._is_batch else 0]))
-        return transposed(found, 2)
-
-    def dense(
-        self, keys: Iterable[bytes | Array], shapes: Sequence[PartialShape], defaults: list[Array]
-    ) -> list[Array]:
-        found = []
-        for key, shape, default in per_key(keys, shapes, defaults):
-            if shape is None or None in shape[1:]:
-                raise InvalidArgumentError(f"only the first size of {key!r} may be unknown")
-            read = self._padded if None in shape else self._fixed
-            batch = read(key, tuple(shape), default)
-            found.append(batch if self._is_batch else batch[0, ...])
-        return found
-
-    def _fixed(self, key: str, shape: tuple[int, ...], default: Array) -> Array:
-        if default.size and default.shape != shape:
-            shapes = f"{list(default.shape)}, not {list(shape)}"
-            raise InvalidArgumentError(f"the default value of {key!r} has shape {shapes}")
-        values, counts, least, most = self._find_dense(key, default.dtype)
-        size = math.prod(shape)
-        if least == most == size:
-            return values.reshape(len(counts), *shape)
-        if wrong := set(counts.tolist()) - {size, -1}:
-            raise InvalidArgumentError(f"feature {key!r} has {wrong.pop()} values, not {size}")
-        (present,) = (counts >= 0).nonzero()
-        values = values.reshape(len(present), *shape)
-        if len(present) == len(counts):
-            return values
-        if not default.size:
-            raise InvalidArgumentError(f"feature {key!r} is required, but a record lacks it")
-        batch = default[None].repeat(len(counts), axis=0)
-        batch[present] = values
-        return batch
-
-    def _padded(self, key: str, shape: tuple[int, ...], padding: Array) -> Array:
-        if padding.size != 1:
-            raise InvalidArgumentError(f"feature {key!r} needs one value to be padded with")
-        values, counts = self._rows(key, padding.dtype, is_dense=True)
-        step = math.prod(shape[1:])
-        if (counts % step if step else counts).any():
-            raise InvalidArgumentError(f"the values of {key!r} are not a multiple of {step}")
-        longest = counts.max(initial=0)
-        batch = np.full((len(counts), longest), padding.reshape(()), padding.dtype)
-        batch[np.arange(longest) < counts[:, None]] = values
-        return batch.reshape(len(counts), longest // max(step, 1), *shape[1:])
-
-
-def _reader(
-    serialized: Array,
-    names: Array | None,
-    routines: Routines | None,
-    keys: Sequence[bytes],
-    types: Sequence[DType],
-) -> FeatureReader:
-    """`keys` and `types` are all that it will be asked for."""
-    _check_records(serialized, names)
-    wanted = dict(zip(keys, types))
-    is_regular = len(wanted) == len(keys) == len(types)
-    if routines and is_regular and (features := routines.example_features(serialized, wanted)):
-        by_key = dict(zip(map(example.name_of, keys), features))
-        return FeatureReader(lambda key, _: by_key[key], serialized.ndim == 1, routines)
-    texts, is_batch = elements(serialized), serialized.ndim == 1
-    records = example.parse_examples(texts, keys)
-
-    def find_filled(key: str, dtype: DType) -> Feature:
-        filled = [
-            example.parse_without_blanks(text) if record.get(key) == b"" else record
-            for text, record in zip(texts, records)
-        ]
-        return feature_in(filled, key, dtype)
-
+def parse_features(
+    b: OpBuilder,
+    serialized: Value,
+    defaults: Sequence[Value],
+    dense: Wanted,
+    sparse: Wanted,
+    ragged: Wanted,
+    *,
+    is_sequence: bool = False,
+) -> Outputs:
+    """The sparse indices, values and shapes; the dense values; the ragged values and splits."""
+    if len(dense.shapes) != len(defaults) or len(ragged.split_types) != len(ragged.types):
+        raise InvalidArgumentError("the op's types, shapes and defaults differ in number")
+    columns = Columns(b, serialized, dense, sparse, ragged)
+    forms = [*map(_dense_form, dense.shapes, defaults, columns.names)]
+    starts, default_words = _default_words(b, columns, defaults, forms)
+    plan = [
+        (LIST_KINDS[dtype], layout, math.prod(shape), start)
+        for dtype, (layout, shape), start in zip(dense.types, forms, starts)
+    ]
+    plan += [(LIST_KINDS[dtype], SPARSE, 0, 0) for dtype in sparse.types]
+    plan += [(LIST_KINDS[dtype], RAGGED, 0, 0) for dtype in ragged.types]
     # In TensorFlow, a later feature of no kind hides only a batch's sparse and ragged ones.
-    find = partial(feature_in, records) if is_batch else find_filled
-    return FeatureReader(find, is_batch, find_dense=find_filled)
+    blank_from = 0 if is_sequence else len(forms) if serialized.rank else len(plan)
+    given = read_features, plan, default_words, b.const(is_sequence)
+    columns.read(
+        *given, field=wire.FIRST, is_sequence=is_sequence, blank_from=blank_from, extents=3
+    )
+
+    found_sparse = [columns.sparse(i, x, 1) for i, x in enumerate(sparse.types, len(forms))]
+    found_ragged = []
+    split_count = columns.batch + 1 if serialized.rank or is_sequence else 0
+    for i, types in enumerate(zip(ragged.types, ragged.split_types), len(plan) - len(ragged.types)):
+        start, count = (columns.extent(i, position, columns.batch) for position in range(2))
+        splits = b.convert(columns.words(start + count, split_count), types[1])
+        found_ragged.append((columns.values(types[0], start, count), splits))
+    found_dense = _dense_values(columns, dense.types, forms)
+    return *transposed(found_sparse, 3), found_dense, *transposed(found_ragged, 2)
 
 
-@host_kernel("ParseExample")
+_Form = tuple[int, tuple[int, ...]]
+"""A dense feature's layout, and the sizes that its attr gives."""
+
+
+def _dense_form(shape: PartialShape, default: Value, name: str) -> _Form:
+    if shape and shape[0] is None:
+        if default.size != 1:
+            raise InvalidArgumentError(f"feature {name} needs one value to be padded with")
+        return PADDED, known_sizes(shape[1:], name)
+    known = known_sizes(shape, name)
+    if default.size != 0 and (default.rank != len(known) or default.shape != known):
+        shapes = f"{list(default.shape)}, not {list(known)}"
+        raise InvalidArgumentError(f"the default value of {name} has shape {shapes}")
+    return FIXED, known
+
+
+def _default_words(
+    b: OpBuilder, columns: Columns, defaults: Sequence[Value], forms: Sequence[_Form]
+) -> tuple[list[int], Value]:
+    """Where each default starts among the words of all. Those of strings come last."""
+    flat = {
+        i: b.reshape(x, [1 if layout == PADDED else math.prod(shape)])
+        for i, (x, (layout, shape)) in enumerate(zip(defaults, forms))
+        if x.size != 0
+    }
+    starts, end = [REQUIRED] * len(defaults), 0
+    for i in sorted(flat, key=lambda i: flat[i].dtype == STRING):
+        starts[i], end = end, end + int(flat[i].size)
+    parts = [to_words(b, x) for x in flat.values() if x.dtype != STRING]
+    if texts := [x for x in flat.values() if x.dtype == STRING]:
+        parts.append(columns.adopt(b.concat(texts)))
+    return starts, b.concat(parts) if parts else b.zeros([0], INT64)
+
+
+def _dense_values(columns: Columns, types: Sequence[DType], forms: Sequence[_Form]) -> list[Value]:
+    """Up to the first padded one, they are at places that follow from the size of the batch."""
+    found: list[Value] = []
+    start: Size = 0
+    for i, (dtype, (layout, known)) in enumerate(zip(types, forms)):
+        if i and forms[i - 1][0] == PADDED:
+            start = columns.extent(i, 0, columns.batch)
+        rows = [columns.extent(i, 2, 4)] if layout == PADDED else []
+        shape = (*columns.batch_shape, *rows, *known)
+        found.append(columns.values(dtype, start, *shape))
+        start += sizes.product(shape)
+    return found
+
+
+@lowering("ParseExample")
 def parse_example(
-    serialized: Array,
-    names: Array,
-    sparse_keys: list[Array],
-    dense_keys: list[Array],
-    defaults: list[Array],
+    b: OpBuilder,
+    serialized: Value,
+    names: Value,
+    sparse_keys: list[Value],
+    dense_keys: list[Value],
+    defaults: list[Value],
     *,
     sparse_types: Sequence[DType],
     dense_shapes: Sequence[PartialShape],
     Tdense: Sequence[DType],
-    routines: Routines | None,
-) -> tuple[Sequence[Array], ...]:
-    if serialized.ndim != 1:
-        raise InvalidArgumentError(f"the records must be a vector, not {list(serialized.shape)}")
-    keys = [scalar(key, "a key") for key in (*sparse_keys, *dense_keys)]
-    read = _reader(serialized, names, routines, keys, [*sparse_types, *Tdense])
-    return *read.sparse(sparse_keys, sparse_types), read.dense(dense_keys, dense_shapes, defaults)
+) -> Outputs:
+    check_records(b, require_rank(serialized, 1, "serialized"), names)
+    dense, sparse = Wanted(dense_keys, Tdense, dense_shapes), Wanted(sparse_keys, sparse_types)
+    return parse_features(b, serialized, defaults, dense, sparse, Wanted())[:4]
 
 
-@host_kernel("ParseExampleV2")
+@lowering("ParseExampleV2")
 def parse_example_v2(
-    serialized: Array,
-    names: Array,
-    sparse_keys: Array,
-    dense_keys: Array,
-    ragged_keys: Array,
-    defaults: list[Array],
+    b: OpBuilder,
+    serialized: Value,
+    names: Value,
+    sparse_keys: Value,
+    dense_keys: Value,
+    ragged_keys: Value,
+    defaults: list[Value],
     *,
     sparse_types: Sequence[DType],
     ragged_value_types: Sequence[DType],
     ragged_split_types: Sequence[DType],
     dense_shapes: Sequence[PartialShape],
     Tdense: Sequence[DType],
-    routines: Routines | None,
-) -> tuple[Sequence[Array], ...]:
-    keys = [*sparse_keys.flat, *dense_keys.flat, *ragged_keys.flat]
-    read = _reader(serialized, names, routines, keys, [*sparse_types, *Tdense, *ragged_value_types])
-    return (
-        *read.sparse(sparse_keys.flat, sparse_types),
-        read.dense(dense_keys.flat, dense_shapes, defaults),
-        *read.ragged(ragged_keys.flat, ragged_value_types, ragged_split_types),
-    )
+) -> Outputs:
+    check_records(b, serialized, names)
+    dense, sparse = Wanted(dense_keys, Tdense, dense_shapes), Wanted(sparse_keys, sparse_types)
+    ragged = Wanted(ragged_keys, ragged_value_types, split_types=ragged_split_types)
+    return parse_features(b, serialized, defaults, dense, sparse, ragged)
 
 
-@host_kernel("ParseSingleExample")
+@lowering("ParseSingleExample")
 def parse_single_example(
-    serialized: Array,
-    defaults: list[Array],
+    b: OpBuilder,
+    serialized: Value,
+    defaults: list[Value],
     *,
     sparse_keys: Sequence[bytes],
     dense_keys: Sequence[bytes],
     sparse_types: Sequence[DType],
     dense_shapes: Sequence[PartialShape],
     Tdense: Sequence[DType],
-    routines: Routines | None,
-) -> tuple[Sequence[Array], ...]:
-    scalar(serialized, "serialized")
-    read = _reader(
-        serialized, None, routines, [*sparse_keys, *dense_keys], [*sparse_types, *Tdense]
-    )
-    return *read.sparse(sparse_keys, sparse_types), read.dense(dense_keys, dense_shapes, defaults)
+) -> Outputs:
+    require_rank(serialized, 0, "serialized")
+    dense, sparse = Wanted(dense_keys, Tdense, dense_shapes), Wanted(sparse_keys, sparse_types)
+    return parse_features(b, serialized, defaults, dense, sparse, Wanted())[:4]
 
 
-@host_kernel("DecodeJSONExample")
+@host_kernel("DecodeJSONExample", shapes=lambda b, texts: texts.shape)
 def decode_json_example(texts: Array) -> Array:
-    return map_elements(example.example_from_json, texts)
+    from headrace.formats.example import example_from_json  # it needs protobuf
+
+    return map_elements(example_from_json, texts)

@@ -2,110 +2,83 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 
-import numpy as np
-
-from headrace import dtypes
-from headrace.dtypes import INT64, Array, DType
+from headrace.dtypes import BOOL, DType
 from headrace.errors import InvalidArgumentError
-from headrace.formats import example
 from headrace.graph.model import PartialShape
-from headrace.ops.host_arrays import (
-    elements,
-    lengths_of,
-    ranges,
-    require_rank,
-    row_ids_of,
-    splits_of,
+from headrace.ir.core import Value
+from headrace.ops.arrays.checks import require_rank
+from headrace.ops.builder import OpBuilder
+from headrace.ops.parsing import wire
+from headrace.ops.parsing.columns import PADDED, RAGGED, SPARSE, read_feature_lists
+from headrace.ops.parsing.examples import Outputs, parse_features
+from headrace.ops.parsing.records import (
+    LIST_KINDS,
+    Columns,
+    Wanted,
+    check_records,
+    key_vector,
+    known_sizes,
+    transposed,
 )
-from headrace.ops.parsing.examples import FeatureReader, feature_in, per_key, records_of, transposed
-from headrace.ops.registry import host_kernel
+from headrace.ops.registry import lowering
 
 
-class _ListReader:
-    """Reads from a batch, or from one record and then gives no batch axis."""
+def _parse_lists(
+    b: OpBuilder,
+    serialized: Value,
+    may_be_missing: Value,
+    dense: Wanted,
+    sparse: Wanted,
+    ragged: Wanted,
+) -> Outputs:
+    """The sparse indices, values and shapes; the dense values and lengths; the ragged values,
+    outer splits and inner splits.
+    """
+    if len(dense.shapes) != len(dense.types) or len(ragged.split_types) != len(ragged.types):
+        raise InvalidArgumentError("the op's types and shapes differ in number")
+    if may_be_missing.size != len(dense.types):
+        raise InvalidArgumentError("each dense feature list must say whether it may be missing")
+    columns = Columns(b, serialized, dense, sparse, ragged)
+    shapes, batch = [*map(known_sizes, dense.shapes, columns.names)], columns.batch
+    plan = [(LIST_KINDS[x], PADDED, math.prod(shape)) for x, shape in zip(dense.types, shapes)]
+    plan += [(LIST_KINDS[dtype], SPARSE, 0) for dtype in sparse.types]
+    plan += [(LIST_KINDS[dtype], RAGGED, 0) for dtype in ragged.types]
+    given = read_feature_lists, plan, may_be_missing
+    columns.read(*given, field=wire.SECOND, is_sequence=True, blank_from=0, extents=5)
 
-    def __init__(self, records: Sequence[Mapping[str, Sequence[bytes]]], is_batch: bool) -> None:
-        self._records, self._is_batch = records, is_batch
-
-    def _steps(self, key: str, dtype: DType) -> tuple[Array, Array, Array]:
-        """All values, how many each step has, and how many steps each record has."""
-        lists = [record.get(key, ()) for record in self._records]
-        features = list(itertools.chain.from_iterable(lists))
-        values, counts = example.feature_values(features, dtype, key)
-        return values, np.array(counts, INT64), lengths_of(lists)
-
-    def sparse(
-        self, keys: Iterable[bytes | Array], types: Sequence[DType]
-    ) -> list[Sequence[Array]]:
-        found, first = [], 0 if self._is_batch else 1
-        for key, dtype in per_key(keys, types):
-            values, counts, steps = self._steps(key, dtype)
-            outer = [row_ids_of(steps).repeat(counts), ranges(0, steps).repeat(counts)]
-            shape = [len(steps), steps.max(initial=0), counts.max(initial=0)]
-            indices = np.stack([*outer, ranges(0, counts)][first:], axis=1)
-            found.append((indices, values, np.array(shape[first:], INT64)))
-        return transposed(found, 3)
-
-    def ragged(
-        self, keys: Iterable[bytes], value_types: Sequence[DType], split_types: Sequence[DType]
-    ) -> list[Sequence[Array]]:
-        found = []
-        for key, dtype, split_type in per_key(keys, value_types, split_types):
-            values, counts, steps = self._steps(key, dtype)
-            found.append((values, splits_of(steps, split_type), splits_of(counts, split_type)))
-        return transposed(found, 3)
-
-    def dense(
-        self,
-        keys: Iterable[bytes | Array],
-        types: Sequence[DType],
-        shapes: Sequence[PartialShape],
-        optional_keys: Collection[bytes],
-    ) -> list[Sequence[Array]]:
-        """Each list padded with zeros, and its lengths."""
-        found = []
-        for key, dtype, shape in per_key(keys, types, shapes):
-            if shape is None or None in shape:
-                raise InvalidArgumentError(f"the shape of feature list {key!r} must be known")
-            is_required = key not in map(example.name_of, optional_keys)
-            if is_required and any(key not in r for r in self._records):
-                raise InvalidArgumentError(
-                    f"feature list {key!r} is required, but a record lacks it"
-                )
-            values, counts, steps = self._steps(key, dtype)
-            if (counts != math.prod(shape)).any():
-                raise InvalidArgumentError(f"a step of {key!r} does not fill shape {list(shape)}")
-            longest = steps.max(initial=0)
-            batch = dtypes.zeros((len(steps), longest, *shape), dtype)
-            batch[np.arange(longest) < steps[:, None]] = values.reshape(len(counts), *shape)
-            found.append((batch, steps) if self._is_batch else (batch[0], steps[0, ...]))
-        return transposed(found, 2)
+    found_dense, found_ragged = [], []
+    for i, (dtype, shape) in enumerate(zip(dense.types, shapes)):
+        start, steps = columns.extent(i, 0, batch), columns.extent(i, 2, 16)
+        values = columns.values(dtype, start, *columns.batch_shape, steps, *shape)
+        found_dense.append((values, columns.words(start + values.size, *columns.batch_shape)))
+    for i, types in enumerate(zip(ragged.types, ragged.split_types), len(plan) - len(ragged.types)):
+        start, count, steps = (columns.extent(i, position, 16 * batch) for position in (0, 1, 4))
+        outer = columns.words(start + count, batch + 1)
+        inner = columns.words(start + count + batch + 1, steps + 1)
+        splits = (b.convert(x, types[1]) for x in (outer, inner))
+        found_ragged.append((columns.values(types[0], start, count), *splits))
+    found_sparse = [columns.sparse(i, x, 2) for i, x in enumerate(sparse.types, len(shapes))]
+    return *transposed(found_sparse, 3), *transposed(found_dense, 2), *transposed(found_ragged, 3)
 
 
-def _readers(serialized: Array, names: Array) -> tuple[FeatureReader, _ListReader]:
-    contexts, lists = example.parse_sequences(records_of(serialized, names))
-    is_batch = serialized.ndim == 1
-    return FeatureReader(partial(feature_in, contexts), is_batch), _ListReader(lists, is_batch)
-
-
-@host_kernel("ParseSequenceExampleV2")
+@lowering("ParseSequenceExampleV2")
 def parse_sequence_example_v2(
-    serialized: Array,
-    names: Array,
-    sparse_keys: Array,
-    dense_keys: Array,
-    ragged_keys: Array,
-    list_sparse_keys: Array,
-    list_dense_keys: Array,
-    list_ragged_keys: Array,
-    may_be_missing: Array,
-    defaults: list[Array],
+    b: OpBuilder,
+    serialized: Value,
+    names: Value,
+    sparse_keys: Value,
+    dense_keys: Value,
+    ragged_keys: Value,
+    list_sparse_keys: Value,
+    list_dense_keys: Value,
+    list_ragged_keys: Value,
+    may_be_missing: Value,
+    defaults: list[Value],
     *,
+    Tcontext_dense: Sequence[DType],
     context_sparse_types: Sequence[DType],
     context_dense_shapes: Sequence[PartialShape],
     context_ragged_value_types: Sequence[DType],
@@ -115,29 +88,33 @@ def parse_sequence_example_v2(
     feature_list_dense_shapes: Sequence[PartialShape],
     feature_list_ragged_value_types: Sequence[DType],
     feature_list_ragged_split_types: Sequence[DType],
-) -> tuple[Sequence[Array], ...]:
-    context, lists = _readers(serialized, names)
-    if may_be_missing.size != list_dense_keys.size:
-        raise InvalidArgumentError("each dense feature list must say whether it may be missing")
-    optional = elements(list_dense_keys.ravel()[may_be_missing.ravel()])
-    ragged_types = feature_list_ragged_value_types, feature_list_ragged_split_types
-    dense_types = feature_list_dense_types, feature_list_dense_shapes
+) -> Outputs:
+    check_records(b, serialized, names)
+    context = (
+        Wanted(dense_keys, Tcontext_dense, context_dense_shapes),
+        Wanted(sparse_keys, context_sparse_types),
+        Wanted(ragged_keys, context_ragged_value_types, (), context_ragged_split_types),
+    )
+    ragged_types = feature_list_ragged_value_types, (), feature_list_ragged_split_types
+    lists = (
+        Wanted(list_dense_keys, feature_list_dense_types, feature_list_dense_shapes),
+        Wanted(list_sparse_keys, feature_list_sparse_types),
+        Wanted(list_ragged_keys, *ragged_types),
+    )
     return (
-        *context.sparse(sparse_keys.flat, context_sparse_types),
-        context.dense(dense_keys.flat, context_dense_shapes, defaults),
-        *context.ragged(ragged_keys.flat, context_ragged_value_types, context_ragged_split_types),
-        *lists.sparse(list_sparse_keys.flat, feature_list_sparse_types),
-        *lists.dense(list_dense_keys.flat, *dense_types, optional),
-        *lists.ragged(list_ragged_keys.flat, *ragged_types),
+        *parse_features(b, serialized, defaults, *context, is_sequence=True),
+        *_parse_lists(b, serialized, may_be_missing, *lists),
     )
 
 
-@host_kernel("ParseSequenceExample")
+@lowering("ParseSequenceExample")
 def parse_sequence_example(
-    serialized: Array,
-    names: Array,
-    defaults: list[Array],
+    b: OpBuilder,
+    serialized: Value,
+    names: Value,
+    defaults: list[Value],
     *,
+    Tcontext_dense: Sequence[DType],
     context_sparse_keys: Sequence[bytes],
     context_sparse_types: Sequence[DType],
     context_dense_keys: Sequence[bytes],
@@ -148,40 +125,46 @@ def parse_sequence_example(
     feature_list_dense_types: Sequence[DType],
     feature_list_dense_shapes: Sequence[PartialShape],
     feature_list_dense_missing_assumed_empty: Sequence[bytes],
-) -> tuple[Sequence[Array], ...]:
-    context, lists = _readers(serialized, names)
-    dense = feature_list_dense_keys, feature_list_dense_types, feature_list_dense_shapes
+) -> Outputs:
+    check_records(b, serialized, names)
+    dense = Wanted(context_dense_keys, Tcontext_dense, context_dense_shapes)
+    context = dense, Wanted(context_sparse_keys, context_sparse_types), Wanted()
+    dense = Wanted(feature_list_dense_keys, feature_list_dense_types, feature_list_dense_shapes)
+    lists = dense, Wanted(feature_list_sparse_keys, feature_list_sparse_types), Wanted()
+    optional = [key in feature_list_dense_missing_assumed_empty for key in feature_list_dense_keys]
     return (
-        *context.sparse(context_sparse_keys, context_sparse_types),
-        context.dense(context_dense_keys, context_dense_shapes, defaults),
-        *lists.sparse(feature_list_sparse_keys, feature_list_sparse_types),
-        *lists.dense(*dense, feature_list_dense_missing_assumed_empty),
+        *parse_features(b, serialized, defaults, *context, is_sequence=True)[:4],
+        *_parse_lists(b, serialized, b.const(optional, BOOL), *lists)[:5],
     )
 
 
-@host_kernel("ParseSingleSequenceExample")
+@lowering("ParseSingleSequenceExample")
 def parse_single_sequence_example(
-    serialized: Array,
-    optional_keys: Array,
-    sparse_keys: list[Array],
-    dense_keys: list[Array],
-    list_sparse_keys: list[Array],
-    list_dense_keys: list[Array],
-    defaults: list[Array],
-    name: Array,
+    b: OpBuilder,
+    serialized: Value,
+    optional_keys: Value,
+    sparse_keys: list[Value],
+    dense_keys: list[Value],
+    list_sparse_keys: list[Value],
+    list_dense_keys: list[Value],
+    defaults: list[Value],
+    name: Value,
     *,
+    Tcontext_dense: Sequence[DType],
     context_sparse_types: Sequence[DType],
     context_dense_shapes: Sequence[PartialShape],
     feature_list_sparse_types: Sequence[DType],
     feature_list_dense_types: Sequence[DType],
     feature_list_dense_shapes: Sequence[PartialShape],
-) -> tuple[Sequence[Array], ...]:
-    require_rank(0, serialized=serialized)
-    context, lists = _readers(serialized, name)
-    dense = list_dense_keys, feature_list_dense_types, feature_list_dense_shapes
+) -> Outputs:
+    check_records(b, require_rank(serialized, 0, "serialized"), name)
+    dense = Wanted(dense_keys, Tcontext_dense, context_dense_shapes)
+    context = dense, Wanted(sparse_keys, context_sparse_types), Wanted()
+    keys = key_vector(b, list_dense_keys, len(feature_list_dense_types))
+    dense = Wanted(keys, feature_list_dense_types, feature_list_dense_shapes)
+    lists = dense, Wanted(list_sparse_keys, feature_list_sparse_types), Wanted()
+    matches = b.equal(b.expand_dims(keys, 1), b.reshape(optional_keys, [optional_keys.size]))
     return (
-        *context.sparse(sparse_keys, context_sparse_types),
-        context.dense(dense_keys, context_dense_shapes, defaults),
-        *lists.sparse(list_sparse_keys, feature_list_sparse_types),
-        lists.dense(*dense, elements(optional_keys))[0],
+        *parse_features(b, serialized, defaults, *context, is_sequence=True)[:4],
+        *_parse_lists(b, serialized, b.reduce("or", matches, [1]), *lists)[:4],
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,7 @@ from headrace.backends.native.llvm.assembler import Module
 from headrace.backends.native.llvm.python import REFUSED, Builtin
 from headrace.backends.native.support_code import support_code
 from headrace.cache.folder import Folder
-from headrace.dtypes import FLOAT32, INT32, INT64, STRING, Array, DType
-
-FEATURE_TAGS = {STRING: 0x0A, FLOAT32: 0x12, INT64: 0x1A}
-"""The byte that announces each kind of list in a tf.train.Feature."""
+from headrace.dtypes import FLOAT32, INT32, INT64, STRING, Array
 
 WEIGHTINGS = "Sum", "Mean", "SqrtN"
 
@@ -95,23 +92,3 @@ class NativeRoutines:
         details = math.prod(data.shape[1:]), WEIGHTINGS.index(word)
         status = self._code["indexing.sum_segments"](data, indices, ids, out, *details)
         return None if status == REFUSED else out
-
-    def example_features(
-        self, records: Array, types: Mapping[bytes, DType]
-    ) -> list[tuple[Array, Array, int, int]] | None:
-        shape, tags = (len(types), records.size), [*map(FEATURE_TAGS.__getitem__, types.values())]
-        spans, counts = np.zeros((*shape, 2), INT64), empty(shape, INT64)
-        summaries, numbers = empty((len(types), 3), INT64), dict(zip(types, range(len(types))))
-        records = records.flatten()  # the spans point into its strings, so nobody may replace one
-        if (
-            self._code["examples.locate"](records, numbers, spans) == REFUSED
-            or self._code["examples.count"](spans, bytes(tags), counts, summaries) == REFUSED
-        ):
-            return None
-        read, features = self._code["examples.read"], []
-        for number, (dtype, (total, least, most)) in enumerate(
-            zip(types.values(), summaries.tolist())
-        ):
-            read(spans, number, tags[number], values := empty(total, dtype))
-            features.append((values, counts[number], least, most))
-        return features

@@ -116,7 +116,8 @@ class _Writer(Stores):
 
             callee = translate(callee, [x.dtype for x in operands], self._target)
             shapes, op = [(x.size,) for x in operands], instruction.attrs["op"]
-            failures = [(Failure(*x[:2], node, op), [*x.details]) for x in callee.failures]
+            names = instruction.attrs.get("names", ())
+            failures = [(Failure(*x[:2], node, op, names), [*x.details]) for x in callee.failures]
             # Nothing reads the size of scratch. It only has to be one that puts it on the heap.
             unknown = sizes.computed_symbol("scratch", 0, None, 0, SIZE_LIMIT)
             spare = range(callee.blocks - len(results))
