@@ -15,7 +15,14 @@ from headrace.lower.input_guards import InputDim
 from headrace.runtime.call import Call
 from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings
-from random_graphs import arrays, control, maths, networks, outliers  # noqa: F401 (their families)
+from random_graphs import (  # noqa: F401 (their families)
+    arrays,
+    control,
+    data_sizes,
+    maths,
+    networks,
+    outliers,
+)
 from random_graphs.bounds import widened
 from random_graphs.drawing import Drawing
 
@@ -29,6 +36,7 @@ def check(seed, announce=lambda phase: None):
     drawing, (graph, *names) = _draw(seed)
     guard, threads = drawing.choice(_GUARDS), drawing.choice((1, 2, 3, 16))
     opens_at_once, seems_large = drawing.chance(0.9), not drawing.is_large and drawing.chance(0.35)
+    is_generic = opens_at_once and drawing.is_symbolic and drawing.chance(0.4)
     for backend in "reference", "native":
         announce(backend)
         settings = Settings(backend, threads=threads, exact=drawing.is_exact, guard=guard)
@@ -41,13 +49,17 @@ def check(seed, announce=lambda phase: None):
                 assert getattr(run.session.backend, "side", "") == guard
             if opens_at_once:
                 _open_varying_sizes(run, drawing.calls)
+            if is_generic:
+                _compile_generic(run, drawing.calls[0])
             for index, call in enumerate(drawing.calls):
                 try:
                     _check_call(run, call, names[1])
                 except Exception as failure:
                     shapes = [x.shape for x in call.arguments]
                     failure.add_note(f"in call {index} on {backend}, with inputs of {shapes}")
-                    failure.add_note(f"{drawing.families}, {settings}, {seems_large=}")
+                    failure.add_note(
+                        f"{drawing.families}, {settings}, {seems_large=}, {is_generic=}"
+                    )
                     raise
     return drawing
 
@@ -74,6 +86,12 @@ def _open_varying_sizes(run, calls):
         for axis, sizes in enumerate(zip(*(call.arguments[position].shape for call in calls))):
             if len(set(sizes)) > 1:
                 run.compiled.first.profile.open.add(InputDim(Port(name), axis))
+
+
+def _compile_generic(run, call):
+    """The program that a failed guard would lead to."""
+    arguments = dict(zip(run.prepared.record.arguments, call.arguments))
+    run.compiled.first._build(arguments, "", is_generic=True)
 
 
 def _check_call(run, call, names):
