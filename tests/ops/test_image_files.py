@@ -71,7 +71,7 @@ METADATA = {
 def test_png_metadata(rng, name, caplog):
     caplog.set_level(logging.WARNING, "imagecodecs")
     for colour_type, depth in [(2, 8), (2, 16), (3, 8), (6, 16)]:
-        data = files.png(rng, colour_type, depth, METADATA[name])
+        data = files.png(rng, colour_type, depth, METADATA[name], interlaced=True)
         for channels, dtype in itertools.product([1, 3], [np.uint8, np.uint16]):
             check("DecodePng", data, channels=channels, dtype=dtype)
     assert not caplog.records

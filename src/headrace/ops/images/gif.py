@@ -20,6 +20,7 @@ from headrace.ops.images.libraries import decoding, library, require_room
 
 _IMAGE, _EXTENSION, _TRAILER, _GRAPHIC_CONTROL = b",", b"!", b";", b"\xf9"
 _HAS_PALETTE, _INTERLACED = 0x80, 0x40
+_PIXEL = np.dtype("V3")  # NumPy masks whole pixels several times quicker than their bytes
 
 
 class _Frame(NamedTuple):
@@ -111,8 +112,9 @@ def decode(data: bytes, channels: int, first_only: bool) -> Array:
         area = result[number, frame.top :, frame.left :][: frame.height, : frame.width]
         indices = indices[: area.shape[0], : area.shape[1]]
         palette = np.frombuffer(frame.palette, np.uint8).reshape(-1, 3)
-        is_drawn = indices != frame.transparent
+        is_drawn = True if frame.transparent is None else indices != frame.transparent
         if not len(palette) or indices.max(initial=0, where=is_drawn) >= len(palette):
             raise InvalidArgumentError("invalid GIF data: a colour is not in the palette")
-        np.copyto(area, palette.take(indices, 0, mode="clip"), where=is_drawn[..., None])
+        colours = palette.take(indices, 0, mode="clip")
+        np.copyto(area.view(_PIXEL)[..., 0], colours.view(_PIXEL)[..., 0], where=is_drawn)
     return result

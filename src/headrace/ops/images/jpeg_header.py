@@ -41,7 +41,8 @@ class Header:
 def read_header(data: bytes) -> Header:
     if not data.startswith(START_OF_IMAGE):
         raise InvalidArgumentError("the file is not a JPEG")
-    tables, frames = [], []
+    tables: list[bytes] = []
+    frames: list[bytes] = []
     is_jfif, transform, position = False, None, len(START_OF_IMAGE)
     while (found := _MARKER.search(data, position)) and (marker := found[1][0]) != _START_OF_SCAN:
         position = found.end() + max(int.from_bytes(data[found.end() : found.end() + 2]), 2)

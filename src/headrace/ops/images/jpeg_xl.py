@@ -90,4 +90,5 @@ def decode(data: bytes, channels: int) -> Array:
     white = 1 if dtypes.is_float(pixels.dtype) else _white(bits)
     if white == 255:
         return pixels
-    return np.rint(pixels.clip(0, white) * np.float32(255 / white)).astype(np.uint8)
+    rounded: Array = np.rint(pixels.clip(0, white) * np.float32(255 / white))
+    return rounded.astype(np.uint8)

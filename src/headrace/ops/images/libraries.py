@@ -32,9 +32,10 @@ def library(name: str) -> ModuleType:
 @contextlib.contextmanager
 def decoding(kind: str, *more: type[Exception]) -> Iterator[None]:
     """Goes around a codec's call, whose failure means that the file is damaged."""
+    damage: tuple[type[Exception], ...] = ValueError, RuntimeError, OSError, SyntaxError, EOFError
     try:
         yield
-    except (ValueError, RuntimeError, OSError, SyntaxError, EOFError, *more) as error:
+    except damage + more as error:
         raise InvalidArgumentError(f"invalid {kind} data: {error}") from None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import struct
 import zlib
 from collections.abc import Iterator
@@ -29,6 +30,9 @@ _SRGB_PROFILES = {
     (60960, 0xBBEF7812),
     (60988, 0x306FD8AE),
 }
+
+# The imagecodecs of Python 3.11 logs this for every interlaced file, and then decodes it properly.
+logging.getLogger("imagecodecs").addFilter(lambda log: "Interlace handling" not in log.getMessage())
 
 
 class _Chunk(NamedTuple):
@@ -95,7 +99,8 @@ def decode(data: bytes, channels: int, is_deep: bool) -> Array:
     # Metadata changes no sample, and libpng would unpack it and log its faults.
     needed = [chunk.whole for chunk in chunks if chunk.kind in (*_CRITICAL, b"tRNS")]
     with decoding("PNG"):
-        pixels = np.atleast_3d(library("imagecodecs").png_decode(b"".join([SIGNATURE, *needed])))
+        samples = library("imagecodecs").png_decode(b"".join([SIGNATURE, *needed]))
+    pixels: Array = np.atleast_3d(samples)
     have = pixels.shape[2]  # with an alpha channel for a transparent colour
     channels = channels or (have if colour_type == _PALETTE else _CHANNELS[colour_type])
     if channels != have:

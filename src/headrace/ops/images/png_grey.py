@@ -37,7 +37,8 @@ def _narrowed(samples: Array, bits: int) -> Array:
     """The nearest of 256 levels to the first `bits` of 16."""
     halfway = np.arange(255) * 257 + 128
     bounds = (halfway * (2**bits - 1) + (1 << 15)) // 0xFFFF
-    return (bounds.searchsorted(samples >> (16 - bits)) * 257).astype(np.uint16)
+    levels: Array = bounds.searchsorted(samples >> (16 - bits))
+    return (levels * 257).astype(np.uint16)
 
 
 def from_colour(colour: Array, gamma: int, bits: int, is_deep: bool) -> Array:
