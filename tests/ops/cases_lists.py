@@ -380,7 +380,7 @@ CASES = [
         for label, loop in {"scan": scan, "nested": nested_maps, **UNEVEN_LOOPS}.items()
     ),
     tf1("Read Scatter", "fold", fold, ROWS),
-    tf1("Read", "text", map_text, strings(["a", "b"]), host=True),
+    tf1("Read", "text", map_text, strings(["a", "b"])),
     tf1("Read", "unset", lambda i: array(2, element_shape=[3]).read(i), i32(1)),
     tf1("Read", "twice", reads_twice, ROWS, error=True),
     tf1("Read", "again_in_loop", reads_again_in_loop, ROWS, error=True),
@@ -444,6 +444,7 @@ CASES = [
             old_arrays(version),
             [(ROWS,)],
             producer=producer,
+            host=True,
         )
         for version, producer in (("", 15), ("V2", 25))
     ),
@@ -453,5 +454,6 @@ CASES = [
         packs,
         [(f32([1, 2]),)],
         producer=15,
+        host=True,
     ),
 ]
