@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from headrace import dtypes
-from headrace.backends.native.ship.interface import MESSAGE_BYTES, Status
+from headrace.backends.native.c_abi.interface import MESSAGE_BYTES, Status
 
 _SOURCE = Path(__file__).with_name("caller.c")
 
@@ -61,15 +61,19 @@ class Caller:
             x = np.asarray(inputs[name], dtypes.from_name(declared["dtype"]))
             if x.ndim != len(declared["shape"]):  # in C the struct fixes the rank
                 raise ValueError(f"input {name!r} has the wrong rank")
-            self._send(x.ndim, *x.shape, x.nbytes)
-            self._process.stdin.write(x.tobytes())
+            count, content = 0, x.tobytes()
+            if x.dtype == dtypes.STRING:
+                records = np.array([(0, len(item)) for item in x.flat], np.int64)
+                count, content = x.size, records.tobytes() + b"".join(x.flat)
+            self._send(x.ndim, *x.shape, count, len(content))
+            self._process.stdin.write(content)
         types = {
             name: (len(declared["shape"]), dtypes.from_name(declared["dtype"]))
             for name, declared in self._signature["outputs"].items()
         }
-        self._send(
-            len(types), *(n for rank, dtype in types.values() for n in (rank, dtype.itemsize))
-        )
+        self._send(len(types))
+        for rank, dtype in types.values():
+            self._send(rank, 0 if dtype == dtypes.STRING else dtype.itemsize)
         self._process.stdin.flush()
         self._check_status()
         median, outputs = self._read(()) / 1e9, {}
@@ -81,6 +85,10 @@ class Caller:
         self._process.stdin.write(np.array(numbers, np.int64).tobytes())
 
     def _read(self, shape: Sequence[int], dtype: np.dtype = dtypes.INT64) -> np.ndarray:
+        if dtype == dtypes.STRING:
+            lengths = self._read([math.prod(shape), 2])[:, 1].tolist()
+            items = [self._read([length], dtypes.UINT8).tobytes() for length in lengths]
+            return np.array(items, object).reshape(shape)
         size = math.prod(shape) * dtype.itemsize
         if len(content := self._process.stdout.read(size)) < size:
             raise RuntimeError(f"the C program ended with status {self._process.wait()}")

@@ -1,8 +1,10 @@
 /* Runs any compiled model for c_caller.py, which talks to it in int64s on stdin and stdout.
  *
  * A request: nanoseconds to keep repeating for; the count of inputs, and each one's rank, shape,
- * length and bytes; the count of outputs, and each one's rank and element size.
+ * count of strings, length and bytes; the count of outputs, and each one's rank and element size.
  * A reply: the status; then the message, or the median nanoseconds and each output's shape and bytes.
+ * Strings go as a `string` for each, with only the size set, and then all their bytes. Their
+ * element size is 0.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,6 +19,11 @@ typedef union {
     void *data;
     int64_t size;
 } field;
+
+typedef struct {
+    const char *data;
+    size_t size;
+} string;
 
 static void receive(void *target, int64_t bytes) {
     if (fread(target, 1, bytes, stdin) != (size_t)bytes) exit(2);
@@ -49,8 +56,11 @@ static void serve(model_handle *handle, int64_t duration) {
     for (int64_t i = 0; i < input_count; i++) {
         field *first = at++;
         for (int64_t rank = number(); rank; rank--) at++->size = number();
-        int64_t bytes = number();
+        int64_t count = number(), bytes = number();
         receive(first->data = buffers[i] = malloc(bytes), bytes);
+        string *strings = first->data;
+        const char *text = (const char *)(strings + count);
+        for (int64_t j = 0; j < count; text += strings[j++].size) strings[j].data = text;
     }
 
     model_error error = {{0}};
@@ -69,14 +79,15 @@ static void serve(model_handle *handle, int64_t duration) {
     else reply((times[(runs - 1) / 2] + times[runs / 2]) / 2);
     at = outputs;
     for (int64_t count = number(); count; count--) {
-        int64_t rank = number(), bytes = number();
+        int64_t rank = number(), size = number(), elements = 1;
         if (status) continue;
         void *data = at++->data;
         for (; rank; rank--, at++) {
             reply(at->size);
-            bytes *= at->size;
+            elements *= at->size;
         }
-        fwrite(data, 1, bytes, stdout);
+        fwrite(data, size ? size : (int64_t)sizeof(string), elements, stdout);
+        for (string *x = data; !size && elements--; x++) fwrite(x->data, 1, x->size, stdout);
     }
     fflush(stdout);
 }

@@ -14,6 +14,7 @@ import tensorflow as tf
 from op_cases import assert_matches, f32, i32, normal
 
 import headrace
+from headrace.backends.native.cores import usable_cores
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits"
@@ -221,9 +222,11 @@ def test_bad_arguments_threads_and_forks(digits):
         EXPECT(wait(&child) > 0 && child == 0);
         model_close(handle);
         EXPECT(has_threads(1));
+        EXPECT(!model_open("model.weights", 0, &handle, NULL) && has_threads(CORES));
         return 0;
     }
     """
+    source = source.replace("CORES", str(usable_cores()))
     *lines, exhausted = digits.run_c(EXPECT + source).splitlines()
     assert lines == [
         "3 input 'image' must have shape [?, 8, 8], not [1, 8, 9]",
@@ -315,7 +318,7 @@ def test_sizes_that_need_programs_of_their_own(save, compiled):
             got = call(**inputs)
             for name, want in combine(**inputs).items():
                 assert_matches(got[name], np.asarray(want))
-        with pytest.raises(library.Error, match=r"INVALID_ARG.*axis 0 of 'a': 2.*axis 0 of 'b': 3"):
+        with pytest.raises(library.Error, match=r"INVALID_ARGUMENT: .*add.*2.*3"):
             call(a=normal(2, 3), b=normal(3, 3))
 
 
@@ -325,7 +328,7 @@ def test_sizes_that_an_input_s_values_give(save, compiled):
     with library.caller() as call:
         for shape in [1, 1], [70, 3], [0, 2]:
             assert_matches(call(x=2, sizes=shape)["y"], np.full(shape, 2, np.float32))
-        with pytest.raises(library.Error, match=r"INVALID_ARGUMENT: .*element 1 of 'sizes': -2"):
+        with pytest.raises(library.Error, match=r"INVALID_ARGUMENT: .*Fill.*-2"):
             call(x=2, sizes=[3, -2])
         with pytest.raises(library.Error, match="RESOURCE_EXHAUSTED"):
             call(x=2, sizes=[1 << 32, 1 << 32])  # the product wraps to zero
@@ -435,13 +438,15 @@ def test_names_are_only_data(save, compiled):
 
 def test_host_nodes_are_listed_and_can_be_left_out(tmp_path, compiled, refusal):
     with tf.Graph().as_default() as graph:
-        text = tf.compat.v1.placeholder(tf.string, [None], "text")
-        numbers = tf.strings.to_number(tf.strings.strip(text, name="strip"), name="parse")
-        tf.as_string(tf.square(numbers, name="square"), name="show")
+        file = tf.compat.v1.placeholder(tf.string, [], "file")
+        pixels = tf.io.decode_png(tf.identity(file), 1, name="decode")
+        numbers = tf.cast(tf.reshape(pixels, [-1]), tf.float32, name="parse")
+        squares = tf.cast(tf.square(numbers, name="square"), tf.uint8)
+        tf.raw_ops.EncodePng(image=tf.reshape(squares, [1, -1, 1]), name="show")
     model = tmp_path / "graph.pb"
     model.write_bytes(graph.as_graph_def().SerializeToString())
     listed = re.findall(r"^  '(\w+)' \((\w+)\)", refusal(model), re.MULTILINE)
-    assert listed == [("strip", "StringStrip"), ("parse", "StringToNumber"), ("show", "AsString")]
+    assert listed == [("decode", "DecodePng"), ("show", "EncodePng")]
     part = "--inputs", "parse", "--outputs", "square"
     assert "--shape parse=" in refusal(model, *part)
     with compiled(model, *part, "--shape", "parse=?").caller() as call:
@@ -450,17 +455,19 @@ def test_host_nodes_are_listed_and_can_be_left_out(tmp_path, compiled, refusal):
 
 def test_other_refusals(save, refusal):
     model = save(
-        counted=(lambda x: {"y": tf.range(tf.reduce_sum(x), name="upto")}, spec("x", 3)),
         pinned=(
             lambda x, n: {"y": tf.abs(tf.signal.rfft(x, n))},
             spec("x", 4),
             spec("n", 1, dtype=tf.int32),
         ),
-        odd=(lambda x: {"y": tf.reshape(x, [11, 13])}, spec("x", None)),
+        axis=(lambda x, n: {"y": tf.cumsum(x, n)}, spec("x", 2, 2), spec("n", dtype=tf.int32)),
+        sized=(lambda x: {"y": tf.abs(tf.signal.fft(tf.complex(x, x)))}, spec("x", None)),
+        wrong=(lambda x: {"y": tf.reshape(x, [11, 13])}, spec("x", None)),
     )
-    assert re.search(r"upto' \(Range\)", refusal(model, "--signature", "counted"))
-    assert "--shape" in refusal(model, "--signature", "odd")
-    assert "depends on an open size" in refusal(model, "--signature", "pinned")
+    assert "rfft' needs the value of input 'n'" in refusal(model, "--signature", "pinned")
+    assert "the value of input 'n' as a constant" in refusal(model, "--signature", "axis")
+    assert "depends on an open size" in refusal(model, "--signature", "sized")
+    assert "it fails: " in refusal(model, "--signature", "wrong", "--shape", "x=5")
     assert "--signature" in refusal(model)
     digits = DIGITS / "model"
     assert "C identifier" in refusal(digits, "--name", "../up")

@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 from op_cases import SPECIAL, assert_matches, integers, normal
 
+from headrace.backends.native.c_abi import cpu
 from headrace.backends.native.llvm import toolchain
-from headrace.backends.native.ship import cpu
 
 SPECS = [
     tf.TensorSpec([None, 30, 29, 3], name="image"),
@@ -126,10 +126,11 @@ def test_the_tiles_of_avx512_in_this_machine_s_instructions(compiled, model, mon
 def test_a_product_s_inner_loop_stays_in_registers(
     compiled, product, monkeypatch, target, multiply, stack, least
 ):
-    texts, object_code = [], toolchain.object_code
-    monkeypatch.setattr(toolchain, "object_code", lambda *x: texts.append(x) or object_code(*x))
+    calls, joined_code = [], toolchain.joined_code
+    monkeypatch.setattr(toolchain, "joined_code", lambda *x: calls.append(x) or joined_code(*x))
     compiled(product, "--target", target)
-    blocks = re.split(r"^(\.LBB\w+):", toolchain.assembly(*texts[0]), flags=re.MULTILINE)
+    [((_, program), _, _, machine)] = calls
+    blocks = re.split(r"^(\.LBB\w+):", toolchain.assembly(program, machine), flags=re.MULTILINE)
     loops = [
         body[: end.end()]
         for label, body in zip(blocks[1::2], blocks[2::2])

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,7 @@ from native_programs import normal, run, runner
 
 from headrace.backends.native.backend import NativeBackend
 from headrace.backends.native.cores import usable_cores
+from headrace.backends.native.system.cores import least_quota
 
 
 def network(b, x, w):
@@ -72,9 +74,19 @@ def test_subnormals_are_flushed_inside_a_call_only():
         ),
     ],
 )
-def test_affinity_and_quotas_limit_the_cores(files, cores, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)), raising=False)
+def test_quotas_limit_the_cores(files, cores, tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert usable_cores(tmp_path) == cores
+    assert min(least_quota(str(tmp_path)), 8) == cores
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has an affinity")
+def test_the_affinity_limits_the_cores():
+    allowed = os.sched_getaffinity(0)
+    assert usable_cores() == min(len(allowed), least_quota("/"))
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        assert usable_cores() == 1
+    finally:
+        os.sched_setaffinity(0, allowed)

@@ -46,8 +46,10 @@ def quoted(text: str) -> str:
     return '"' + "".join(chr(x) if is_plain(bytes([x])) else f"\\{x:03o}" for x in content) + '"'
 
 
-def element_type(dtype: DType) -> str:
+def element_type(dtype: DType, library: str) -> str:
     """Half types are their bits, and a complex number is two reals."""
+    if dtype == dtypes.STRING:
+        return f"{library}_string"
     if dtypes.is_half(dtype):
         return "uint16_t"
     if dtype.kind in "fc":

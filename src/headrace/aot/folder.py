@@ -12,12 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headrace.aot import sources
-from headrace.aot.c_names import identifiers
-from headrace.aot.lowering import lower_signatures
-from headrace.backends.native.llvm import toolchain
-from headrace.backends.native.ship import cpu
-from headrace.backends.native.ship.interface import Method
-from headrace.backends.native.ship.library import library_text
+from headrace.aot.library import library_code
+from headrace.aot.lowering import Method, lower_signatures
+from headrace.backends.native.c_abi import cpu
 from headrace.errors import InvalidArgumentError
 from headrace.formats.drafts import replacing_in
 from headrace.formats.signature_def import SignatureDef
@@ -46,21 +43,16 @@ def write_library(
         raise InvalidArgumentError(f"the name must be a C identifier, not {name!r}")
     target = cpu.host_name() if target == "host" else target
     machine = cpu.target_named(target)
-    lowered = lower_signatures(session, signatures)
-    prefixes = [f"{name}_{x.rstrip('_')}" for x in identifiers(signatures)]
-    methods = [
-        Method(x.name, prefix if len(lowered) > 1 else name, x.inputs, x.outputs, x.cases)
-        for x, prefix in zip(lowered, prefixes)
-    ]
+    methods = lower_signatures(session, signatures, name)
     if session.settings.on_progress:
         session.settings.on_progress(f"compiling for {target}")
     # An old shared library goes also where no new one can be linked.
     with replacing_in(folder, inputs, lambda file: file.name == f"lib{name}.so") as draft:
         with (draft / f"{name}.weights").open("wb") as file:
-            text = library_text(name, methods, machine, file, exact=session.settings.exact)
-        (draft / f"{name}.o").write_bytes(toolchain.object_code(text, machine))
+            code = library_code(name, methods, machine, file, exact=session.settings.exact)
+        (draft / f"{name}.o").write_bytes(code)
         (draft / f"{name}.h").write_text(sources.header(name, target, methods))
-        (draft / "example.c").write_text(sources.example(name, methods[0], lowered[0].example))
+        (draft / "example.c").write_text(sources.example(name, methods[0]))
         not_linked = _link(draft, name, machine.triple.split("-")[0])
         files = sorted(folder / path.name for path in draft.iterdir())
     return Written(target, methods, files, not_linked)

@@ -1,247 +1,198 @@
-"""Lowers whole signatures, each to the few programs that cover its open sizes."""
+"""Lowers whole signatures, each to the one or two executables that serve all its open sizes."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from headrace import dtypes
-from headrace.backends.native.ship.interface import Case, Input, Origin, Result, State, Tensor
-from headrace.dtypes import Array
-from headrace.errors import MODEL_ERRORS, Error, InvalidArgumentError, UnimplementedError
+from headrace.aot.c_names import identifiers
+from headrace.dtypes import Array, DType
+from headrace.errors import Error, InvalidArgumentError, UnimplementedError
 from headrace.formats.signature_def import SignatureDef, TensorInfo
 from headrace.graph.model import Port
 from headrace.graph.traversal import parse_port
-from headrace.ir import known, sizes
-from headrace.ir.core import Role
-from headrace.lower.executable import Kind
-from headrace.lower.input_guards import InputDim, Miss, ShapeProfile
+from headrace.ir import sizes
+from headrace.ir.core import SMALL, Role
+from headrace.lower.executable import Executable, Kind
+from headrace.lower.input_guards import InputDim, ShapeProfile
 from headrace.lower.region import Region
 from headrace.ops.resources import Variable
 from headrace.runtime.call import Call
-from headrace.runtime.feeds import describe
 from headrace.runtime.session import Session
-from headrace.runtime.whole_call import failure_of, host_nodes, lower_whole
+from headrace.runtime.warm_up import typical_shape
+from headrace.runtime.whole_call import failure_of, host_nodes, lower_whole, needs_host
 
-MAX_PROGRAMS = 8
+_TYPICAL_ELEMENT = 4  # of an integer input, which may give a size
 
-# Values for leading axes and for the others. Code is tuned for the first pair that the model takes,
-# and a later pair gets a program of its own if it fails the guards of those before it.
-# There are more of each than MAX_PROGRAMS, so that code that is good for one size alone shows.
-_BATCHES = 4, 1, 2, 3, 5, 6, 8, 32, 1009, 0
-_LENGTHS = 64, 224, 1, 2, 3, 7, 8, 65, 256, 1009, 0
+
+class Tensor(NamedTuple):
+    """In C, a pointer to its elements and then an int64 for each axis."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int | None, ...]
 
 
 @dataclass
-class Lowered:
+class Method:
+    """One signature. Its C names start with `prefix`."""
+
     name: str
-    inputs: list[Tensor]
-    outputs: list[Tensor]
-    cases: list[Case]
-    example: list[Array]
-    """Inputs that the first case serves. Each holds one value throughout."""
+    prefix: str
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    arguments: Mapping[Port, int]
+    """In their order, the executables' arguments, each with its position among the inputs."""
+    executables: Sequence[Executable]
+    """A run takes the first whose guards it passes."""
 
 
-def lower_signatures(session: Session, signatures: Mapping[str, SignatureDef]) -> list[Lowered]:
-    """The signatures share the variables that any of them writes."""
-    each = [_Signature(session, name, definition) for name, definition in signatures.items()]
+def by_parts(signature: SignatureDef) -> SignatureDef:
+    """With a dense tensor for each part of a sparse or ragged one."""
+    inputs, outputs = (
+        dict(part for key, info in side.items() for part in _parts(key, info))
+        for side in (signature.inputs, signature.outputs)
+    )
+    return replace(signature, inputs=inputs, outputs=outputs)
+
+
+def _parts(key: str, info: TensorInfo) -> Iterator[tuple[str, TensorInfo]]:
+    count = len(info.components)
+    splits = ["row_splits"] if count == 2 else [f"row_splits_{i}" for i in range(count - 1)]
+    names = {"sparse": ["indices", "values", "dense_shape"], "ragged": ["values", *splits]}
+    if not count:
+        yield key, info
+    for name, part in zip(names.get(info.kind, map(str, range(count))), info.components):
+        yield from _parts(f"{key}.{name}", part)
+
+
+def lower_signatures(
+    session: Session, signatures: Mapping[str, SignatureDef], name: str
+) -> list[Method]:
+    """Their tensors are dense. They share the variables that any of them writes."""
+    each = [_Signature(session, key, definition) for key, definition in signatures.items()]
+    prefixes = [f"{name}_{x.rstrip('_')}" for x in identifiers(signatures)]
     while True:
-        for signature in each:
-            signature.lower()
-        uses = [use for signature in each for use in signature.variables()]
-        written = dict.fromkeys(variable for variable, role in uses if role is Role.STATE)
-        folded = [
-            variable for variable, role in uses if role is Role.WEIGHT and variable in written
-        ]
+        methods = [x.lower(prefix if len(each) > 1 else name) for x, prefix in zip(each, prefixes)]
+        states = set(states_of(methods))
+        folded = [x for x, role in _variables(methods) if role is Role.WEIGHT and x in states]
         if not folded:
-            break
+            return methods
         for variable in folded:
             variable.is_written_often = True
-    states = {
-        x: State(x.name, _first_value(x), x.is_seed) for x, role in uses if role is not Role.WEIGHT
-    }
-    return [signature.finish(states) for signature in each]
 
 
-def _first_value(variable: Variable) -> Array:
-    """A seed is drawn when a handle opens. Leaving it out makes compiling repeatable."""
-    content: Array = variable.read()
-    return np.zeros_like(content) if variable.is_seed else content
+def states_of(methods: Sequence[Method]) -> list[Variable]:
+    """The variables that are not folded into the weights."""
+    return list(dict.fromkeys(x for x, role in _variables(methods) if role is not Role.WEIGHT))
 
 
-class _HostNodesError(UnimplementedError):
-    """Whatever the sizes, the signature cannot be one program."""
+def _variables(methods: Sequence[Method]) -> Iterator[tuple[Variable, Role]]:
+    for executable in (x for method in methods for x in method.executables):
+        yield from ((x, role) for x, role, _ in executable.parameters if isinstance(x, Variable))
 
 
 class _Signature:
     def __init__(self, session: Session, name: str, definition: SignatureDef) -> None:
-        self._name, self._definition = name, definition
+        self._name, self._output_names = name, list(definition.outputs)
+        self._inputs = [self._tensor(key, info) for key, info in definition.inputs.items()]
         feeds, fetches = (
-            [self._port(key, info) for key, info in side.items()]
+            [parse_port(info.name) for info in side.values()]
             for side in (definition.inputs, definition.outputs)
         )
         distinct = list(dict.fromkeys(feeds))
         self._call = Call(session, distinct, fetches)
-        self._arguments = self._call.compiled.record.arguments
-        arguments = dict(zip(distinct, self._arguments))
-        self._ports = [arguments[port] for port in feeds]
-        self._inputs = [self._tensor(key, info) for key, info in definition.inputs.items()]
-        self._by_element: set[Port] = set()  # integer inputs that give sizes
-        self._regions: list[Region] = []
-        self._example: list[Array] = []
+        ports = self._call.compiled.record.arguments
+        self._arguments = dict(zip(ports, map(feeds.index, distinct)))
+        self._samples = [_sample(self._inputs[at]) for at in self._arguments.values()]
+        self._open = {
+            x for port, at in self._arguments.items() for x in _open(port, self._inputs[at])
+        }
 
-    def _refusal(self, problem: str) -> str:
-        return f"signature {self._name!r} cannot be compiled ahead of time: {problem}"
-
-    def _port(self, key: str, info: TensorInfo) -> Port:
-        if info.components:
-            raise UnimplementedError(self._refusal(f"{key!r} is {info.kind}, not a dense tensor"))
-        return parse_port(info.name)
+    def _refusal(self, problem: str, kind: type[Error] = UnimplementedError) -> Error:
+        return kind(f"signature {self._name!r} cannot be compiled ahead of time: {problem}")
 
     def _tensor(self, key: str, info: TensorInfo) -> Tensor:
+        if info.dtype in (dtypes.VARIANT, dtypes.RESOURCE):
+            raise self._refusal(f"input {key!r} holds neither numbers nor strings")
         if info.shape is None:
             how = f"--shape {key}=?,2 or, for a scalar, --shape {key}="
             raise InvalidArgumentError(f"the model does not declare the rank of {key!r}; use {how}")
         return Tensor(key, info.dtype, tuple(info.shape))
 
-    def lower(self) -> None:
-        self._regions = []
-        errors: list[Error] = []
-        for sample in self._samples():
-            values = dict(zip(self._ports, sample))
-            misses = [region.executable.guards.match(values) for region in self._regions]
-            if not all(isinstance(miss, Miss) for miss in misses):
-                continue
-            try:
-                region = self._region(values)
-            except _HostNodesError:
-                if not self._regions:
-                    raise
-                continue
-            except MODEL_ERRORS as error:  # the model does not take these sizes
-                errors.append(error)
-                continue
-            if len(self._regions) == MAX_PROGRAMS:
-                reason = next(miss.reason for miss in misses if isinstance(miss, Miss))
-                problem = f"its code depends on an open size: {reason}. Fix the size with --shape"
-                raise UnimplementedError(self._refusal(problem))
-            self._example = self._example if self._regions else sample
-            self._regions.append(region)
-        if not self._regions:
-            raise errors[0]
+    def lower(self, prefix: str) -> Method:
+        """The guarded program has the quicker code. The generic one serves all other sizes."""
+        guarded = self._region(is_generic=False)
+        is_whole = not (needs_host(guarded) or self._fixed_inputs(guarded))
+        executables = [guarded.executable] if is_whole else []
+        if not is_whole or guarded.executable.guards.is_partial:
+            generic = self._region(is_generic=True) if self._open else guarded
+            self._require_whole(generic, is_due_to_sizes=is_whole)
+            executables.append(generic.executable)
+        outputs = [self._output(i, executables) for i in range(len(self._output_names))]
+        return Method(self._name, prefix, self._inputs, outputs, self._arguments, executables)
 
-    def _samples(self) -> Iterator[list[Array]]:
-        """Sizes that agree between inputs, then each input broadcast, then sizes that differ."""
-        batch, length, every = _BATCHES[0], _LENGTHS[0], range(len(self._inputs))
-        pairs = *itertools.product(_BATCHES[:2], _LENGTHS), *((n, length) for n in _BATCHES)
-        choices = [[pair] * len(every) for pair in pairs]
-        choices += ([(1, length) if i == j else (batch, length) for j in every] for i in every)
-        choices.append([(batch + i, length + i) for i in every])
-        seen = set()
-        for choice in choices:
-            sample = [self._sample(i, *pair) for i, pair in enumerate(choice)]
-            key = tuple((x.shape, x.flat[0] if x.size else None) for x in sample)
-            if key not in seen:
-                seen.add(key)
-                yield sample
-
-    def _sample(self, position: int, batch: int, length: int) -> Array:
-        _, dtype, declared = self._inputs[position]
-        shape = [(length if axis else batch) if n is None else n for axis, n in enumerate(declared)]
-        is_size = self._ports[position] in self._by_element
-        value = min(batch, np.iinfo(dtype).max) if is_size else 1
-        is_number = dtype not in (dtypes.STRING, dtypes.VARIANT, dtypes.RESOURCE)
-        return np.broadcast_to(
-            np.array(value, dtype) if is_number else np.array(b"", object), shape
+    def _region(self, *, is_generic: bool) -> Region:
+        profile = ShapeProfile(
+            open=set(self._open), has_host=True, computes_sizes=True, is_generic=is_generic
         )
+        return lower_whole(self._call, self._samples, profile)
 
-    def _region(self, inputs: Mapping[Port, Array]) -> Region:
-        history = ShapeProfile()
-        for port, tensor in zip(self._ports, self._inputs):
-            history.open.update(InputDim(port, i) for i, n in enumerate(tensor.shape) if n is None)
-            if dtypes.is_integer(tensor.dtype) and None not in tensor.shape:
-                count = min(inputs[port].size, known.SMALL)
-                history.open.update(InputDim(port, i, True) for i in range(count))
-        region = lower_whole(self._call, [inputs[x] for x in self._arguments], history)
-        for port, (_, node) in region.executable.guards.elements.items():
-            if InputDim(port, 0, True) not in history.open:
-                name = self._inputs[self._ports.index(port)].name
-                problem = f"node {node!r} needs the value of input {name!r} as a constant"
-                raise _HostNodesError(self._refusal(problem))
-            self._by_element.add(port)
-        if region.remaining:
-            raise self._why_not(region, list(inputs.values()))
-        return region
+    def _fixed_inputs(self, region: Region) -> list[Port]:
+        """Those whose values went into the program, with no symbols to stand for them."""
+        elements = region.executable.guards.elements
+        return [x for x, (values, _) in elements.items() if values.size and values.dtype != object]
 
-    def _why_not(self, region: Region, sample: Sequence[Array]) -> Error:
-        if failure := failure_of(region):
-            given = (
-                f"{x.name}: {describe(x.dtype, y.shape)}" for x, y in zip(self._inputs, sample)
-            )
-            problem = f"with {', '.join(given) or 'no inputs'} it fails: {failure}"
-            is_open = any(None in tensor.shape for tensor in self._inputs)
-            advice = "\nGive the sizes that it takes with --shape." if is_open else ""
-            return InvalidArgumentError(self._refusal(problem) + advice)
-        advice = (
-            "To compile the rest, start after them with --inputs or stop before with --outputs."
-        )
-        problem = "\n".join(["these nodes need the Python host:", host_nodes(region), advice])
-        return _HostNodesError(self._refusal(problem))
+    def _require_whole(self, generic: Region, *, is_due_to_sizes: bool) -> None:
+        guards = generic.executable.guards
+        # It takes sizes from data, so it asks for an input's value only to have a constant.
+        for port, (values, node) in guards.elements.items():
+            if values.size:
+                name = self._inputs[self._arguments[port]].name
+                raise self._refusal(
+                    f"node {node!r} needs the value of input {name!r} as a constant"
+                )
+        if not needs_host(generic):
+            return
+        if failure := failure_of(generic):
+            raise self._refusal(f"it fails: {failure}", InvalidArgumentError)
+        if is_due_to_sizes:
+            problem = "the code of these nodes depends on an open size:"
+            advice = "Fix the size with --shape."
+        else:
+            problem = "these nodes need the Python host:"
+            advice = "To compile the rest, start after them with --inputs or stop before with "
+            advice += "--outputs."
+        raise self._refusal("\n".join([problem, host_nodes(generic), advice]))
 
-    def variables(self) -> Iterator[tuple[Variable, Role]]:
-        for region in self._regions:
-            given = region.executable.parameters
-            yield from ((x, role) for x, role, _ in given if isinstance(x, Variable))
+    def _output(self, position: int, executables: Sequence[Executable]) -> Tensor:
+        name, shapes = self._output_names[position], []
+        for executable in executables:
+            kind, at = executable.results[position]
+            if kind not in (Kind.ARRAY, Kind.STRINGS):
+                raise self._refusal(f"output {name!r} is not a tensor of numbers or strings")
+            value = executable.code.body.results[at]
+            dtype = dtypes.STRING if kind is Kind.STRINGS else value.dtype
+            shapes.append([None if sizes.names(n) else int(n) for n in value.shape])
+        if len(set(map(len, shapes))) > 1:
+            problem = f"the rank of {name!r} depends on an open size. Fix the size with --shape"
+            raise self._refusal(problem)
+        shape = tuple(seen[0] if len(set(seen)) == 1 else None for seen in zip(*shapes))
+        return Tensor(name, dtype, shape)
 
-    def finish(self, states: Mapping[Variable, State]) -> Lowered:
-        for name, dtype, _ in self._inputs:
-            if dtype in (dtypes.STRING, dtypes.VARIANT, dtypes.RESOURCE):
-                raise UnimplementedError(self._refusal(f"input {name!r} holds no numbers"))
-        cases = [self._case(region, states) for region in self._regions]
-        outputs = []
-        for position, name in enumerate(self._definition.outputs):
-            types = [self._type_of(case, case.outputs[position]) for case in cases]
-            if len({len(shape) for _, shape in types}) > 1:
-                problem = f"the rank of {name!r} depends on an open size. Fix the size with --shape"
-                raise UnimplementedError(self._refusal(problem))
-            axes = zip(*(shape for _, shape in types))
-            shape = tuple(seen[0] if len(set(seen)) == 1 else None for seen in axes)
-            outputs.append(Tensor(name, types[0][0], shape))
-        return Lowered(self._name, self._inputs, outputs, cases, self._example)
 
-    def _type_of(
-        self, case: Case, source: Result | Input | State | Array
-    ) -> tuple[dtypes.DType, tuple[int | None, ...]]:
-        if isinstance(source, Input):
-            return self._inputs[source.position][1:]
-        if isinstance(source, State):
-            return source.initial.dtype, source.initial.shape
-        value = case.program.body.results[source.position] if isinstance(source, Result) else source
-        return value.dtype, tuple(None if sizes.names(n) else int(n) for n in value.shape)
+def _open(port: Port, tensor: Tensor) -> Iterator[InputDim]:
+    yield from (InputDim(port, axis) for axis, n in enumerate(tensor.shape) if n is None)
+    if dtypes.is_integer(tensor.dtype) and None not in tensor.shape:
+        count = min(int(np.prod(typical_shape(tensor.shape))), SMALL)
+        yield from (InputDim(port, i, True) for i in range(count))
 
-    def _case(self, region: Region, states: Mapping[Variable, State]) -> Case:
-        weights: list[Array] = []
-        arguments: list[Input | State] = []
-        for source, role, _ in region.executable.parameters:
-            if isinstance(source, int):
-                arguments.append(Input(self._ports.index(self._arguments[source])))
-            elif role is Role.WEIGHT:
-                weights.append(source.read())
-            else:
-                arguments.append(states[source])
-        origins = {
-            name: Origin(self._ports.index(place.port), place.position, place.is_element)
-            for name, place in region.executable.guards.places.items()
-        }
-        outputs: list[Result | Input | State | Array] = []
-        for name, (kind, position) in zip(self._definition.outputs, region.executable.results):
-            if kind is not Kind.ARRAY:
-                problem = f"output {name!r} is not a tensor of numbers"
-                raise UnimplementedError(self._refusal(problem))
-            outputs.append(Result(position))
-        return Case(
-            region.program, weights, arguments, origins, region.executable.guards.guards, outputs
-        )
+
+def _sample(tensor: Tensor) -> Array:
+    """What code is tuned for."""
+    value = np.array(b"" if tensor.dtype == dtypes.STRING else _TYPICAL_ELEMENT, tensor.dtype)
+    return np.broadcast_to(value, typical_shape(tensor.shape))

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from headrace import dtypes
 from headrace.aot.c_names import element_type, identifiers, quoted
-from headrace.backends.native.ship.interface import MESSAGE_BYTES, Method, Status, Tensor, states_of
-from headrace.dtypes import Array
+from headrace.aot.lowering import Method, Tensor, states_of
+from headrace.backends.native.c_abi.interface import MESSAGE_BYTES, Status
 from headrace.runtime.feeds import describe
+from headrace.runtime.warm_up import typical_shape
 
 
 def header(name: str, target: str, methods: Sequence[Method]) -> str:
     upper = name.upper()
     statuses = ",\n".join(f"    {upper}_{status.name} = {status.value}" for status in Status)
     variables = "".join(
-        f"\n *   {quoted(state.name)}: {describe(state.initial.dtype, state.initial.shape)}"
+        f"\n *   {quoted(state.name)}: {describe(state.dtype, state.content.shape)}"
         for state in states_of(methods)
         if state.name
     )
     signatures = "\n".join(_signature(name, method) for method in methods)
+    if any(x.dtype == dtypes.STRING for each in methods for x in (*each.inputs, *each.outputs)):
+        signatures = _string_type(name) + signatures
     return f"""\
 /* Made by `headrace compile`, for Linux on {target}. Link with {name}.o -lm -pthread. */
 #ifndef HEADRACE_{name}_H
@@ -73,29 +77,40 @@ int {name}_variable({name}_handle *handle, const char *name, void **data, size_t
 """
 
 
+def _string_type(name: str) -> str:
+    return f"""\
+/* An element of a tensor of strings: any bytes, with no zero at their end. */
+typedef struct {{
+    const char *data;
+    size_t size;
+}} {name}_string;
+
+"""
+
+
 def _signature(name: str, method: Method) -> str:
     prefix = method.prefix
     return f"""\
 /* Signature {quoted(method.name)} */
-{_struct(f"{prefix}_inputs", method.inputs)}
-{_struct(f"{prefix}_outputs", method.outputs)}
+{_struct(name, f"{prefix}_inputs", method.inputs)}
+{_struct(name, f"{prefix}_outputs", method.outputs)}
 int {prefix}_run({name}_handle *handle, const {prefix}_inputs *inputs, {prefix}_outputs *outputs,
     {name}_error *error);
 """
 
 
-def _struct(name: str, tensors: Sequence[Tensor]) -> str:
+def _struct(library: str, name: str, tensors: Sequence[Tensor]) -> str:
     members = []
     for member, (key, dtype, shape) in zip(identifiers(x.name for x in tensors), tensors):
         sizes = f" int64_t shape[{len(shape)}];" if shape else ""
-        declared = f"struct {{ const {element_type(dtype)} *data;{sizes} }} {member};"
+        declared = f"struct {{ const {element_type(dtype, library)} *data;{sizes} }} {member};"
         members.append(f"    {declared} /* {quoted(key)}: {describe(dtype, shape)} */")
     return "\n".join(["typedef struct {", *(members or ["    char none;"]), f"}} {name};\n"])
 
 
-def example(name: str, method: Method, inputs: Sequence[Array]) -> str:
+def example(name: str, method: Method) -> str:
     members = identifiers(x.name for x in method.inputs)
-    filling = "".join(map(_filling, members, inputs))
+    filling = "".join(_filling(name, *pair) for pair in zip(members, method.inputs))
     printing = "".join(map(_printing, identifiers(x.name for x in method.outputs), method.outputs))
     freeing = "".join(f"    free({member}_data);\n" for member in members)
     return f"""\
@@ -144,16 +159,17 @@ int main(int argc, char **argv) {{
 """
 
 
-def _filling(member: str, array: Array) -> str:
-    kind, data = element_type(array.dtype), f"{member}_data"
-    count = array.size * (2 if dtypes.is_complex(array.dtype) else 1)
-    value = np.array(array.flat[0] if array.size else 0, array.dtype)
-    number = int(value.view(np.uint16) if dtypes.is_half(array.dtype) else value.real)
+def _filling(library: str, member: str, tensor: Tensor) -> str:
+    dtype, shape = tensor.dtype, typical_shape(tensor.shape)
+    kind, data = element_type(dtype, library), f"{member}_data"
+    count = math.prod(shape) * (2 if dtypes.is_complex(dtype) else 1)
+    one = int(np.ones((), dtype).view(np.uint16)) if dtypes.is_half(dtype) else 1
+    value = f'({kind}){{"", 0}}' if dtype == dtypes.STRING else one
     lines = [
         f"{kind} *{data} = malloc({max(count, 1)} * sizeof({kind}));",
-        f"for (int64_t i = 0; {data} && i < {count}; i++) {data}[i] = {number};",
+        f"for (int64_t i = 0; {data} && i < {count}; i++) {data}[i] = {value};",
         f"inputs.{member}.data = {data};",
-        *(f"inputs.{member}.shape[{axis}] = {size};" for axis, size in enumerate(array.shape)),
+        *(f"inputs.{member}.shape[{axis}] = {size};" for axis, size in enumerate(shape)),
     ]
     return "".join(f"    {line}\n" for line in lines)
 
@@ -163,7 +179,12 @@ def _printing(member: str, tensor: Tensor) -> str:
     template = f"{member}: {dtypes.name(tensor.dtype)}[{', '.join(['%lld'] * len(shape))}]"
     arguments = "".join(f", (long long){size}" for size in shape)
     lines = [f'printf("{template}"{arguments});']
-    if not dtypes.is_half(tensor.dtype):
-        unless_empty = f"if ({' && '.join(shape)}) " if shape else ""
-        lines.append(f'{unless_empty}printf(", first %g", (double)outputs.{member}.data[0]);')
+    unless_empty, first = (
+        f"if ({' && '.join(shape)}) " if shape else "",
+        f"outputs.{member}.data[0]",
+    )
+    if tensor.dtype == dtypes.STRING:
+        lines.append(f'{unless_empty}printf(", first %.*s", (int){first}.size, {first}.data);')
+    elif not dtypes.is_half(tensor.dtype):
+        lines.append(f'{unless_empty}printf(", first %g", (double){first});')
     return "".join(f"        {line}\n" for line in [*lines, 'printf("\\n");'])

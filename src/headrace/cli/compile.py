@@ -11,9 +11,9 @@ import click
 from headrace import dtypes
 from headrace.aot.c_names import identifiers
 from headrace.aot.folder import Written, write_library
+from headrace.aot.lowering import Tensor, by_parts
 from headrace.aot.stablehlo import write_stablehlo
-from headrace.backends.native.ship import cpu
-from headrace.backends.native.ship.interface import Tensor
+from headrace.backends.native.c_abi import cpu
 from headrace.cli.options import PATH, Source, comma_separated, json_option, model_to_read
 from headrace.cli.output import byte_size, say, say_json, say_table
 from headrace.cli.signatures import chosen_signature, describe_info, shape_option
@@ -64,6 +64,8 @@ def command(
     with source.loaded() as model:
         asked: Sequence[str | None] = signatures or [None]
         chosen = dict(chosen_signature(model, each, inputs or (), outputs) for each in asked)
+        if emit == "c":
+            chosen = {key: by_parts(signature) for key, signature in chosen.items()}
         for argument in shapes:
             chosen = _with_shape(chosen, argument)
         if emit == "stablehlo":
@@ -106,7 +108,7 @@ def _report(written: Written, as_json: bool) -> None:
                 "function": f"{method.prefix}_run",
                 "inputs": _members(method.inputs),
                 "outputs": _members(method.outputs),
-                "programs": len(method.cases),
+                "programs": len(method.executables),
             }
             for method in written.methods
         }

@@ -22,6 +22,12 @@ def encode(strings: Array) -> tuple[Array, Array]:
     return spans, np.frombuffer(b"".join(items), np.uint8)
 
 
+def parameters(strings: Array) -> tuple[Array, Array, Array]:
+    """As a program takes them: the spans, the number of bytes, and the bytes."""
+    spans, data = encode(strings)
+    return spans, np.array(data.size, np.int64), data
+
+
 def decode(spans: Array, data: Array) -> Array:
     starts, strings = spans.ravel() & _LOW_HALF, np.empty(spans.shape, object)
     pieces = map(slice, starts.tolist(), (starts + (spans.ravel() >> 32)).tolist())

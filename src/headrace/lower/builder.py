@@ -60,6 +60,8 @@ _LIMIT_IN_BRANCH = 1 << 27  # memory is set aside for every branch, whether it i
 FAILS = "it fails: "
 """How the reason for running a node on the host starts, if lowering it raised an error."""
 
+TAKES_HOST_VALUE = "it takes a value that lives on the host"
+
 REFUSALS: tuple[type[Exception], ...] = (NotCompilable, *MODEL_ERRORS)
 
 
@@ -259,7 +261,7 @@ class ProgramBuilder(OpBuilder):
         if not step.has_lowering:
             raise NotCompilable("its op is a host kernel")
         if not step.forwards and any(isinstance(x, HostValue) for x in inputs):
-            raise NotCompilable("it takes a value that lives on the host")
+            raise NotCompilable(TAKES_HOST_VALUE)
         return self._decided(step, lambda: step.lower(self, self._refined(inputs)))
 
     def _refined(self, inputs: list[Any]) -> list[Any]:

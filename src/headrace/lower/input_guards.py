@@ -110,6 +110,11 @@ class InputGuards:
     places: dict[str, InputDim] = field(default_factory=dict)
     """Where each symbol gets its value."""
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether some sizes need another program, even below the limit on sizes."""
+        return any(guard.node for guard in self.guards)
+
     def match(self, values: Mapping[Port, Any]) -> dict[str, int] | Miss:
         """The symbols' values, if the program serves these inputs. Variables are checked apart."""
         symbols: dict[str, int] = {}

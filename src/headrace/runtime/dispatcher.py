@@ -114,7 +114,7 @@ class Dispatcher:
         with deadline.paused(), self._compiler.lock:
             self.profile.open.update(open_sizes)
             ready = [self._at_least(values, "first call", is_generic=False)]
-            if any(guard.node for guard in ready[0].executable.guards.guards):
+            if ready[0].executable.guards.is_partial:
                 ready.append(self._at_least(values, "all other sizes", is_generic=True))
         for specialization in ready:
             specialization.prepare(deadline)

@@ -173,10 +173,7 @@ class Specialization:
 
 
 def _parts(content: Array, is_strings: bool) -> tuple[Array, ...]:
-    if not is_strings:
-        return (content,)
-    found, data = spans.encode(content)
-    return found, np.array(data.size, np.int64), data
+    return spans.parameters(content) if is_strings else (content,)
 
 
 def _collect(sources: Sequence[Source], arrays: list[Array], slots: list[Any]) -> list[Any]:

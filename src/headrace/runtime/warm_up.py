@@ -23,6 +23,10 @@ _BATCH, _LENGTH = 4, 64
 PATIENCE_SECONDS = 2.0
 
 
+def typical_shape(shape: Sequence[int | None]) -> tuple[int, ...]:
+    return tuple((_LENGTH if axis else _BATCH) if n is None else n for axis, n in enumerate(shape))
+
+
 @translate_errors()
 @translate_errors()
 def warm_up(call: Call, types: Sequence[tuple[dtypes.DType, Sequence[int | None]]]) -> None:
@@ -30,8 +34,7 @@ def warm_up(call: Call, types: Sequence[tuple[dtypes.DType, Sequence[int | None]
     arguments, open_sizes = [], list[InputDim]()
     for port, (dtype, shape) in zip(function.record.arguments, types):
         open_sizes += (InputDim(port, axis) for axis, n in enumerate(shape) if n is None)
-        sizes = [(_LENGTH if axis else _BATCH) if n is None else n for axis, n in enumerate(shape)]
-        arguments.append(dtypes.zeros(tuple(sizes), dtype))
+        arguments.append(dtypes.zeros(typical_shape(shape), dtype))
     session.state.log, session.state.on_host = call.log, False
     first, *_ = function.first.compile_ahead(arguments, open_sizes, NO_DEADLINE)
     # Other programs, after this one or in a loop on the host, are found only by running.

@@ -20,8 +20,9 @@ from headrace.backends.native.linker import Library, link
 from headrace.backends.native.llvm.convention import CANCELLED, OUT_OF_MEMORY, Context
 from headrace.backends.native.llvm.python import REFUSED
 from headrace.backends.native.prepare import Prepared, Recipe, Weights
+from headrace.backends.native.system.pool import MAX_THREADS
 from headrace.backends.native.target import Target, host_target
-from headrace.backends.native.threads import MAX_THREADS, shared_pool
+from headrace.backends.native.threads import shared_pool
 from headrace.backends.native.workspace import (
     LARGE_BYTES,
     Allocator,

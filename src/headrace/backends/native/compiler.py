@@ -71,9 +71,12 @@ def generate(
     use_threads: bool,
     timed: bool = False,
     set_apart: Callable[[list[Step]], list[Buffer]] | None = None,
-    for_python: bool = True,
+    c_entry: str | None = None,
 ) -> Generated:
-    """`set_apart` picks temporaries that the caller will supply, after the results."""
+    """`set_apart` picks temporaries that the caller will supply, after the results.
+
+    `c_entry` names the entry of a program for a C library, which has none for Python.
+    """
     plan, recipes = plan_of(program, target, exact=exact)
     apart = set_apart(plan.steps) if set_apart else []
     arena = Arena(plan.steps)
@@ -93,8 +96,8 @@ def generate(
         timed=timed,
         fits_blocks=set_apart is not None,
     )
-    entry.emit(plan.steps, ENTRY)
-    if for_python:
+    entry.emit(plan.steps, c_entry or ENTRY)
+    if not c_entry:
         export_python_entry(module, PYTHON_ENTRY, ENTRY, len(arguments))
     return Generated(
         module.text(),

@@ -10,7 +10,9 @@ from headrace.cache.folder import Folder
 from headrace.cache.keys import environment
 
 
-def support_code(kind: str, emit: Callable[[Module], None], folder: Folder | None) -> bytes:
+def support_code(
+    kind: str, emit: Callable[[Module], None], folder: Folder | None, *, thorough: bool = False
+) -> bytes:
     name = f"code-{kind}-{environment()}"
     code: bytes | None = folder.get(name) if folder else None
     if code is None:
@@ -18,7 +20,7 @@ def support_code(kind: str, emit: Callable[[Module], None], folder: Folder | Non
 
         module = Module(host_target())
         emit(module)
-        code = toolchain.object_code(module.text(), host_target())
+        code = toolchain.object_code(module.text(), host_target(), thorough=thorough)
         if folder:
             folder.put(name, code)
     return code

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,13 +30,13 @@ def _machine(target: Target) -> Any:
     )
 
 
-def _optimized(text: str, target: Target, thorough: bool = False) -> Any:
+def _optimized(text: str, target: Target, thorough: bool = False, context: Any = None) -> Any:
     """Kernels arrive vectorised, unrolled and hoisted, so a short pipeline does as well as -O3.
 
     Routines do not, and need the `thorough` one, which is -O2.
     """
     machine = _machine(target)
-    module = llvm.parse_assembly(text, llvm.create_context())
+    module = llvm.parse_assembly(text, context or llvm.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(1 + thorough)
@@ -66,6 +66,25 @@ def _generating(target: Target) -> Iterator[None]:
 def object_code(text: str, target: Target, *, thorough: bool = False) -> bytes:
     with _generating(target):
         return bytes(_machine(target).emit_object(_optimized(text, target, thorough)))
+
+
+def joined_code(
+    texts: Sequence[str], thorough: Sequence[str], public: Container[str], target: Target
+) -> bytes:
+    """One object of several modules, in which all other symbols are private."""
+    with _generating(target):
+        context = llvm.create_context()
+        whole, *others = (
+            _optimized(text, target, is_thorough, context)
+            for is_thorough, group in ((False, texts), (True, thorough))
+            for text in group
+        )
+        for other in others:
+            whole.link_in(other)
+        for function in whole.functions:
+            if not function.is_declaration and function.name not in public:
+                function.linkage = "internal"
+        return bytes(_machine(target).emit_object(whole))
 
 
 def assembly(text: str, target: Target) -> str:

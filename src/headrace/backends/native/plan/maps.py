@@ -5,7 +5,7 @@ from __future__ import annotations
 from headrace import dtypes
 from headrace.backends.native.plan.arena import Arena
 from headrace.backends.native.plan.loops import Buffer, Loop, Map, Slabs, Step, blocks_of
-from headrace.backends.native.threads import MAX_THREADS
+from headrace.backends.native.system.pool import MAX_THREADS
 from headrace.ir import sizes
 
 

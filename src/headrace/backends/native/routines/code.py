@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from headrace.backends.native.llvm.assembler import Function, Module, Reg
 from headrace.backends.native.llvm.convention import Context
@@ -50,6 +50,10 @@ class Code(Function):
     def start(self, label: str) -> None:
         super().start(label)
         self.known = {}  # jumps go anywhere, so an earlier result may not have been computed
+
+    def extension(self, callee: Any) -> Callable[..., Any] | None:
+        """How to call something that only this kind of function may."""
+        return None
 
     def operand(self, position: int) -> tuple[Reg, Reg]:
         """Its address and length."""

@@ -162,6 +162,8 @@ class Expressions(ABC):
             return partial(_call, node.attr, getattr(owner, node.attr))
         callee = self.value(node)
         known: Any = callee.object if isinstance(callee, Static) else None
+        if extension := self.f.extension(known):
+            return extension
         if is_helper(known):
             return lambda *arguments: self.inline(known, arguments)
         if isinstance(known, type) and issubclass(known, tuple) and hasattr(known, "_fields"):

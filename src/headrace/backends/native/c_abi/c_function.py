@@ -1,14 +1,12 @@
-"""Writing the functions that C calls: fields, calls of libc, and failing with a message."""
+"""Writing the functions that differ from model to model: constants, fields and failing."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
+from headrace.backends.native.c_abi.interface import Status, fail
 from headrace.backends.native.llvm.assembler import Function, Module, Number, Reg
-from headrace.backends.native.ship.interface import MESSAGE_BYTES, Status
-
-NULL = "ptr null"
+from headrace.backends.native.system.raw import to_word
 
 
 class BaselineModule(Module):
@@ -27,6 +25,14 @@ class BaselineModule(Module):
             self.definitions.append(f"@{name} = private constant {key}, align 8")
         return f"@{self._names[key]}"
 
+    def record(self, fields: Sequence[int | str]) -> str:
+        """Define a constant one. Returns its name."""
+        return self.constant("i64", len(fields), record_text(fields))
+
+    def string(self, text: str) -> str:
+        content = text.encode(errors="backslashreplace").replace(b"\0", b"\\x00") + b"\0"
+        return self.constant("i8", len(content), byte_string(content))
+
 
 class CFunction(Function):
     """It returns a `Status`. Its last parameter points to the room for a message, or is null."""
@@ -37,25 +43,22 @@ class CFunction(Function):
         super().__init__(module, [*parameters, "ptr"], "i32")
         self.error = self.parameters[-1]
 
-    def data(self, content: bytes) -> Reg:
-        return Reg(self, self.module.constant("i8", len(content), byte_string(content)), "ptr")
-
     def string(self, text: str) -> Reg:
-        return self.data(c_bytes(text) + b"\0")
+        return Reg(self, self.module.string(text), "ptr")
 
-    def print_into(self, target: Reg, room: Number, template: str, values: Sequence[Reg]) -> Reg:
-        self.module.declarations.add("declare i32 @snprintf(ptr, i64, ptr, ...)")
-        listed = ", ".join(map(str, [target, *self.alike(room), self.string(template), *values]))
-        return self.value(f"call i32 (ptr, i64, ptr, ...) @snprintf({listed})", "i32")
+    def routine(self, symbol: str) -> Reg:
+        """Its address. Another module defines it."""
+        self.module.declarations.add(f"declare i32 @{symbol}(ptr, ptr)")
+        return Reg(self, f"@{symbol}", "ptr")
 
     def fail_if(self, condition: Reg, status: Status | Reg, template: str, *values: Reg) -> None:
         """`template` is printf's, so text from a model goes through `literal`."""
         with self.when(condition):
             self.fail(status, template, *values)
 
-    def fail(self, status: Status | Reg, template: str, *values: Reg) -> None:
-        room = self.select(is_null(self.error), 0, MESSAGE_BYTES)
-        self.print_into(self.error, room, template, values)
+    def fail(self, status: Status | Reg, template: str | Reg, *values: Reg) -> None:
+        text = self.string(template) if isinstance(template, str) else template
+        fail.emit(self, to_word(self.error), self.const(0), to_word(text), *values)
         self.leave(status)
 
     def leave(self, status: Status | Reg) -> None:
@@ -65,10 +68,6 @@ class CFunction(Function):
     def leave_if_failed(self, status: Reg) -> None:
         with self.when(self.compare("ne", status, 0)):
             self.leave(status)
-
-    def call_own(self, name: str, *arguments: Any, kind: str = "i32") -> Reg:
-        """Call a function that the object defines. `name` starts with its @."""
-        return self.value(f"call {kind} {name}({', '.join(map(str, arguments))})", kind)
 
     def finish(self) -> CFunction:
         self.do("ret i32 0")
@@ -80,8 +79,10 @@ def byte_string(content: bytes) -> str:
     return 'c"' + "".join(f"\\{byte:02X}" for byte in content) + '"'
 
 
-def c_bytes(text: str) -> bytes:
-    return text.encode(errors="backslashreplace").replace(b"\0", b"\\x00")
+def record_text(fields: Sequence[int | str]) -> str:
+    """A str is the name of a global, and stands for its address."""
+    words = (f"ptrtoint (ptr {x} to i64)" if isinstance(x, str) else int(x) for x in fields)
+    return f"[{', '.join(f'i64 {word}' for word in words)}]"
 
 
 def literal(text: str) -> str:
@@ -91,10 +92,6 @@ def literal(text: str) -> str:
 
 def is_null(pointer: Reg) -> Reg:
     return pointer.f.pure(f"icmp eq {pointer}, null", "i1")
-
-
-def process(f: Function) -> Reg:
-    return f.cast("sext", f.call("getpid", "i32", []), "i64")
 
 
 def field(record: Reg, position: int | Reg) -> Reg:

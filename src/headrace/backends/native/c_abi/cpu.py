@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import platform
 
+from headrace.backends.native.c_abi.c_function import BaselineModule, CFunction, byte_string
+from headrace.backends.native.c_abi.interface import Status
 from headrace.backends.native.llvm.assembler import Reg
-from headrace.backends.native.ship.c_function import BaselineModule, CFunction, byte_string
-from headrace.backends.native.ship.interface import Status
 from headrace.backends.native.target import Target, host_target
 from headrace.errors import InvalidArgumentError
 
