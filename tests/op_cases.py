@@ -25,6 +25,7 @@ from headrace.errors import MODEL_ERRORS
 from headrace.formats.graph_def import parse_graph
 from headrace.graph.traversal import parse_port
 from headrace.lower.input_guards import InputDim
+from headrace.ops.kernel import chosen
 from headrace.ops.registry import definitions
 from headrace.runtime.call import Call
 from headrace.runtime.session import Session
@@ -337,4 +338,5 @@ def _on_host(program, run, mode):
 
 
 def _should_compile(node):
-    return any(d.covers(node.attrs) and not d.on_host for d in definitions()[node.op])
+    found = chosen(definitions()[node.op], node.attrs)
+    return any(d.covers(node.attrs) and not d.on_host for d in found)

@@ -11,8 +11,9 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from headrace import dtypes
+from headrace.errors import ResourceExhaustedError
 from headrace.ir import primitives, spans
-from headrace.ir.core import NotCompilable, Value
+from headrace.ir.core import SIZE_LIMIT, NotCompilable, Value
 from headrace.ir.routine import Span, Vector, int8, routine, uint8
 from headrace.ir.simplify import splat
 
@@ -41,8 +42,15 @@ class Strings(Value):
 
 
 def span_of(start: int, end: int) -> int:
-    """For routines, as are the next two."""
+    """For routines, as are the next three."""
     return start + ((end - start) << 32)
+
+
+def span_since(start: int, text: Vector[uint8]) -> int:
+    """Of the bytes that were appended last."""
+    if len(text) >= SIZE_LIMIT:
+        raise ResourceExhaustedError(f"a tensor's strings are over the limit of {SIZE_LIMIT} bytes")
+    return span_of(start, len(text))
 
 
 def start_of(span: int) -> int:
@@ -64,26 +72,26 @@ def unpacked(b: Builder, x: Value) -> Strings:
     return Strings(*map(b.constant, found))
 
 
-def packed(b: Builder, found: Value, data: Value) -> Value:
+def packed(b: Builder, found: Value, data: Value, *, is_compact: bool = True) -> Value:
     """The strings that spans select from bytes: a constant, if both are."""
     if found.constant is not None and data.constant is not None:
         return b.constant(spans.decode(found.constant, data.constant))
-    return Strings(found, data)
+    return Strings(found, data, is_compact=is_compact)
 
 
 @routine
-def _copy_texts(given: Span[int], data: Span[uint8], out: Vector[int], text: Vector[uint8]) -> None:
+def copy_texts(given: Span[int], data: Span[uint8], out: Vector[int], text: Vector[uint8]) -> None:
     for span in given:
         start = len(text)
         text.extend(text_of(span, data))
-        out.append(span_of(start, len(text)))
+        out.append(span_since(start, text))
 
 
 def compacted(b: Builder, x: Value) -> Strings:
     strings = unpacked(b, x)
     if strings.is_compact:
         return strings
-    found = b.routine(_copy_texts, strings.spans, strings.data, shapes=[x.shape, None])
+    found = b.routine(copy_texts, strings.spans, strings.data, shapes=[x.shape, None])
     return Strings(*found)
 
 
@@ -152,7 +160,7 @@ def _join_pairs(
         start = len(text)
         text.extend(text_of(left[i], left_data))
         text.extend(text_of(right[i], right_data))
-        out.append(span_of(start, len(text)))
+        out.append(span_since(start, text))
 
 
 def compare(a: Span[uint8], b: Span[uint8]) -> int:

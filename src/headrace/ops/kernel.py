@@ -47,6 +47,12 @@ def unsupported(op: str, attrs: Mapping[str, Any]) -> str | None:
     return f"{op} ({', '.join(types)})"
 
 
+def chosen(candidates: Sequence[Definition], attrs: Mapping[str, Any]) -> list[Definition]:
+    """See `Options.when`."""
+    special = [d for d in candidates if d.when and d.when(**_keywords(d.when, attrs))]
+    return special or [d for d in candidates if not d.when]
+
+
 class Kernel:
     def __init__(self, context: Context, producer: int) -> None:
         self.context = context
@@ -60,6 +66,7 @@ class Kernel:
             for definition in found:
                 if definition.validate:
                     definition.validate(**_keywords(definition.validate, node.attrs))
+            found = chosen(found, node.attrs)
         except Error as error:
             raise error.at_node(node.name, node.op) from None
         self._lowering = self._bind(next((d for d in reversed(found) if not d.on_host), None))

@@ -25,6 +25,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Options(TypedDict, total=False):
     types: Mapping[str, Callable[[DType], bool]]
     """For type attrs, the dtypes that this definition covers. Another may cover the rest."""
+    when: Callable[..., bool]
+    """Takes attrs as keywords. Where it holds, this definition replaces those without one."""
     validate: Callable[..., None]
     """Checks attrs, which it takes as keywords, once when the node's kernel is built."""
     writes: bool
@@ -44,6 +46,7 @@ class Definition:
     function: Callable[..., Any]
     on_host: bool
     types: Mapping[str, Callable[[DType], bool]] = field(default_factory=dict)
+    when: Callable[..., bool] | None = None
     validate: Callable[..., None] | None = None
     writes: bool = False
     forwards: bool = False

@@ -7,22 +7,12 @@ then takes its own way in NumPy, which raises the errors.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, Protocol
 
 from headrace.dtypes import Array
 
 
 class Routines(Protocol):
-    def holds_bytes(self, array: Array) -> bool:
-        """Whether each element of an array of objects is `bytes`."""
-
-    def hashes(self, function: str, texts: Array, buckets: int, key: Sequence[int]) -> Array | None:
-        """See `ops.strings.hashes.hashes`."""
-
-    def combine_fingerprints(self, first: Array, second: Array) -> Array:
-        """Of two vectors of 64-bit integers, of one length."""
-
     def look_up(
         self, rows: dict[Any, int], values: Array, keys: Array, default: Array
     ) -> Array | None:

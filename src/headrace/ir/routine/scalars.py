@@ -77,6 +77,15 @@ def float_from_bits(x: int) -> float:
     return float(np.int64(x).view(np.float64))
 
 
+def load64(data: Any, at: int) -> uint64:
+    """Eight bytes of a `Span[uint8]`, the lowest first."""
+    return uint64(int.from_bytes(bytes(data[at : at + 8]), "little"))
+
+
+def load32(data: Any, at: int) -> uint64:
+    return uint64(int.from_bytes(bytes(data[at : at + 4]), "little"))
+
+
 # These three are the C library's in both forms. NumPy's own may differ in the last place.
 
 

@@ -2,196 +2,271 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from headrace import dtypes
-from headrace.dtypes import INT64, UINT64, Array, DType
-from headrace.errors import InvalidArgumentError
-from headrace.hash_functions import MASK, combine_fingerprints
-from headrace.ops.host_arrays import (
-    elements,
-    ranges,
-    require_below,
-    require_rank,
-    row_lengths,
-    rows_as_sparse,
-    scalar,
-    splits_of,
-    vector,
+from headrace.dtypes import INT64, DType
+from headrace.errors import InvalidArgumentError, ResourceExhaustedError
+from headrace.ir import sizes
+from headrace.ir.core import SIZE_LIMIT, Value
+from headrace.ir.routine import Span, Vector, routine, uint64
+from headrace.ops.builder import OpBuilder
+from headrace.ops.host_arrays import require_rank
+from headrace.ops.registry import lowering
+from headrace.ops.strings.hash_functions import combine_fingerprints
+from headrace.ops.strings.hashing import bucket_of, farm_hashes, rows_as_strings, sip_hashes
+from headrace.ops.strings.joining import joined_rows
+from headrace.ops.strings.operands import (
+    add_row,
+    check_splits,
+    integer,
+    literal_bytes,
+    scalar_bytes,
 )
-from headrace.ops.registry import host_kernel
-from headrace.ops.routines import Routines
-from headrace.ops.sparse.coordinates import checked
-from headrace.ops.strings.hashes import buckets_of, hashes
+from headrace.ops.strings.printing import decimal
 
 _SEPARATOR = b"_X_"
 _LARGEST = (1 << 63) - 1
-_ONE = np.int64(1).tobytes()
 
 
 class _Column(NamedTuple):
-    values: Array
-    lengths: Array
+    values: Value
+    splits: Value
+    rows: Value
+    width: sizes.Size | None = None
+    """If every row has as many values."""
 
 
-def _dense_column(x: Array) -> _Column:
+def _dense_column(b: OpBuilder, x: Value) -> _Column:
     require_rank(2, dense_input=x)
-    return _Column(x.ravel(), np.array([x.shape[1]]).repeat(len(x)))
+    rows, width = x.shape
+    splits = b.iota(rows + 1, INT64) * integer(b, width)
+    return _Column(b.reshape(x, [x.size]), splits, integer(b, rows), width)
 
 
-def _sparse_column(indices: Array, values: Array, shape: Array) -> _Column:
-    checked(indices, values, shape)
-    if shape.size != 2:
-        raise InvalidArgumentError(f"a sparse input must be a matrix, not {shape.tolist()}")
-    rows = indices[:, 0]
-    require_below(shape[0], rows, "row")
-    return _Column(values[rows.argsort(kind="stable")], np.bincount(rows, minlength=shape[0]))
+@routine
+def _row_splits(indices: Span[int], rows: int, takes_strays: bool, splits: Vector[int]) -> None:
+    """An entry that is out of order joins the current row, or else ends the column."""
+    if not 0 <= rows < SIZE_LIMIT - 1:
+        raise InvalidArgumentError(f"a sparse input cannot have {rows} rows")
+    splits.resize(rows + 1)
+    end = 0
+    for row in range(rows):
+        while end < len(indices) and (indices[end] == row or (takes_strays and indices[end] < row)):
+            end += 2
+        splits[row + 1] = end >> 1
 
 
-def _ragged_column(values: Array, splits: Array) -> _Column:
-    require_rank(1, ragged_values=values)
-    return _Column(values, row_lengths(splits, values.size))
+def _sparse_column(
+    b: OpBuilder, indices: Value, values: Value, shape: Value, *, takes_strays: bool = False
+) -> _Column:
+    require_rank(2, indices=indices)
+    require_rank(1, values=values, shape=shape)
+    if indices.shape != (values.size, 2) or shape.size != 2:
+        found = f"indices of shape {list(indices.shape)} and {values.size} values"
+        raise InvalidArgumentError(f"a sparse input must be a matrix, but has {found}")
+    (splits,) = b.routine(_row_splits, indices, shape[0], b.const(takes_strays))
+    return _Column(values, splits, shape[0])
+
+
+@routine
+def _checked_splits(given: Span[int], count: int, splits: Vector[int]) -> None:
+    check_splits(given, count)
+    splits.extend(given)
+
+
+def _ragged_column(b: OpBuilder, values: Value, splits: Value) -> _Column:
+    require_rank(1, ragged_values=values, row_splits=splits)
+    (checked,) = b.routine(_checked_splits, b.convert(splits, INT64), integer(b, values.size))
+    return _Column(values, checked, integer(b, splits.size - 1))
 
 
 def _columns(
-    indices: list[Array], values: list[Array], shapes: list[Array], dense: list[Array]
+    b: OpBuilder, indices: list[Value], values: list[Value], shapes: list[Value], dense: list[Value]
 ) -> list[_Column]:
-    sparse = [_sparse_column(*parts) for parts in zip(indices, values, shapes, strict=True)]
-    return sparse + list(map(_dense_column, dense))
+    if len(values) != len(indices):
+        raise InvalidArgumentError("each sparse input must have indices, values and a shape")
+    sparse = map(partial(_sparse_column, b), indices, values, shapes)
+    return [*sparse, *map(partial(_dense_column, b), dense)]
 
 
-def _cross(
-    columns: Sequence[_Column], encode: Callable[[Array], Array]
-) -> tuple[list[Array], Array]:
-    """What each column gives to each combination, and how many combinations each row has."""
-    if len({len(column.lengths) for column in columns}) != 1:
-        raise InvalidArgumentError("there must be inputs, all with the same number of rows")
-    ones = _ONE * len(columns[0].lengths)
-    if all(column.lengths.tobytes() == ones for column in columns):
-        return [encode(column.values) for column in columns], columns[0].lengths
-    all_lengths = [column.lengths for column in columns]
-    if np.prod(all_lengths, axis=0, dtype=float).sum() > _LARGEST / 2:
-        raise MemoryError("the cross has too many combinations")
-    counts = np.prod(all_lengths, axis=0)
-    remaining, chosen = ranges(0, counts), []
-    for values, lengths in reversed(columns):  # the last column varies fastest
-        remaining, position = np.divmod(remaining, lengths.repeat(counts))
-        chosen.append(encode(values)[(lengths.cumsum() - lengths).repeat(counts) + position])
-    return chosen[::-1], counts
+@routine
+def _combinations(
+    splits: Span[int],
+    counts: Span[int],
+    picks: Vector[int],
+    indices: Vector[int],
+    longest: Vector[int],
+    ends: Vector[int],
+) -> None:
+    """Takes each column's splits and number of values. `picks` index all the values, joined."""
+    columns = len(counts)
+    stride = len(splits) // columns
+    longest.append(0)
+    ends.append(0)
+    for row in range(stride - 1):
+        total = 1
+        for at in range(row, len(splits), stride):
+            total = min(total * (splits[at + 1] - splits[at]), SIZE_LIMIT)
+        first = len(picks)
+        if first + total * max(columns, 2) >= SIZE_LIMIT:
+            raise ResourceExhaustedError("the cross has too many combinations")
+        picks.resize(first + total * columns)
+        add_row(indices, longest, row, total)
+        ends.append(len(indices) >> 1)
+        offset, repeats = 0, total
+        for column in range(columns if total else 0):  # the last one varies fastest
+            start, end = splits[column * stride + row], splits[column * stride + row + 1]
+            repeats //= end - start
+            pick, left = start, repeats
+            for at in range(total):
+                picks[first + at * columns + column] = offset + pick
+                left -= 1
+                if left == 0:
+                    pick, left = pick + 1 if pick + 1 < end else start, repeats
+            offset += counts[column]
 
 
-def _as_text(values: Array) -> Array:
-    return values if values.dtype == dtypes.STRING else vector(map(b"%d".__mod__, values.tolist()))
+class _Cross(NamedTuple):
+    picks: Value
+    indices: Value
+    shape: Value
+    splits: Value
 
 
-def _as_hashes(routines: Routines | None, values: Array) -> Array:
-    is_text = values.dtype == dtypes.STRING
-    return hashes("farm", values, routines).view(UINT64) if is_text else values.astype(UINT64)
+def _cross(b: OpBuilder, columns: Sequence[_Column]) -> _Cross:
+    if not columns:
+        raise InvalidArgumentError("there must be an input")
+    dense = [column for column in columns if column.width is not None]
+    model = (dense or columns)[0]
+    for column in columns:
+        if column.rows is not model.rows:
+            problem = "the inputs must have the same number of rows, not {} and {}"
+            b.check(b.equal(column.rows, model.rows), problem, column.rows, model.rows)
+    splits = b.concat([column.splits for column in columns])
+    counts = b.from_sizes([column.values.size for column in columns], INT64)
+    picks, indices, longest, ends = b.routine(
+        _combinations, splits, counts, shapes=[None, None, (), model.splits.shape]
+    )
+    count = indices.size // 2
+    if len(dense) == len(columns):
+        count = (model.splits.size - 1) * sizes.product(
+            c.width for c in dense if c.width is not None
+        )
+    picks, indices = b.shaped(picks, [count, len(columns)]), b.shaped(indices, [count, 2])
+    return _Cross(picks, indices, b.stack([model.rows, longest]), ends)
 
 
-def _combined(chosen: Sequence[Array], routines: Routines | None) -> Array:
-    combine = routines.combine_fingerprints if routines else combine_fingerprints
-    return functools.reduce(combine, chosen)
+def _joined(b: OpBuilder, columns: Sequence[_Column], cross: _Cross, separator: Value) -> Value:
+    texts = [x if x.dtype == dtypes.STRING else decimal(b, x) for x, *_ in columns]
+    return joined_rows(b, b.gather(b.concat(texts), cross.picks, in_range=True), separator)
 
 
-def _joined(columns: Sequence[_Column], separator: bytes) -> tuple[Array, Array]:
-    chosen, counts = _cross(columns, _as_text)
-    return vector(map(separator.join, zip(*map(elements, chosen)))), counts
+@routine
+def _combine(
+    hashes: Span[int], picks: Span[int], width: int, key: Span[int], buckets: int, out: Vector[int]
+) -> None:
+    """It starts from the key, if there is one."""
+    for start in range(0, len(picks), width):
+        state = uint64(key[0] if len(key) else hashes[picks[start]])
+        for pick in picks[start + 1 - len(key) : start + width]:
+            state = combine_fingerprints(state, uint64(hashes[pick]))
+        out.append(bucket_of(state, buckets if buckets > 0 else _LARGEST))
 
 
-def _hashed(
-    columns: Sequence[_Column], key: int, num_buckets: int, routines: Routines | None
-) -> tuple[Array, Array]:
-    chosen, counts = _cross(columns, functools.partial(_as_hashes, routines))
-    seeds = np.array([key & MASK], UINT64).repeat(len(chosen[0]))
-    return buckets_of(_combined([seeds, *chosen], routines), num_buckets or _LARGEST), counts
+def _combined(
+    b: OpBuilder, hashes: Sequence[Value], cross: _Cross, key: Sequence[int], buckets: Value
+) -> Value:
+    operands = b.concat(hashes), cross.picks, integer(b, len(hashes)), b.const(key, INT64), buckets
+    return b.routine(_combine, *operands, shapes=[cross.picks.shape[:1]])[0]
 
 
-@host_kernel("SparseCross")
+def _crossed(
+    b: OpBuilder, columns: Sequence[_Column], dtype: DType, key: int, buckets: int
+) -> tuple[Value, _Cross]:
+    cross = _cross(b, columns)
+    if dtype == dtypes.STRING:
+        return _joined(b, columns, cross, literal_bytes(b, _SEPARATOR)), cross
+    hashes = [farm_hashes(b, x) if x.dtype == dtypes.STRING else x for x, *_ in columns]
+    return _combined(b, hashes, cross, [key], integer(b, buckets)), cross
+
+
+@lowering("SparseCross")
 def sparse_cross(
-    *inputs: list[Array],
-    out_type: DType,
-    num_buckets: int,
-    hash_key: int,
-    routines: Routines | None,
-) -> tuple[Array, Array, Array]:
-    if out_type == dtypes.STRING:
-        return rows_as_sparse(*_joined(_columns(*inputs), _SEPARATOR), routines)
-    return rows_as_sparse(*_hashed(_columns(*inputs), hash_key, num_buckets, routines), routines)
+    b: OpBuilder, *inputs: list[Value], out_type: DType, num_buckets: int, hash_key: int
+) -> tuple[Value, Value, Value]:
+    values, cross = _crossed(b, _columns(b, *inputs), out_type, hash_key, num_buckets)
+    return cross.indices, values, cross.shape
 
 
-@host_kernel("SparseCrossV2")
+@lowering("SparseCrossV2")
 def sparse_cross_v2(
-    indices: list[Array], values: list[Array], shapes: list[Array], dense: list[Array], sep: Array
-) -> tuple[Array, Array, Array]:
-    return rows_as_sparse(*_joined(_columns(indices, values, shapes, dense), scalar(sep, "sep")))
+    b: OpBuilder,
+    indices: list[Value],
+    values: list[Value],
+    shapes: list[Value],
+    dense: list[Value],
+    sep: Value,
+) -> tuple[Value, Value, Value]:
+    cross = _cross(b, columns := _columns(b, indices, values, shapes, dense))
+    return cross.indices, _joined(b, columns, cross, scalar_bytes(b, sep, "sep")), cross.shape
 
 
-@host_kernel("SparseCrossHashed")
+@lowering("SparseCrossHashed")
 def sparse_cross_hashed(
-    indices: list[Array],
-    values: list[Array],
-    shapes: list[Array],
-    dense: list[Array],
-    num_buckets: Array,
-    strong_hash: Array,
-    salt: Array,
-    *,
-    routines: Routines | None,
-) -> tuple[Array, Array, Array]:
+    b: OpBuilder,
+    indices: list[Value],
+    values: list[Value],
+    shapes: list[Value],
+    dense: list[Value],
+    num_buckets: Value,
+    strong_hash: Value,
+    salt: Value,
+) -> tuple[Value, Value, Value]:
+    require_rank(0, num_buckets=num_buckets, strong_hash=strong_hash)
     if salt.size != 2:
         raise InvalidArgumentError(f"the salt must have 2 elements, not {salt.size}")
+    is_strong = b.array(strong_hash)
 
-    is_strong = scalar(strong_hash, "strong_hash")
-
-    def hashed(column: _Column, is_sparse: bool) -> _Column:
-        texts = column.values
-        if texts.dtype != dtypes.STRING:
+    def hashed(x: Value, is_sparse: bool) -> Value:
+        if x.dtype != dtypes.STRING:
             if not (is_sparse or is_strong):
-                return column
-            # TensorFlow hashes only an integer's low half.
-            texts = vector((item & 0xFFFFFFFF).to_bytes(4, "little") for item in texts.tolist())
-        function = "sip" if is_strong else "farm"
-        return _Column(hashes(function, texts, routines, key=elements(salt)), column.lengths)
+                return x
+            x = rows_as_strings(b, b.convert(x, dtypes.INT32))  # TensorFlow hashes the low half
+        return sip_hashes(b, x, salt) if is_strong else farm_hashes(b, x)
 
-    columns = enumerate(_columns(indices, values, shapes, dense))
-    encoded = [hashed(column, i < len(values)) for i, column in columns]
-    chosen, counts = _cross(encoded, functools.partial(_as_hashes, routines))
-    count = scalar(num_buckets, "num_buckets")
-    crossed = buckets_of(_combined(chosen, routines), count if count > 0 else _LARGEST)
-    return rows_as_sparse(crossed, counts, routines)
+    cross = _cross(b, columns := _columns(b, indices, values, shapes, dense))
+    hashes = [hashed(column.values, i < len(values)) for i, column in enumerate(columns)]
+    return cross.indices, _combined(b, hashes, cross, [], num_buckets), cross.shape
 
 
-@host_kernel("RaggedCross")
+@lowering("RaggedCross")
 def ragged_cross(
-    ragged_values: list[Array],
-    ragged_splits: list[Array],
-    indices: list[Array],
-    values: list[Array],
-    shapes: list[Array],
-    dense: list[Array],
+    b: OpBuilder,
+    ragged_values: list[Value],
+    ragged_splits: list[Value],
+    indices: list[Value],
+    values: list[Value],
+    shapes: list[Value],
+    dense: list[Value],
     *,
     input_order: str,
     num_buckets: int,
     hash_key: int,
     out_values_type: DType,
     out_row_splits_type: DType,
-    routines: Routines | None,
-) -> tuple[Array, Array]:
-    if sorted(input_order) != [*"D" * len(dense), *"R" * len(ragged_values), *"S" * len(values)]:
+) -> tuple[Value, Value]:
+    kinds = [*"D" * len(dense), *"R" * len(ragged_values), *"S" * len(values)]
+    is_paired = len(ragged_values) == len(ragged_splits) and len(values) == len(indices)
+    if sorted(input_order) != kinds or not is_paired:
         raise InvalidArgumentError(f"input_order {input_order!r} does not suit the inputs")
     by_kind: dict[str, Iterator[_Column]] = {
-        "R": map(_ragged_column, ragged_values, ragged_splits),
-        "S": map(_sparse_column, indices, values, shapes),
-        "D": map(_dense_column, dense),
+        "R": map(partial(_ragged_column, b), ragged_values, ragged_splits),
+        "S": map(partial(_sparse_column, b, takes_strays=True), indices, values, shapes),
+        "D": map(partial(_dense_column, b), dense),
     }
     columns = [next(by_kind[kind]) for kind in input_order]
-    if out_values_type == INT64:
-        crossed, counts = _hashed(columns, hash_key, num_buckets, routines)
-    else:
-        crossed, counts = _joined(columns, _SEPARATOR)
-    return crossed, splits_of(counts, out_row_splits_type)
+    crossed, cross = _crossed(b, columns, out_values_type, hash_key, num_buckets)
+    return crossed, b.convert(cross.splits, out_row_splits_type)

@@ -2,77 +2,185 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from headrace import dtypes
-from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError, OutOfRangeError
-from headrace.ops.host_arrays import (
-    elements,
-    flatten_rows,
-    require_below,
-    require_rank,
-    row_lengths,
-    scalar,
-    splits_of,
-    vector,
-)
-from headrace.ops.registry import host_kernel
+from headrace.dtypes import INT64
+from headrace.errors import InvalidArgumentError, OutOfRangeError, ResourceExhaustedError
+from headrace.ir import sizes, strings
+from headrace.ir.core import SIZE_LIMIT, Value
+from headrace.ir.routine import Span, Vector, routine, uint8
+from headrace.ir.strings import span_since, text_of
+from headrace.ops.builder import OpBuilder
+from headrace.ops.host_arrays import require_rank
+from headrace.ops.registry import lowering
+from headrace.ops.strings.operands import check_splits, integer, literal_bytes, new_strings, parts
 
 
-@host_kernel("StringJoin")
-def string_join(inputs: list[Array], *, separator: bytes) -> Array:
-    shapes = {x.shape for x in inputs if x.ndim}
-    if len(shapes) > 1:
-        raise InvalidArgumentError(f"inputs must be scalars or of one shape, not {sorted(shapes)}")
+@routine
+def _join_rows(
+    spans: Span[int],
+    data: Span[uint8],
+    rows: int,
+    separator: Span[uint8],
+    out: Vector[int],
+    text: Vector[uint8],
+) -> None:
+    width = len(spans) // max(rows, 1)
+    for row in range(rows):
+        start = len(text)
+        for i, span in enumerate(spans[row * width : (row + 1) * width]):
+            if i:
+                text.extend(separator)
+            text.extend(text_of(span, data))
+        out.append(span_since(start, text))
+
+
+def joined_rows(b: OpBuilder, x: Value, separator: Value) -> Value:
+    """Along the last axis. The separator is a vector of bytes."""
+    shape = x.shape[:-1]
+    rows = integer(b, sizes.product(shape))
+    return new_strings(b, _join_rows, shape, *parts(b, x), rows, separator)
+
+
+@lowering("StringJoin")
+def string_join(b: OpBuilder, inputs: list[Value], *, separator: bytes) -> Value:
     if not inputs:
-        return dtypes.zeros((), dtypes.STRING)
-    shape = shapes.pop() if shapes else ()
-    columns = [elements(x) if x.ndim else [x.item()] * math.prod(shape) for x in inputs]
-    return vector(map(separator.join, zip(*columns))).reshape(shape)
+        return b.zeros((), dtypes.STRING)
+    shape = next((x.shape for x in inputs if x.rank), ())
+    for x in inputs:
+        if x.rank and x.shape != shape:
+            shapes = f"{list(shape)} and {list(x.shape)}"
+            raise InvalidArgumentError(f"inputs must be scalars or of one shape, not {shapes}")
+    columns = b.stack([b.broadcast_to(x, shape) for x in inputs], -1)
+    return joined_rows(b, columns, literal_bytes(b, separator))
 
 
-@host_kernel("ReduceJoin")
-def reduce_join(x: Array, indices: Array, *, keep_dims: bool, separator: bytes) -> Array:
-    if any(not -x.ndim <= axis < x.ndim for axis in elements(indices)):
-        raise OutOfRangeError(f"the axes {elements(indices)} do not suit rank {x.ndim}")
-    axes = [axis % x.ndim for axis in elements(indices)]
+@lowering("ReduceJoin")
+def reduce_join(
+    b: OpBuilder, x: Value, indices: Value, *, keep_dims: bool, separator: bytes
+) -> Value:
+    given = b.integers(indices)
+    if any(not -x.rank <= axis < x.rank for axis in given):
+        raise OutOfRangeError(f"the axes {given} do not suit rank {x.rank}")
+    axes = [axis % x.rank for axis in given]
     if len(set(axes)) < len(axes):
-        raise InvalidArgumentError(f"the axes {elements(indices)} hold a duplicate")
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
+        raise InvalidArgumentError(f"the axes {given} hold a duplicate")
+    kept = [axis for axis in range(x.rank) if axis not in axes]
     shape = [
         1 if axis in axes else n for axis, n in enumerate(x.shape) if keep_dims or axis in kept
     ]
     # The axis that is listed first is joined first, so it varies fastest.
-    rows = x.transpose(kept + axes[::-1]).reshape(
-        math.prod(shape), math.prod(x.shape[axis] for axis in axes)
-    )
-    return vector(map(separator.join, rows.tolist())).reshape(shape)
+    width = sizes.product(x.shape[axis] for axis in axes)
+    rows = b.reshape(b.transpose(x, kept + axes[::-1]), [*shape, width])
+    return joined_rows(b, rows, literal_bytes(b, separator))
 
 
-@host_kernel("UnsortedSegmentJoin")
-def unsorted_segment_join(x: Array, ids: Array, segments: Array, *, separator: bytes) -> Array:
-    count = scalar(segments, "num_segments")
-    if count < 0:
+@routine
+def _join_segments(
+    spans: Span[int],
+    data: Span[uint8],
+    ids: Span[int],
+    count: int,
+    width: int,
+    separator: Span[uint8],
+    out: Vector[int],
+    text: Vector[uint8],
+) -> None:
+    if float(count) * float(max(width, 1)) >= SIZE_LIMIT:
+        raise ResourceExhaustedError(f"{count} segments are too many")
+    firsts: Vector[int] = Vector(INT64)
+    following: Vector[int] = Vector(INT64)
+    firsts.resize(count, -1)
+    following.resize(len(ids))
+    for row in range(len(ids) - 1, -1, -1):
+        if not 0 <= ids[row] < count:
+            raise InvalidArgumentError(f"segment id {ids[row]} is not in [0, {count})")
+        following[row] = firsts[ids[row]]
+        firsts[ids[row]] = row
+    for first in firsts:
+        for column in range(width):
+            start, row = len(text), first
+            while row >= 0:
+                if row != first:
+                    text.extend(separator)
+                text.extend(text_of(spans[row * width + column], data))
+                row = following[row]
+            out.append(span_since(start, text))
+
+
+@lowering("UnsortedSegmentJoin")
+def unsorted_segment_join(
+    b: OpBuilder, x: Value, ids: Value, segments: Value, *, separator: bytes
+) -> Value:
+    require_rank(0, num_segments=segments)
+    if (count := b.size(segments)) < 0:
         raise InvalidArgumentError(f"num_segments is {count}, but must not be negative")
-    if x.shape[: ids.ndim] != ids.shape:
+    if x.shape[: ids.rank] != ids.shape:
         raise InvalidArgumentError(f"shape {list(x.shape)} must start with {list(ids.shape)}")
-    require_below(count, ids, "segment id")
-    inner = x.shape[ids.ndim :]
-    columns = x.reshape(ids.size, math.prod(inner))[ids.ravel().argsort(kind="stable")].T.tolist()
-    bounds = itertools.pairwise(splits_of(np.bincount(ids.ravel(), minlength=count)).tolist())
-    joined = (separator.join(column[start:end]) for start, end in bounds for column in columns)
-    return vector(joined).reshape(count, *inner)
+    inner = x.shape[ids.rank :]
+    layout = b.convert(ids, INT64), integer(b, count), integer(b, sizes.product(inner))
+    operands = *parts(b, x), *layout, literal_bytes(b, separator)
+    return new_strings(b, _join_segments, [count, *inner], *operands)
 
 
-@host_kernel("StringNGrams")
+@routine
+def _ngrams(
+    spans: Span[int],
+    data: Span[uint8],
+    splits: Span[int],
+    widths: Span[int],
+    pad_width: int,
+    keeps_short: bool,
+    separator: Span[uint8],
+    left: Span[uint8],
+    right: Span[uint8],
+    out: Vector[int],
+    text: Vector[uint8],
+    ends: Vector[int],
+) -> None:
+    if len(splits):
+        check_splits(splits, len(spans))
+    ends.resize(len(splits))
+    for row in range(1, len(splits) if len(spans) else 0):
+        tokens = spans[splits[row - 1] : splits[row]]
+        for turn in range(len(widths) + 1):
+            if turn < len(widths):
+                width = widths[turn]
+                pad = width - 1 if pad_width < 0 else min(pad_width, width - 1)
+            elif keeps_short and len(tokens) > 0 and len(out) == ends[row - 1]:
+                if pad_width < 0:
+                    raise InvalidArgumentError("a short sequence needs a pad_width of 0 or more")
+                width, pad = len(tokens) + 2 * pad_width, pad_width
+            else:
+                break
+            count = len(tokens) + 2 * pad - width + 1
+            if float(count) * float(width) >= SIZE_LIMIT:
+                raise ResourceExhaustedError(f"{count} n-grams of {width} tokens are too many")
+            for first in range(-pad, count - pad):
+                start = len(text)
+                for i in range(first, first + width):
+                    if i > first:
+                        for byte in separator:  # faster than a call of memcpy
+                            text.append(byte)
+                    is_token = 0 <= i < len(tokens)
+                    text.extend(text_of(tokens[i], data) if is_token else left if i < 0 else right)
+                out.append(span_since(start, text))
+        ends[row] = len(out)
+
+
+def _check_widths(*, ngram_widths: Sequence[int], pad_width: int) -> None:
+    if not all(0 < width < SIZE_LIMIT for width in ngram_widths):
+        raise InvalidArgumentError(f"widths must be positive int32s, not {list(ngram_widths)}")
+    if pad_width >= SIZE_LIMIT:
+        raise InvalidArgumentError(f"pad_width must be an int32, not {pad_width}")
+
+
+@lowering("StringNGrams", validate=_check_widths)
 def string_ngrams(
-    data: Array,
-    splits: Array,
+    b: OpBuilder,
+    data: Value,
+    splits: Value,
     *,
     separator: bytes,
     ngram_widths: Sequence[int],
@@ -80,29 +188,16 @@ def string_ngrams(
     right_pad: bytes,
     pad_width: int,
     preserve_short_sequences: bool,
-) -> tuple[Array, Array]:
-    if min(ngram_widths, default=1) < 1:
-        raise InvalidArgumentError(f"ngram_widths must be positive, not {list(ngram_widths)}")
+) -> tuple[Value, Value]:
     require_rank(1, data=data, data_splits=splits)
-    if splits.size:
-        row_lengths(splits, data.size)
-    if not data.size or not splits.size:
-        return vector(()), np.zeros_like(splits)
-
-    def ngrams_of(tokens: list[bytes]) -> list[bytes]:
-        ngrams: list[bytes] = []
-        for width in ngram_widths:
-            pad = width - 1 if pad_width < 0 else min(pad_width, width - 1)
-            padded = [left_pad] * pad + tokens + [right_pad] * pad
-            if width <= len(padded):
-                ngrams += map(separator.join, zip(*(padded[i:] for i in range(width))))
-        if preserve_short_sequences and tokens and not ngrams:
-            if pad_width < 0:
-                raise InvalidArgumentError("a short sequence needs a pad_width of 0 or more")
-            return [separator.join([left_pad] * pad_width + tokens + [right_pad] * pad_width)]
-        return ngrams
-
-    tokens = elements(data)
-    rows = [ngrams_of(tokens[start:end]) for start, end in itertools.pairwise(splits.tolist())]
-    ngrams, lengths = flatten_rows(rows, dtypes.STRING)
-    return ngrams, splits_of(lengths, splits.dtype)
+    spans, text, ends = b.routine(
+        _ngrams,
+        *parts(b, data),
+        b.convert(splits, INT64),
+        b.const(ngram_widths, INT64),
+        integer(b, pad_width),
+        b.const(preserve_short_sequences),
+        *(literal_bytes(b, each) for each in (separator, left_pad, right_pad)),
+        shapes=[None, None, splits.shape],
+    )
+    return strings.packed(b, spans, text), b.convert(ends, splits.dtype)

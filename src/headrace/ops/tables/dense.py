@@ -12,8 +12,9 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
+from headrace.ir import spans
 from headrace.ops.host_arrays import elements, vector
-from headrace.ops.strings.hashes import hashes
+from headrace.ops.strings.hashing import murmur_hashes
 from headrace.ops.tables.storage import MutableTable
 
 
@@ -93,7 +94,8 @@ class DenseTable(MutableTable):
 
 def _hashes(keys: Array) -> Array:
     if keys.dtype == dtypes.STRING:
-        parts = hashes("murmur", keys, None).view(np.uint64)
+        (hashes,) = murmur_hashes.run([*spans.encode(keys), np.array(0)])
+        parts = hashes.view(np.uint64).reshape(keys.shape)
     else:
         parts = keys.astype(dtypes.UINT64)
     if keys.shape[1] == 1:

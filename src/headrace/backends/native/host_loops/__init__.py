@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -47,19 +47,6 @@ def _load(name: str, folder: Folder | None) -> Callable[..., int]:
 class NativeRoutines:
     def __init__(self, folder: Folder | None) -> None:
         self._code = _Functions(folder)
-
-    def holds_bytes(self, array: Array) -> bool:
-        return self._code["strings.holds_bytes"](array.ravel()) != REFUSED
-
-    def hashes(self, function: str, texts: Array, buckets: int, key: Sequence[int]) -> Array | None:
-        out = empty(texts.shape, INT64)
-        status = self._code["hashing." + function](texts.ravel(), out, buckets, *key)
-        return None if status == REFUSED else out
-
-    def combine_fingerprints(self, first: Array, second: Array) -> Array:
-        out = empty(len(first), INT64)
-        self._code["hashing.combine"](first.ravel(), second.ravel(), out)
-        return out
 
     def look_up(
         self, rows: dict[Any, int], values: Array, keys: Array, default: Array

@@ -12,7 +12,7 @@ import numpy as np
 from headrace.backends.native.llvm.assembler import Reg
 from headrace.backends.native.llvm.conversions import register_kind
 from headrace.backends.native.routines.code import Code
-from headrace.backends.native.routines.containers import Container, VectorValue
+from headrace.backends.native.routines.containers import Container, SpanValue, VectorValue
 from headrace.backends.native.routines.values import (
     Literal,
     OutsideSubset,
@@ -170,6 +170,14 @@ def _from_bits(kind: Any, f: Code, value: Value) -> Scalar:
     return Scalar(kind, f.cast("bitcast", x, register_kind(DTYPES[kind])))
 
 
+def _load(width: int, f: Code, data: Value, at: Value) -> Scalar:
+    if not (isinstance(data, SpanValue) and data.dtype == np.uint8):
+        raise OutsideSubset(f"expected a Span[uint8], not {data.type}")
+    start, kind = scalar(at, int).x, f"i{8 * width}"
+    word = f.value(f"load {kind}, {data.slice(start, start + width).data}, align 1", kind)
+    return Scalar(uint64, f.cast("zext", word, "i64"))
+
+
 def _of_float(name: str, f: Code, value: Value) -> Scalar:
     return Scalar(float, f.intrinsic(name, scalar(settled(value), float).x))
 
@@ -184,6 +192,8 @@ BUILTINS: dict[Any, Callable[..., Value]] = {
     ord: _ord,
     Vector: _vector,
     scalars.bits: _bits,
+    scalars.load32: partial(_load, 4),
+    scalars.load64: partial(_load, 8),
     scalars.float32_from_bits: partial(_from_bits, float32),
     scalars.float_from_bits: partial(_from_bits, float),
 }
