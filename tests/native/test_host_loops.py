@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from headrace.backends.native.host_loops import NativeRoutines
-from headrace.ops.arrays import sorted_segments
 from headrace.ops.host_arrays import coordinates_of
 
 ROUTINES = NativeRoutines(None)
@@ -27,20 +26,3 @@ def test_index_loops_give_what_numpy_does(size):
     rng = np.random.default_rng(size)
     small = rng.integers(0, 4, size)
     np.testing.assert_equal(ROUTINES.coordinates(small), coordinates_of(small, None))
-
-
-@pytest.mark.parametrize("word", ["Sum", "Mean", "SqrtN"])
-@pytest.mark.parametrize("row", [(), (0,), (8,), (3, 7)])
-def test_sums_of_segments(word, row):
-    data = np.random.default_rng(0).integers(-9, 9, (5, *row)).astype(np.float32)
-    indices, ids = np.int32([4, 0, 0, 2, 3, 1]), np.int64([1, 1, 1, 4, 5, 5])
-    want = sorted_segments.reduce_sparse_segments(word, data, indices, ids, routines=None)
-    np.testing.assert_equal(ROUTINES.sum_segments(data, indices, ids, word), want, strict=True)
-    for wrong in (indices + 1, ids), (indices - 1, ids), (indices, ids[::-1]), (indices, ids - 2):
-        assert ROUTINES.sum_segments(data, *wrong, word) is None
-
-
-def test_a_long_segment_does_not_drift():
-    data, zeros = np.float32([0.1]), np.zeros(100_000, np.int64)
-    sums = sorted_segments.reduce_sparse_segments("Sum", data, zeros, zeros, routines=ROUTINES)
-    np.testing.assert_allclose(sums, [1e4], 1e-6)

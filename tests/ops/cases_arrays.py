@@ -10,7 +10,6 @@ raw = tf.raw_ops
 CUBE, MATRIX, NOTHING = normal(4, 3, 5), normal(3, 5), normal(0, 3)
 WORDS = strings([["a", "", "ccc"], ["dd", "e", "f"]])
 COMPLEX = normal(2, 3, dtype=np.complex64)
-HOST = {"host": True}
 
 
 def in_a_loop(step):
@@ -116,10 +115,13 @@ JOINS = [
     Refused("SplitV", "total", value=CUBE, size_splits=i64([2, 1]), axis=0, num_split=2),
     Refused("SplitV", "two_rests", value=CUBE, size_splits=i64([-1, -1]), axis=0, num_split=2),
     Case("DynamicStitch", "later_wins", indices=[[[2, 0, 1]], 0], data=[CUBE[:1], MATRIX[0]]),
-    Case("DynamicStitch", "gap", options=HOST, indices=[i32([3, 0])], data=[WORDS]),
-    Case("DynamicStitch", "empty", options=HOST, indices=[i32([])], data=[NOTHING]),
     Refused("ConcatV2", "no_axis", values=[MATRIX, MATRIX], axis=i32([])),
     Refused("ConcatOffset", "short", concat_dim=1, shape=[i32([2, 3]), i32([2])]),
+    Case("DynamicStitch", "gap", indices=[i32([3, 0])], data=[WORDS]),
+    Case("DynamicStitch", "empty", indices=[i32([])], data=[NOTHING]),
+    Case(
+        "DynamicStitch", "many", indices=[integers(0, 60, 70), i32(90)], data=[normal(70), f32(1)]
+    ),
     Refused("DynamicStitch", "negative", indices=[i32([0, -1])], data=[f32([1, 2])]),
     Case("ParallelDynamicStitch", "two", indices=[[1], [2, 0]], data=[i32([7]), i32([8, 9])]),
     Program(

@@ -117,6 +117,57 @@ FUNCTIONS = {
     "detect": detect,
 }
 
+
+def ids(x):
+    return tf.cast(tf.abs(kept(x)[:, 1]) * 3, tf.int32) % 9
+
+
+def entries(x):
+    return tf.sparse.from_dense(tf.nn.relu(x))
+
+
+def rows(x):
+    return tf.RaggedTensor.from_row_lengths(
+        x[x > 0], tf.math.count_nonzero(x > 0, 1), validate=False
+    )
+
+
+def stitch(x):
+    owners = tf.cast(x[:, 0] > 0, tf.int32)
+    low, high = tf.dynamic_partition(x, owners, 2)
+    return tf.dynamic_stitch(tf.dynamic_partition(tf.range(9), owners, 2), [-low, high * 2])
+
+
+def dense(sparse):
+    return tf.sparse.to_dense(sparse)
+
+
+WITHOUT_BRANCHES = {
+    "stitch": stitch,
+    "segment_mean": lambda x: tf.math.segment_mean(kept(x), tf.sort(ids(x))),
+    "segment_max": lambda x: tf.math.segment_max(kept(x), tf.sort(ids(x))),
+    "sparse_segments": lambda x: tf.sparse.segment_sqrt_n(x, ids(x), tf.sort(ids(x))),
+    "unsorted_segments": lambda x: tf.math.unsorted_segment_sum(x, [-1] * 9, count(x)),
+    "bincount": lambda x: tf.math.bincount(ids(x), kept(x)[:, 2], maxlength=count(x, 1)),
+    "float_range": lambda x: tf.range(0.5, 1 + tf.abs(x[0, 0]) * 9, 0.25),
+    "repeat": lambda x: tf.repeat(kept(x), ids(x), 0),
+    "sequence_mask": lambda x: tf.sequence_mask(ids(x), dtype=tf.float32),
+    "gather_nd": lambda x: tf.gather_nd(kept(x), tf.where(kept(x)[:, 1:] > 0)),
+    "fill_rows": lambda x: dense(tf.sparse.fill_empty_rows(entries(x), 7.0)[0]),
+    "sparse_reshape": lambda x: dense(tf.sparse.reshape(entries(kept(x)), [-1, 2])),
+    "sparse_transpose": lambda x: dense(tf.sparse.transpose(entries(kept(x)))),
+    "sparse_add": lambda x: dense(tf.sparse.add(entries(x), entries(x[::-1]))),
+    "sparse_product": lambda x: tf.sparse.sparse_dense_matmul(entries(kept(x)), x[:4]),
+    "sets": lambda x: dense(tf.sets.difference(ids(x)[None], ids(x)[None] * 2)),
+    "padded_rows": lambda x: rows(x).to_tensor(),
+    "cropped_rows": lambda x: rows(x).to_tensor(shape=[count(x), 2]),
+    "ragged_gather": lambda x: tf.gather(rows(x), ids(x)).values,
+    "ragged_range": lambda x: tf.ragged.range(ids(x)).values,
+    "ragged_sum": lambda x: tf.reduce_sum(rows(x), 1),
+    "ragged_counts": lambda x: tf.math.bincount(tf.cast(rows(x) * 3, tf.int32), axis=-1),
+}
+FUNCTIONS |= WITHOUT_BRANCHES
+
 MAY_FAIL = {
     "broadcast": lambda x: kept(x) + kept(x, 1),
     "first_row": lambda x: kept(x)[0],
@@ -150,6 +201,15 @@ def test_one_program_serves_all_data(tmp_path, name, options):
     assert (0 < failures < len(ROWS)) == (name in MAY_FAIL)
     assert len(signature.compilations) == 1
     assert not signature._log.on_host
+
+
+@pytest.mark.parametrize("name", WITHOUT_BRANCHES)
+def test_sparse_and_ragged_ops_do_not_branch_on_sizes(tmp_path, name):
+    signature = serving(tmp_path, FUNCTIONS[name], {"backend": "reference"}, x=floats(9, 4))
+    signature._session.settings.keep_programs = True
+    signature(x=ROWS[0])
+    (program,) = signature._log.programs
+    assert not [x.node for x in program.body.walk() if x.op == "case"]
 
 
 def test_an_error_gives_the_sizes_that_the_call_had(tmp_path):

@@ -190,7 +190,7 @@ class Builder(ShapingBuilder):
             raise InvalidArgumentError(f"too many indices for shape {list(x.shape)}")
         at = self.broadcast(*indices)
         updates = self.broadcast_to(updates, (*at[0].shape, *x.shape[len(at) :]))
-        if has_empty_axis(x.shape[: len(at)], in_range):
+        if has_empty_axis(x, at, in_range):
             return x
         if kind == "add" and dtypes.is_complex(x.dtype):
             parts = (self.real, self.imag)

@@ -361,7 +361,7 @@ class ShapingBuilder(Emitter):
         if len(indices) > x.rank:
             raise InvalidArgumentError(f"too many indices for shape {list(x.shape)}")
         at = self.broadcast(*indices)
-        if has_empty_axis(x.shape[: len(at)], in_range):  # there is no element to clamp to
+        if has_empty_axis(x, at, in_range):  # there is no element to clamp to
             return self.zeros((*at[0].shape, *x.shape[len(at) :]), x.dtype)
         return self.emit("gather", [x, *at])
 
@@ -380,8 +380,14 @@ class ShapingBuilder(Emitter):
         return self.gather(x, *at, in_range=in_range)
 
 
-def has_empty_axis(shape: Shape, is_indexed_in_range: bool) -> bool:
-    return any(n == 0 for n in shape if not (is_indexed_in_range and sizes.computed(n)))
+def has_empty_axis(x: Value, indices: Sequence[Value], in_range: bool) -> bool:
+    """Work on run-time sizes stays behind its checks, so checked indices imply their elements."""
+    has_run_time_count = bool(sizes.computed_in(indices[0].shape))
+    return any(
+        n == 0
+        for n in x.shape[: len(indices)]
+        if not (in_range and isinstance(n, Sym) and (n.computed or has_run_time_count))
+    )
 
 
 def _slice_fits(size: Size, start: Size, count: Size, step: int) -> bool:

@@ -20,6 +20,3 @@ class Routines(Protocol):
 
     def coordinates(self, lengths: Array) -> tuple[Array, int]:
         """The row and the column of each item in rows of these lengths, and the longest length."""
-
-    def sum_segments(self, data: Array, indices: Array, ids: Array, word: str) -> Array | None:
-        """What the op `SparseSegment{word}` gives."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.errors import InvalidArgumentError, ResourceExhaustedError
+from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Size
 from headrace.ops.builder import OpBuilder
@@ -39,6 +40,24 @@ def count_of(b: OpBuilder, scalar: Value, name: str) -> Size:
     return count
 
 
+def size_from(b: OpBuilder, count: Value) -> Size:
+    """A count that follows from data and is not negative. A vast one fails where it is used."""
+    return b.as_size(count, high=2**63 - 1)
+
+
+def count_above(b: OpBuilder, indices: Value) -> Size:
+    """How many rows it takes to hold these indices."""
+    most = b.convert(b.reduce("max", indices), dtypes.INT64)
+    return size_from(b, b.clip(most, -1, 2**62) + 1)
+
+
+def is_empty(b: OpBuilder, count: Size) -> Value:
+    """For a check, which unlike a comparison of sizes needs no guard and no branch."""
+    if sizes.low(count) > 0:
+        return b.const(False)
+    return b.equal(b.const(count, dtypes.INT64), 0)
+
+
 def require_countable(count: Size, what: str) -> Size:
     """For a lowering that counts in int32."""
     if isinstance(count, int) and count >= 1 << 31:
@@ -61,9 +80,14 @@ def check_range(
     # Without its sign, a negative index is the largest.
     unsigned = b.bitcast(indices, np.dtype(f"u{indices.dtype.itemsize}"))
     worst = b.convert(b.bitcast(b.reduce("max", unsigned), indices.dtype), dtypes.INT64)
-    bound, moved = b.operand(limit, dtypes.INT64), b.const(work * indices.size, dtypes.INT64)
-    valid = ((worst >= 0) & (worst < bound)) | b.equal(moved, 0)
+    bound = b.operand(limit, dtypes.INT64)
+    valid = ((worst >= 0) & (worst < bound)) | is_empty(b, work * indices.size)
     b.check(valid, name + " {} is not in [0, {})", worst, bound)
+
+
+def preceding(b: OpBuilder, x: Value, first: int) -> Value:
+    """For each element of a vector, the one before it."""
+    return b.slice_axis(b.pad(x, [1], [0], first), 0, 0, x.shape[0])
 
 
 def coordinates(b: OpBuilder, indices: Value) -> list[Value]:

@@ -8,27 +8,44 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array
-from headrace.ir.core import Value
+from headrace.ir import sizes
+from headrace.ir.core import Operand, Value
+from headrace.ir.sizes import Size
 from headrace.ops.builder import OpBuilder
 
 RowRule = Callable[[list[Value], Value], Sequence[Value]]
 """Takes some rows of each table and as many updates, and gives the new rows."""
 
 
-def scatter(b: OpBuilder, kind: str, x: Value, updates: Value, *indices: Value) -> Value:
+def scatter(
+    b: OpBuilder, kind: str, x: Value, updates: Value, *indices: Value, in_range: bool = False
+) -> Value:
     """`Builder.scatter`, with `sub` and `div` too, `mul` of complex numbers, `add` of strings."""
     if kind == "sub":
-        return b.scatter("add", x, -updates, *indices)
+        return b.scatter("add", x, -updates, *indices, in_range=in_range)
     if kind == "add" and x.dtype == dtypes.STRING:
         return b.emit("scatter", [x, updates, *indices], kind=kind)
     if kind != "div" and not (kind == "mul" and dtypes.is_complex(x.dtype)):
-        return b.scatter(kind, x, updates, *indices)
+        return b.scatter(kind, x, updates, *indices, in_range=in_range)
     (index,) = indices
     rows = b.reshape(b.broadcast_to(updates, index.shape + x.shape[1:]), (index.size, *x.shape[1:]))
     (result,) = update_rows(
         b, [x], b.reshape(index, [index.size]), rows, lambda old, y: [b.elementwise(kind, *old, y)]
     )
     return result
+
+
+def scatter_into(
+    b: OpBuilder, kind: str, shape: Sequence[Size], fill: Operand, updates: Value, *indices: Value
+) -> Value:
+    """Into a new tensor, whose sizes may turn out to be 0. Indices out of range are dropped."""
+    # A dropped update still touches the nearest element, so there has to be one.
+    indexed = [sizes.maximum(n, 1) if sizes.computed(n) else n for n in shape[: len(indices)]]
+    start = b.full((*indexed, *shape[len(indices) :]), fill, updates.dtype)
+    result = scatter(b, kind, start, updates, *indices)
+    return b.emit(
+        "slice", [result], starts=(0,) * len(shape), shape=tuple(shape), steps=(1,) * len(shape)
+    )
 
 
 def update_rows(

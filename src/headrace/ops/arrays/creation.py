@@ -12,7 +12,13 @@ from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Size
-from headrace.ops.arrays.checks import as_indices, count_of, require_countable, require_rank
+from headrace.ops.arrays.checks import (
+    as_indices,
+    count_of,
+    require_countable,
+    require_rank,
+    size_from,
+)
 from headrace.ops.arrays.shapes import shape_input
 from headrace.ops.builder import OpBuilder
 from headrace.ops.registry import lowering
@@ -76,6 +82,12 @@ def _float_steps(b: OpBuilder, start: Value, limit: Value, delta: Value) -> Size
     first, last, step = (_as_size(b, x) for x in (start, limit, delta))
     if not (first is None or last is None or step is None or sizes.is_static([first, last, step])):
         return _whole_steps(last - first, step)
+    if b.computes_sizes and any(x.constant is None for x in (start, limit, delta)):
+        count = b.convert(b.ceil((limit - start) / delta), dtypes.FLOAT64)
+        leads = b.select(delta > 0, start <= limit, (delta < 0) & (start >= limit))
+        problem = "steps of delta must lead from start to limit"
+        b.check(leads & (count < 2.0**63), problem)
+        return size_from(b, b.convert(count, dtypes.INT64))
     low, high, stride = (b.array(x) for x in (start, limit, delta))
     with np.errstate(all="ignore"):
         steps = float((high - low) / stride)

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import Any
 
-from headrace.dtypes import STRING, Array
 from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
 from headrace.ir.core import Value
@@ -15,14 +13,15 @@ from headrace.ops.arrays.checks import (
     as_indices,
     check_range,
     coordinates,
+    is_empty,
     require_min_rank,
     require_rank,
     require_shape,
     validate_policy,
 )
+from headrace.ops.arrays.selection import flat_positions
 from headrace.ops.builder import OpBuilder
-from headrace.ops.host_arrays import flat_positions
-from headrace.ops.registry import host_kernel, lowering
+from headrace.ops.registry import lowering
 
 
 def gather_along(b: OpBuilder, params: Value, indices: Value, axis: int, batch: int = 0) -> Value:
@@ -63,24 +62,19 @@ def gather_nd(
     if require_min_rank(indices, 1, "indices").shape[-1] > params.rank:
         shapes = f"{list(indices.shape)} reach past the last axis of {list(params.shape)}"
         raise InvalidArgumentError(f"indices of shape {shapes}")
-    if params.size < 1 and sizes.product(indices.shape[:-1]) > 0:
-        raise InvalidArgumentError(f"cannot gather from the empty shape {list(params.shape)}")
+    if (flat := flat_positions(b, indices, params)) is not None:
+        return b.gather(b.reshape(params, [params.size]), flat, in_range=True)
+    has_source = ~is_empty(b, params.size) | is_empty(b, sizes.product(indices.shape[:-1]))
+    b.check(has_source, "cannot gather from an empty tensor")
     at = coordinates(b, indices)
     if not at:
         return b.broadcast_to(params, indices.shape[:-1] + params.shape)
-    taken = b.gather(params, *at)
     if bad_indices_policy == "IGNORE":
         inside = ((index >= 0) & (index < size) for index, size in zip(at, params.shape))
         valid = functools.reduce(operator.and_, inside)
+        taken = b.gather(params, *at, in_range=True)  # there is an element to clamp to
         valid = b.reshape(valid, valid.shape + (1,) * (taken.rank - valid.rank))
         return b.select(valid, taken, b.zeros((), params.dtype))
     for axis, index in enumerate(at):
         check_range(b, index, params.shape[axis], f"along axis {axis}, index")
-    return taken
-
-
-@host_kernel("GatherNd", types={"Tparams": lambda dtype: dtype == STRING})
-def usual_gather_nd(params: Array, indices: Array) -> Any:
-    """Dense strings become sparse this way, in a number that differs from call to call."""
-    flat = flat_positions(indices, params.shape)
-    return NotImplemented if flat is None else params.take(flat)
+    return b.gather(params, *at, in_range=True)

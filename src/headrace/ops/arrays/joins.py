@@ -11,10 +11,10 @@ from headrace import dtypes
 from headrace.errors import InvalidArgumentError
 from headrace.graph.model import PartialShape
 from headrace.ir import sizes
-from headrace.ir.core import NotCompilable, Value
+from headrace.ir.core import Value
 from headrace.ir.shaping import normalize_axis
 from headrace.ir.sizes import Size
-from headrace.ops.arrays.checks import require_rank, require_shape
+from headrace.ops.arrays.checks import count_above, require_rank, require_shape
 from headrace.ops.builder import OpBuilder
 from headrace.ops.registry import lowering
 
@@ -55,18 +55,27 @@ def dynamic_stitch(b: OpBuilder, indices: list[Value], data: list[Value]) -> Val
     row = data[0].shape[indices[0].rank :]
     for index, part in zip(indices, data):
         require_shape(part.shape, index.shape + row, "data")
-    known = [index.constant.ravel() for index in indices if index.constant is not None]
-    if len(known) < len(indices):
-        raise NotCompilable("its indices decide the size of its result")
-    targets = np.concatenate(known)
-    if targets.min(initial=0) < 0:
-        raise InvalidArgumentError(f"index {targets.min()} is negative")
     rows = [b.reshape(part, (index.size, *row)) for index, part in zip(indices, data)]
-    sources = np.full(int(targets.max(initial=-1)) + 1, len(targets))
-    sources[targets] = np.arange(len(targets))
-    if (sources == len(targets)).any():
+    sources = _last_mentions(b, indices)
+    if sources.constant is None or (sources.constant == sum(x.size for x in indices)).any():
         rows.append(b.zeros((1, *row), data[0].dtype))
-    return b.gather(b.concat(rows), b.const(sources, dtypes.INT64))
+    return b.gather(b.concat(rows), sources, in_range=True)
+
+
+def _last_mentions(b: OpBuilder, indices: Sequence[Value]) -> Value:
+    """For each row, its last position among all the indices, or else the one after them."""
+    known = [index.constant.ravel() for index in indices if index.constant is not None]
+    if len(known) == len(indices):  # however many they are, the result's size is then fixed
+        targets = np.concatenate(known)
+        if targets.min(initial=0) < 0:
+            raise InvalidArgumentError(f"index {targets.min()} is negative")
+        sources = np.full(int(targets.max(initial=-1)) + 1, len(targets))
+        sources[targets] = np.arange(len(targets))
+        return b.const(sources, dtypes.INT64)
+    joined = b.concat([b.reshape(index, [index.size]) for index in indices])
+    b.check((least := b.reduce("min", joined)) >= 0, "index {} is negative", least)
+    unset = b.full([count_above(b, joined)], joined.size, dtypes.INT64)
+    return b.scatter("set", unset, b.iota(joined.size, dtypes.INT64), joined, in_range=True)
 
 
 @lowering("ConcatOffset")

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any
-
-import numpy as np
-
 from headrace import dtypes
-from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
 from headrace.ops.arrays.checks import (
     check_range,
     coordinates,
+    is_empty,
+    preceding,
     require_min_rank,
     require_rank,
     require_shape,
     validate_policy,
 )
 from headrace.ops.arrays.combining import scatter
+from headrace.ops.arrays.selection import flat_positions
 from headrace.ops.builder import OpBuilder
-from headrace.ops.host_arrays import flat_positions
-from headrace.ops.registry import host_kernel, lowering
+from headrace.ops.registry import lowering
 
 _KINDS = {"Update": "set", "Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div"}
 _KINDS |= {"Max": "max", "Min": "min"}
@@ -33,12 +29,14 @@ def kind_of(b: OpBuilder) -> str:
     return next(kind for word, kind in _KINDS.items() if b.node_op.endswith(word))
 
 
-def combine(b: OpBuilder, kind: str, x: Value, updates: Value, *indices: Value) -> Value:
+def combine(
+    b: OpBuilder, kind: str, x: Value, updates: Value, *indices: Value, in_range: bool = False
+) -> Value:
     if kind in ("max", "min") and dtypes.is_float(x.dtype):
         # A NaN that is already there stays, but one among the updates loses.
         loser = dtypes.lowest(x.dtype) if kind == "max" else dtypes.highest(x.dtype)
         updates = b.select(b.is_nan(updates), loser, updates)
-    return scatter(b, kind, x, updates, *indices)
+    return scatter(b, kind, x, updates, *indices, in_range=in_range)
 
 
 def scatter_at_coordinates(
@@ -49,13 +47,12 @@ def scatter_at_coordinates(
     if not 1 <= depth <= x.rank:
         raise InvalidArgumentError(f"cannot index shape {list(x.shape)} by {depth} coordinates")
     require_shape(updates.shape, indices.shape[:-1] + x.shape[depth:], "updates")
-    if x.size < 1 and indices.size > 0:
-        raise InvalidArgumentError(f"cannot scatter into the empty shape {list(x.shape)}")
+    b.check(~is_empty(b, x.size) | is_empty(b, indices.size), "cannot scatter into an empty tensor")
     at = coordinates(b, indices)
     if policy != "IGNORE":
         for axis, index in enumerate(at):
             check_range(b, index, x.shape[axis], f"along axis {axis}, index")
-    return combine(b, kind, x, updates, *at)
+    return combine(b, kind, x, updates, *at, in_range=True)  # or there is an element to clamp to
 
 
 def scatter_like_variable(
@@ -118,24 +115,14 @@ def sparse_to_dense(
     if values.rank:
         require_shape(values.shape, indices.shape[:1], "sparse_values")
     dense = b.broadcast_to(require_rank(default, 0, "default_value"), b.sizes(shape))
-    flat = b.zeros(indices.shape[:1], dtypes.INT64)
-    for axis, index in enumerate(coordinates(b, indices)):
-        check_range(b, index, dense.shape[axis], f"along axis {axis}, index")
-        flat = flat * dense.shape[axis] + b.convert(index, dtypes.INT64)
-    if validate_indices:
-        previous = b.pad(flat, [1], [0], -1)[:-1]
-        b.check(b.all(previous < flat), "the indices are out of order or repeated")
-    return b.reshape(b.scatter("set", b.reshape(dense, [dense.size]), values, flat), dense.shape)
-
-
-@host_kernel("SparseToDense")
-def usual_sparse_to_dense(indices: Array, shape: Array, values: Array, default: Array) -> Any:
-    """Parsed strings come this way, in a number that differs from call to call."""
-    if shape.ndim != 1 or default.ndim or values.shape != indices.shape[:1]:
-        return NotImplemented
-    flat = flat_positions(indices, sizes := shape.tolist())
-    if flat is None or np.count_nonzero(flat[1:] <= flat[:-1]):
-        return NotImplemented
-    dense = default.repeat(math.prod(sizes))
-    dense[flat] = values
-    return dense.reshape(sizes)
+    if (flat := flat_positions(b, indices, dense)) is None:
+        flat = b.zeros(indices.shape[:1], dtypes.INT64)
+        for axis, index in enumerate(coordinates(b, indices)):
+            check_range(b, index, dense.shape[axis], f"along axis {axis}, index")
+            flat = flat * dense.shape[axis] + b.convert(index, dtypes.INT64)
+        if validate_indices:
+            b.check(
+                b.all(preceding(b, flat, -1) < flat), "the indices are out of order or repeated"
+            )
+    result = b.scatter("set", b.reshape(dense, [dense.size]), values, flat, in_range=True)
+    return b.reshape(result, dense.shape)

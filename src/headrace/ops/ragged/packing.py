@@ -12,10 +12,12 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import INT64, Array, DType
 from headrace.errors import InvalidArgumentError
+from headrace.ir.core import Value
+from headrace.ir.sizes import Size
+from headrace.ops.arrays.checks import count_of
 from headrace.ops.builder import OpBuilder
 from headrace.ops.flow import variants
-from headrace.ops.host_arrays import elements, require_rank, splits_of
-from headrace.ops.ragged.conversion import nested_lengths
+from headrace.ops.host_arrays import elements, require_rank, row_lengths, splits_of
 from headrace.ops.registry import host_kernel
 
 
@@ -46,11 +48,28 @@ class Ragged(variants.Summable):
         return len(self.nested_splits[0]) - 1 if self.nested_splits else len(self.values)
 
 
-@host_kernel("RaggedTensorToVariant")
+def _require_ragged(nested_splits: Sequence[Array], values: Array) -> None:
+    if not values.ndim:
+        raise InvalidArgumentError("the values must have at least one axis")
+    counts = [splits.size - 1 for splits in nested_splits[1:]] + [len(values)]
+    for splits, count in zip(nested_splits, counts):
+        row_lengths(splits, count)
+
+
+def _unpacked_shapes(b: OpBuilder, encoded: Any, *, output_ragged_rank: int) -> tuple[Any, None]:
+    """Only the variants know the rank of the values."""
+    return [(None,)] * output_ragged_rank, None
+
+
+def _gradient_shape(b: OpBuilder, gradients: Any, splits: Value, shape: Value) -> list[Size]:
+    return [count_of(b, shape[axis], "a size") for axis in range(shape.size)]
+
+
+@host_kernel("RaggedTensorToVariant", shapes=lambda b, *_: None)
 def to_variant(nested_splits: list[Array], values: Array, *, batched_input: bool) -> Any:
     whole = Ragged([splits.copy() for splits in nested_splits], values.copy())
     if nested_splits or batched_input:
-        nested_lengths(nested_splits, values)
+        _require_ragged(nested_splits, values)
     if not batched_input:
         return whole
     if nested_splits:
@@ -60,7 +79,7 @@ def to_variant(nested_splits: list[Array], values: Array, *, batched_input: bool
     return variants.tensor_of(rows, (len(rows),))
 
 
-@host_kernel("RaggedTensorFromVariant")
+@host_kernel("RaggedTensorFromVariant", shapes=_unpacked_shapes)
 def from_variant(
     encoded: Any, *, input_ragged_rank: int, output_ragged_rank: int, Tvalues: DType, Tsplits: DType
 ) -> tuple[list[Array], Array]:
@@ -94,7 +113,7 @@ def from_variant(
     return [splits_of(lengths, Tsplits) for lengths in levels], values
 
 
-@host_kernel("RaggedTensorToVariantGradient")
+@host_kernel("RaggedTensorToVariantGradient", shapes=_gradient_shape)
 def to_variant_gradient(gradients: Any, splits: Array, shape: Array, *, Tvalues: DType) -> Array:
     require_rank(1, dense_values_shape=shape)
     pieces = [dtypes.zeros((0,), Tvalues)]

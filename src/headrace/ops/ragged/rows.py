@@ -2,71 +2,124 @@
 
 from __future__ import annotations
 
-import numpy as np
+from typing import TypeVar
 
 from headrace import dtypes
-from headrace.dtypes import INT64, UINT64, Array, DType
+from headrace.dtypes import INT64, DType
 from headrace.errors import InvalidArgumentError
-from headrace.ops.host_arrays import ranges, require_below, row_lengths, splits_of
-from headrace.ops.registry import host_kernel
+from headrace.ir.core import Value
+from headrace.ir.routine import Span, Vector, float32, routine, uint64
+from headrace.ir.sizes import Size
+from headrace.ops.arrays.checks import require_min_rank, require_rank
+from headrace.ops.builder import OpBuilder
+from headrace.ops.registry import lowering
+
+T = TypeVar("T", int, float32, float)
+F = TypeVar("F", float32, float)
 
 
-@host_kernel("RaggedRange")
-def ragged_range(
-    starts: Array, limits: Array, deltas: Array, *, Tsplits: DType
-) -> tuple[Array, Array]:
-    shapes = {x.shape for x in (starts, limits, deltas) if x.ndim} or {(1,)}
-    if len(shapes) > 1 or len(shape := shapes.pop()) > 1:
-        raise InvalidArgumentError("the inputs must be scalars, or vectors of one length")
-    starts, limits, deltas = (np.broadcast_to(x, shape) for x in (starts, limits, deltas))
-    if (deltas == 0).any():
-        raise InvalidArgumentError("a delta is zero")
-    lengths = _range_lengths(starts, limits, deltas)
-    if not lengths.sum(dtype=dtypes.FLOAT64) <= np.iinfo(Tsplits).max:
-        raise InvalidArgumentError(f"the ranges are too long for splits of {Tsplits.name}")
-    lengths = lengths.astype(INT64)
-    if dtypes.is_integer(starts.dtype):
-        values = starts.repeat(lengths) + ranges(0, lengths) * deltas.repeat(lengths)
-    else:
-        values = _running_sums(starts, deltas, lengths)
-    return splits_of(lengths, Tsplits), values.astype(starts.dtype, copy=False)
+def _require_room(length: float, splits: Vector[int], most: int) -> None:
+    if not length <= float(most - splits[len(splits) - 1]) or length >= float(1 << 62):
+        raise InvalidArgumentError(f"the ranges are too long for splits that end at {most}")
 
 
-def _range_lengths(starts: Array, limits: Array, deltas: Array) -> Array:
-    is_empty = np.where(deltas > 0, limits <= starts, limits >= starts)
-    if not dtypes.is_integer(starts.dtype):
-        return np.where(is_empty, 0, np.ceil(np.abs((limits - starts) / deltas).astype(float)))
-    # Unsigned, since the distance between two int64 need not be one.
-    spans = np.maximum(starts, limits).astype(UINT64) - np.minimum(starts, limits).astype(UINT64)
-    return np.where(is_empty, 0, (spans - 1) // np.abs(deltas.astype(INT64)).view(UINT64) + 1)
-
-
-def _running_sums(starts: Array, deltas: Array, lengths: Array) -> Array:
+def _step_through(starts: Span[T], deltas: Span[T], splits: Vector[int], values: Vector[T]) -> None:
     """TensorFlow adds the delta again and again, and its rounding errors pile up."""
-    values, firsts = deltas.repeat(lengths), splits_of(lengths)[:-1]
-    for length in np.unique(lengths[lengths > 0]):
-        rows = np.flatnonzero(lengths == length)
-        values[firsts[rows]] = starts[rows]
-        at = firsts[rows, None] + np.arange(length)
-        values[at] = values[at].cumsum(axis=1, dtype=values.dtype)
-    return values
+    values.resize(splits[len(starts)])
+    for row, start in enumerate(starts):
+        value = start
+        for position in range(splits[row], splits[row + 1]):
+            values[position], value = value, value + deltas[row]
 
 
-@host_kernel("RaggedGather")
+@routine
+def _integer_ranges(
+    starts: Span[int],
+    limits: Span[int],
+    deltas: Span[int],
+    most: int,
+    splits: Vector[int],
+    values: Vector[int],
+) -> None:
+    splits.append(0)
+    for row, delta in enumerate(deltas):
+        low, high = (starts[row], limits[row]) if delta > 0 else (limits[row], starts[row])
+        # Unsigned, since the distance between two int64 need not be one.
+        length = (uint64(high - low) - 1) // uint64(abs(delta)) + 1 if low < high else uint64(0)
+        _require_room(float(length), splits, most)
+        splits.append(splits[row] + int(length))
+    _step_through(starts, deltas, splits, values)
+
+
+@routine
+def _float_ranges(
+    starts: Span[F],
+    limits: Span[F],
+    deltas: Span[F],
+    most: int,
+    splits: Vector[int],
+    values: Vector[F],
+) -> None:
+    splits.append(0)
+    for row, delta in enumerate(deltas):
+        is_empty = limits[row] <= starts[row] if delta > 0 else limits[row] >= starts[row]
+        steps = 0.0 if is_empty else abs(float((limits[row] - starts[row]) / delta))
+        _require_room(steps, splits, most)
+        splits.append(splits[row] + int(steps) + int(float(int(steps)) < steps))
+    _step_through(starts, deltas, splits, values)
+
+
+@lowering("RaggedRange")
+def ragged_range(b: OpBuilder, *bounds: Value, Tsplits: DType) -> tuple[Value, Value]:
+    shape, *others = [x.shape for x in bounds if x.rank] or [(1,)]
+    if len(shape) > 1 or any(other != shape for other in others):
+        raise InvalidArgumentError("the inputs must be scalars, or vectors of one length")
+    dtype = bounds[0].dtype
+    is_whole = dtypes.is_integer(dtype)
+    rows = [b.broadcast_to(b.convert(x, INT64) if is_whole else b.widen(x), shape) for x in bounds]
+    b.check(b.all(b.not_equal(rows[2], 0)), "a delta is zero")
+    splits, values = b.routine(
+        _integer_ranges if is_whole else _float_ranges,
+        *rows,
+        b.const(dtypes.highest(Tsplits), INT64),
+        shapes=[[shape[0] + 1], None],
+    )
+    return b.convert(splits, Tsplits), b.convert(values, dtype)
+
+
+@routine
+def _gather_rows(
+    splits: Span[int], count: int, rows: Span[int], new_splits: Vector[int], items: Vector[int]
+) -> None:
+    """The chosen rows' splits, and which of the `count` items below they hold."""
+    if len(splits) == 0 or splits[0] < 0 or splits[len(splits) - 1] > count:
+        raise InvalidArgumentError(f"row splits must lie between 0 and {count}")
+    for row in range(len(splits) - 1):
+        if splits[row] > splits[row + 1]:
+            raise InvalidArgumentError("row splits must not decrease")
+    new_splits.append(0)
+    for row in rows:
+        if not 0 <= row < len(splits) - 1:
+            raise InvalidArgumentError(f"row {row} is not in [0, {len(splits) - 1})")
+        for item in range(splits[row], splits[row + 1]):
+            items.append(item)
+        new_splits.append(len(items))
+
+
+@lowering("RaggedGather")
 def ragged_gather(
-    nested_splits: list[Array], values: Array, indices: Array, *, Tsplits: DType
-) -> tuple[list[Array], Array]:
-    if not values.ndim:
-        raise InvalidArgumentError("the values must have at least one axis")
-    result, row_count = [], 1
+    b: OpBuilder, nested_splits: list[Value], values: Value, indices: Value, *, Tsplits: DType
+) -> tuple[list[Value], Value]:
+    require_min_rank(values, 1, "the values")
+    result = []
+    row_count: Size = 1
     for outer, inner in zip(indices.shape, indices.shape[1:]):
         row_count *= outer
-        result.append(np.arange(row_count + 1, dtype=Tsplits) * inner)
-    rows = indices.ravel()
-    for splits in nested_splits:
-        require_below(splits.size - 1, rows, "row")
-        lengths = row_lengths(splits - splits[:1])[rows]
-        result.append(splits_of(lengths, Tsplits))
-        rows = ranges(splits[rows], lengths)
-    require_below(len(values), rows, "value index")
-    return result if indices.ndim else result[1:], values[rows]
+        result.append(b.iota(row_count + 1, Tsplits) * inner)
+    rows = b.reshape(b.convert(indices, INT64), [indices.size])
+    counts = [splits.size - 1 for splits in nested_splits[1:]] + [values.shape[0]]
+    for splits, count in zip(nested_splits, counts):
+        operands = require_rank(splits, 1, "splits"), b.const(count, INT64), rows
+        new_splits, rows = b.routine(_gather_rows, *operands, shapes=[[rows.size + 1], None])
+        result.append(b.convert(new_splits, Tsplits))
+    return result if indices.rank else result[1:], b.gather(values, rows, in_range=True)

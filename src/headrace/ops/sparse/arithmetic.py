@@ -4,127 +4,120 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from headrace import dtypes
-from headrace.dtypes import Array
+from headrace.dtypes import INT64
 from headrace.errors import InvalidArgumentError
+from headrace.ir.core import Value
+from headrace.ir.routine import Span, Vector, routine
 from headrace.ir.shaping import normalize_axis
-from headrace.ops.host_arrays import elements, require_rank
-from headrace.ops.registry import host_kernel
-from headrace.ops.sparse.coordinates import Sparse, checked, distinct, union
-from headrace.ops.sparse.structure import gradient_at
+from headrace.ops.arrays.segments import reduce_rows
+from headrace.ops.builder import OpBuilder
+from headrace.ops.host_arrays import require_rank
+from headrace.ops.registry import lowering
+from headrace.ops.sparse.entries import (
+    Sparse,
+    compare_indices,
+    grouped,
+    index_at,
+    ordered,
+    sparse_tensor,
+)
+from headrace.ops.sparse.structure import values_at
 
 
-def _aligned(parts: Sequence[Array]) -> tuple[Sparse, Sparse, Array]:
-    """Two tensors with zeros added so that they have the same entries, and which both had."""
-    a, b = checked(*parts[:3]).require_inside(), checked(*parts[3:]).require_inside()
-    if a.shape.tolist() != b.shape.tolist() or not a.shape.size:
-        shapes = f"{a.shape.tolist()} and {b.shape.tolist()}"
-        raise InvalidArgumentError(f"cannot combine sparse tensors of shapes {shapes}")
-    indices, places = _merge(a.indices, b.indices)
-    values = np.zeros((2, len(indices)), a.values.dtype)
-    values[0, places[0]], values[1, places[1]] = a.values, b.values
-    in_both = np.bincount(np.concatenate(places), minlength=len(indices)) == 2
-    return Sparse(indices, values[0], a.shape), Sparse(indices, values[1], a.shape), in_both
+@routine
+def _merge(
+    first: Span[int],
+    second: Span[int],
+    rank: int,
+    merged: Vector[int],
+    left: Vector[int],
+    right: Vector[int],
+) -> None:
+    """The indices of both, and each one's entry in either, or else the count of its entries.
+
+    Indices that repeat or are out of order merge as if they were in order.
+    """
+    i, j, first_count, second_count = 0, 0, len(first) // rank, len(second) // rank
+    while i < first_count or j < second_count:
+        order = 1 if i == first_count else -1
+        if i < first_count and j < second_count:
+            order = compare_indices(index_at(first, rank, i), index_at(second, rank, j))
+        merged.extend(index_at(first, rank, i) if order <= 0 else index_at(second, rank, j))
+        left.append(i if order <= 0 else first_count)
+        right.append(j if order >= 0 else second_count)
+        i, j = i + int(order <= 0), j + int(order >= 0)
 
 
-def _merge(first: Array, second: Array) -> tuple[Array, list[Array]]:
-    """Like `union`. Indices that repeat or are out of order merge as if they were in order."""
-    indices, places = union(first, second)
-    if all((np.diff(at) > 0).all() for at in places):
-        return indices, places
-    merged: list[int] = []
-    left, right = ([*at.tolist(), len(indices)] for at in places)
-    taken: tuple[list[int], list[int]] = [], []
-    while (least := min(heads := (left[len(taken[0])], right[len(taken[1])]))) < len(indices):
-        for head, positions in zip(heads, taken):
-            if head == least:
-                positions.append(len(merged))
-        merged.append(least)
-    return indices[merged], [np.array(positions, dtypes.INT64) for positions in taken]
+def _aligned(b: OpBuilder, parts: Sequence[Value]) -> tuple[Value, Value, Value, Value]:
+    """The indices of two tensors together, each one's elements there, and which both had."""
+    x, y = (sparse_tensor(b, *each).require_inside() for each in (parts[:3], parts[3:]))
+    if not 0 < x.rank == y.rank:
+        raise InvalidArgumentError(f"cannot combine ranks {x.rank} and {y.rank}")
+    b.check(b.all(b.equal(x.shape, y.shape)), "the sparse tensors must have the same shape")
+    merged, left, right = b.routine(_merge, x.indices, y.indices, b.const(x.rank, INT64))
+    right = b.shaped(right, left.shape)
+    xs, ys = (b.gather(b.pad(z.values, [0], [1]), at) for z, at in ((x, left), (y, right)))
+    in_both = (left < x.values.size) & (right < y.values.size)
+    return b.shaped(merged, [left.size, x.rank]), xs, ys, in_both
 
 
-@host_kernel("SparseAdd")
-def add(*inputs: Array) -> Sparse:
+@lowering("SparseAdd")
+def add(b: OpBuilder, *inputs: Value) -> Sparse:
     *parts, threshold = inputs
     require_rank(0, thresh=threshold)
-    a, b, in_both = _aligned(parts)
-    total = a._replace(values=a.values + b.values)
-    return total.take(~in_both | (np.abs(total.values) >= threshold))
+    indices, xs, ys, in_both = _aligned(b, parts)
+    total = xs + ys
+    size = b.abs(total) if total.dtype.kind != "u" else total
+    return Sparse(indices, total, parts[2]).take(b.nonzero(~in_both | (size >= threshold)))
 
 
-@host_kernel("SparseAddGrad")
+@lowering("SparseAddGrad")
 def add_gradient(
-    gradient: Array, a_indices: Array, b_indices: Array, sum_indices: Array
-) -> tuple[Array, Array]:
+    b: OpBuilder, gradient: Value, a_indices: Value, b_indices: Value, sum_indices: Value
+) -> list[Value]:
     require_rank(1, backprop_val_grad=gradient)
     require_rank(2, a_indices=a_indices, b_indices=b_indices, sum_indices=sum_indices)
-    if gradient.size != len(sum_indices):
+    if gradient.size != sum_indices.shape[0]:
         raise InvalidArgumentError("the gradient does not suit the sum's indices")
-    return gradient_at(a_indices, sum_indices, gradient), gradient_at(
-        b_indices, sum_indices, gradient
-    )
+    return [values_at(b, indices, sum_indices, gradient) for indices in (a_indices, b_indices)]
 
 
-@host_kernel("SparseSparseMaximum")
-def maximum(*parts: Array) -> tuple[Array, Array]:
-    a, b, _ = _aligned(parts)
-    return a.indices, np.maximum(a.values, b.values)
+@lowering("SparseSparseMaximum", "SparseSparseMinimum")
+def extreme(b: OpBuilder, *parts: Value) -> tuple[Value, Value]:
+    indices, xs, ys, _ = _aligned(b, parts)
+    return indices, b.maximum(xs, ys) if "Max" in b.node_op else b.minimum(xs, ys)
 
 
-@host_kernel("SparseSparseMinimum")
-def minimum(*parts: Array) -> tuple[Array, Array]:
-    a, b, _ = _aligned(parts)
-    return a.indices, np.minimum(a.values, b.values)
-
-
-def _grouped(x: Sparse, kept_axes: Sequence[int]) -> tuple[Array, Array, Array]:
-    """The different indices along some axes, the values by group, and where each group starts."""
-    indices, groups = distinct(x.indices[:, kept_axes])
-    order = groups.argsort(kind="stable")
-    values = x.values[order].astype(
-        dtypes.FLOAT32 if dtypes.is_half(x.values.dtype) else x.values.dtype
-    )
-    return indices, values, groups[order].searchsorted(np.arange(len(indices)))
-
-
-def _reduce(combine: np.ufunc, x: Sparse, axes: Array, keep_dims: bool) -> Sparse:
-    reduced = {normalize_axis(axis, x.shape.size) for axis in elements(axes)}
-    kept = [axis for axis in range(x.shape.size) if axis not in reduced]
-    indices, values, starts = _grouped(x, kept)
-    values = combine.reduceat(values, starts).astype(x.values.dtype)
-    if not keep_dims:
-        return Sparse(indices, values, x.shape[kept])
-    full = Sparse(
-        np.zeros((len(indices), x.shape.size), dtypes.INT64), values, np.ones_like(x.shape)
-    )
-    full.indices[:, kept], full.shape[kept] = indices, x.shape[kept]
-    return full
-
-
-@host_kernel("SparseReduceSumSparse")
-def reduce_sum(
-    indices: Array, values: Array, shape: Array, axes: Array, *, keep_dims: bool
+@lowering("SparseReduceSumSparse", "SparseReduceMaxSparse")
+def reduce_to_sparse(
+    b: OpBuilder, indices: Value, values: Value, shape: Value, axes: Value, *, keep_dims: bool
 ) -> Sparse:
-    return _reduce(np.add, checked(indices, values, shape), axes, keep_dims)
+    rank = sparse_tensor(b, indices, values, shape).rank
+    reduced = {normalize_axis(axis, rank) for axis in b.integers(axes)}
+    if keep_dims:
+        is_reduced = b.const([axis in reduced for axis in range(rank)], dtypes.BOOL)
+        indices, shape = b.select(is_reduced, 0, indices), b.select(is_reduced, 1, shape)
+    else:
+        kept = b.const([axis for axis in range(rank) if axis not in reduced], INT64)
+        indices, shape = b.take(indices, kept, 1), b.gather(shape, kept)
+    _, firsts, groups = grouped(b, indices)
+    totals = reduce_rows(b, "add" if "Sum" in b.node_op else "max", values, groups, firsts.size)
+    return Sparse(b.gather(indices, firsts, in_range=True), totals, shape)
 
 
-@host_kernel("SparseReduceMaxSparse")
-def reduce_max(
-    indices: Array, values: Array, shape: Array, axes: Array, *, keep_dims: bool
-) -> Sparse:
-    return _reduce(np.maximum, checked(indices, values, shape), axes, keep_dims)
-
-
-@host_kernel("SparseSoftmax")
-def softmax(indices: Array, values: Array, shape: Array) -> Array:
+@lowering("SparseSoftmax")
+def softmax(b: OpBuilder, indices: Value, values: Value, shape: Value) -> Value:
     """The result is in row-major order, whatever the input's order."""
-    x = checked(indices, values, shape).ordered()
-    if shape.size < 2:
-        raise InvalidArgumentError(f"the input needs two axes or more, but has {shape.size}")
-    _, logits, starts = _grouped(x, range(shape.size - 1))
-    counts = np.diff(starts, append=len(logits))
-    powers = np.exp(logits - np.maximum.reduceat(logits, starts).repeat(counts))
-    shares: Array = powers / np.add.reduceat(powers, starts).repeat(counts)
-    return shares.astype(values.dtype)
+    x = sparse_tensor(b, indices, values, shape)
+    if x.rank < 2:
+        raise InvalidArgumentError(f"the input needs two axes or more, but has {x.rank}")
+    x = ordered(b, x)
+    _, firsts, groups = grouped(b, x.indices[:, :-1])
+
+    def over_group(kind: str, terms: Value) -> Value:
+        return b.gather(reduce_rows(b, kind, terms, groups, firsts.size), groups, in_range=True)
+
+    logits = b.widen(x.values)
+    powers = b.exp(logits - over_group("max", logits))
+    return b.convert(powers / over_group("add", powers), values.dtype)

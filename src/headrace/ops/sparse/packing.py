@@ -14,6 +14,8 @@ from headrace.dtypes import INT64, Array, DType
 from headrace.errors import InvalidArgumentError
 from headrace.forking import new_lock
 from headrace.formats.tensor_proto import serialize_as_content
+from headrace.ir.core import Value
+from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.flow import variants
 from headrace.ops.host_arrays import elements, require_rank, vector
@@ -64,18 +66,30 @@ def _unpacked(item: Any, dtype: DType) -> Array:
     return item.array
 
 
-@host_kernel("SerializeSparse")
+def _one_packed(b: OpBuilder, *_: Value, out_type: DType) -> tuple[int] | None:
+    return (3,) if out_type == dtypes.STRING else None
+
+
+def _many_packed(b: OpBuilder, *_: Value, out_type: DType) -> tuple[None, int] | None:
+    return (None, 3) if out_type == dtypes.STRING else None
+
+
+def _any_sparse(b: OpBuilder, packed: Any) -> list[tuple[None, ...]]:
+    return [(None, None), (None,), (None,)]
+
+
+@host_kernel("SerializeSparse", shapes=_one_packed)
 def serialize(indices: Array, values: Array, shape: Array, *, out_type: DType) -> Any:
     return _packed([checked(indices, values, shape)], (3,), out_type)
 
 
-@host_kernel("SerializeManySparse")
+@host_kernel("SerializeManySparse", shapes=_many_packed)
 def serialize_many(indices: Array, values: Array, shape: Array, *, out_type: DType) -> Any:
     rows = _rows(indices, values, shape)
     return _packed(rows, (len(rows), 3), out_type)
 
 
-@host_kernel("DeserializeSparse", "DeserializeManySparse")
+@host_kernel("DeserializeSparse", "DeserializeManySparse", shapes=_any_sparse)
 def deserialize(packed: Any, *, dtype: DType) -> Sparse:
     shape = tuple(map(int, variants.shape_of(packed)))
     if shape[-1:] != (3,):
@@ -110,17 +124,17 @@ class _Shelf:
             raise InvalidArgumentError(f"no sparse tensor has the handle {error}") from None
 
 
-@host_kernel("AddSparseToTensorsMap")
+@host_kernel("AddSparseToTensorsMap", shapes=lambda b, *_: ())
 def add_to_map(context: Context, indices: Array, values: Array, shape: Array) -> Array:
     return context.shared("sparse", _Shelf).add([checked(indices, values, shape)]).reshape(())
 
 
-@host_kernel("AddManySparseToTensorsMap")
+@host_kernel("AddManySparseToTensorsMap", shapes=lambda b, *_: (None,))
 def add_many_to_map(context: Context, indices: Array, values: Array, shape: Array) -> Array:
     return context.shared("sparse", _Shelf).add(_rows(indices, values, shape))
 
 
-@host_kernel("TakeManySparseFromTensorsMap")
+@host_kernel("TakeManySparseFromTensorsMap", shapes=_any_sparse)
 def take_many_from_map(context: Context, handles: Array, *, dtype: DType) -> Sparse:
     require_rank(1, sparse_handles=handles)
     parts = context.shared("sparse", _Shelf).take(handles.tolist())

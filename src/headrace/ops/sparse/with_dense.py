@@ -1,4 +1,4 @@
-"""Sparse ops whose results' sizes follow from shapes alone, so that they compile."""
+"""Sparse ops that take or give a dense tensor."""
 
 from __future__ import annotations
 
@@ -9,18 +9,17 @@ from headrace.errors import InvalidArgumentError, OpInternalError
 from headrace.ir.core import Value
 from headrace.ir.shaping import normalize_axis
 from headrace.ir.sizes import Size, product
+from headrace.ops.arrays.segments import reduce_rows
 from headrace.ops.builder import OpBuilder
 from headrace.ops.host_arrays import require_rank
 from headrace.ops.registry import lowering
+from headrace.ops.sparse.entries import require_parts
 
 _OUTSIDE = "an index of the sparse tensor is outside its shape"
 
 
 def _dense_shape(b: OpBuilder, indices: Value, values: Value, shape: Value) -> list[Size]:
-    require_rank(2, indices=indices)
-    require_rank(1, values=values, shape=shape)
-    if indices.shape != (values.shape[0], shape.shape[0]):
-        raise InvalidArgumentError(f"{indices}, {values} and {shape} are not one sparse tensor")
+    require_parts(indices, values, shape)
     sizes = b.sizes(shape)
     if any(size < 0 for size in sizes):
         raise InvalidArgumentError(f"the shape {sizes} has a negative size")
@@ -55,9 +54,8 @@ def sparse_dense_matmul(
         dense = b.conj(b.transpose(dense, (1, 0)))
     if sizes[1] != dense.shape[0]:
         raise InvalidArgumentError(f"cannot multiply shapes {sizes} and {list(dense.shape)}")
-    terms = b.widen(values)[:, None] * b.widen(b.gather(dense, columns))
-    product = b.scatter("add", b.zeros((sizes[0], dense.shape[1]), terms.dtype), terms, rows)
-    return b.convert(product, values.dtype)
+    terms = b.widen(values)[:, None] * b.widen(b.gather(dense, columns, in_range=True))
+    return b.convert(reduce_rows(b, "add", terms, rows, sizes[0]), values.dtype)
 
 
 @lowering("SparseTensorDenseAdd")
@@ -67,7 +65,7 @@ def sparse_dense_add(
     sizes = _dense_shape(b, indices, values, shape)
     if not sizes or tuple(sizes) != dense.shape:
         raise InvalidArgumentError(f"cannot add shapes {sizes} and {list(dense.shape)}")
-    return b.scatter("add", dense, values, *_checked_columns(b, indices, sizes))
+    return b.scatter("add", dense, values, *_checked_columns(b, indices, sizes), in_range=True)
 
 
 @lowering("SparseDenseCwiseAdd", "SparseDenseCwiseMul", "SparseDenseCwiseDiv")
@@ -77,7 +75,9 @@ def with_dense_entries(
     sizes = _dense_shape(b, indices, values, shape)
     if not sizes:
         raise InvalidArgumentError("the sparse tensor must have at least one axis")
-    others = b.gather(b.broadcast_to(dense, sizes), *_checked_columns(b, indices, sizes))
+    others = b.gather(
+        b.broadcast_to(dense, sizes), *_checked_columns(b, indices, sizes), in_range=True
+    )
     operation = b.node_op.removeprefix("SparseDenseCwise").lower()
     if operation == "div":
         b.check(b.all(b.not_equal(dense, 0)), "the divisor holds a zero")
@@ -96,11 +96,8 @@ def reduce_to_dense(
         at = at * sizes[axis] + indices[:, axis]
         inside = inside & (indices[:, axis] >= 0) & (indices[:, axis] < sizes[axis])
     b.check(b.all(inside), _OUTSIDE, error=OpInternalError)
-    result = b.zeros([product(sizes[axis] for axis in kept)], values.dtype)
-    if b.node_op == "SparseReduceSum":
-        result = b.scatter("add", result, values, at)
-    else:  # the zeros between entries do not count, but a slice with no entry gives zero
-        result = b.scatter("max", b.scatter("set", result, values, at), values, at)
+    kind = "add" if "Sum" in b.node_op else "max"  # the zeros between entries do not count
+    result = reduce_rows(b, kind, values, at, product(sizes[axis] for axis in kept))
     with_ones = [1 if axis in reduced else size for axis, size in enumerate(sizes)]
     return b.reshape(result, with_ones if keep_dims else [sizes[axis] for axis in kept])
 
@@ -110,5 +107,5 @@ def fill_empty_rows_gradient(b: OpBuilder, sources: Value, gradient: Value) -> t
     require_rank(1, reverse_index_map=sources, grad_values=gradient)
     inside = (sources >= 0) & (sources < gradient.size)
     b.check(b.all(inside), "reverse_index_map points outside the gradient")
-    of_defaults = b.scatter("set", gradient, b.const(0, gradient.dtype), sources)
-    return b.gather(gradient, sources), b.sum(of_defaults)
+    of_defaults = b.scatter("set", gradient, b.const(0, gradient.dtype), sources, in_range=True)
+    return b.gather(gradient, sources, in_range=True), b.sum(of_defaults)

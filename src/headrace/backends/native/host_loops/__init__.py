@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +16,7 @@ from headrace.backends.native.llvm.assembler import Module
 from headrace.backends.native.llvm.python import REFUSED, Builtin
 from headrace.backends.native.support_code import support_code
 from headrace.cache.folder import Folder
-from headrace.dtypes import FLOAT32, INT32, INT64, STRING, Array
-
-WEIGHTINGS = "Sum", "Mean", "SqrtN"
+from headrace.dtypes import INT32, INT64, STRING, Array
 
 
 class _Functions(dict[str, Callable[..., int]]):
@@ -67,15 +64,3 @@ class NativeRoutines:
         lengths = np.ascontiguousarray(lengths, INT64)
         out = empty((self._code["indexing.total"](lengths), 2), INT64)
         return out, self._code["indexing.coordinates"](lengths, out)
-
-    def sum_segments(self, data: Array, indices: Array, ids: Array, word: str) -> Array | None:
-        is_usual = data.dtype is FLOAT32 and data.ndim and indices.ndim == 1
-        if not (is_usual and data.flags.c_contiguous and ids.shape == indices.shape and ids.size):
-            return None
-        if (last := ids.item(-1)) < 0:
-            return None
-        out = np.zeros((last + 1, *data.shape[1:]), FLOAT32)
-        indices, ids = np.ascontiguousarray(indices, INT64), np.ascontiguousarray(ids, INT64)
-        details = math.prod(data.shape[1:]), WEIGHTINGS.index(word)
-        status = self._code["indexing.sum_segments"](data, indices, ids, out, *details)
-        return None if status == REFUSED else out
