@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from headrace.backends.native.llvm.assembler import Module
 from headrace.backends.native.llvm.entry import Entry, export_python_entry
 from headrace.backends.native.passes.appends import append_in_place
+from headrace.backends.native.passes.bags import look_up_bags
 from headrace.backends.native.passes.columns import transpose_for_columns
 from headrace.backends.native.passes.concats import multiply_parts
 from headrace.backends.native.passes.fourier.lowering import lower_fourier
@@ -149,6 +150,8 @@ def _optimized(program: Program, target: Target, *, exact: bool) -> Program:
         program = narrow_slices(program)
     if ops >= {"while", "gather"}:
         program = reorder_by_table(program)
+    if "dot" in ops and ops & {"scatter", "eq"}:
+        program = look_up_bags(program)
     if ops >= {"concat", "dot"}:
         program = multiply_parts(program)
     if ops >= {"while", "dot"}:
