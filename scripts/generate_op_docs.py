@@ -8,6 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from headrace import dtypes
+from headrace.graph.op_table import OWN_OPS
 from headrace.ops.registry import definitions
 
 DATA = Path(__file__).with_name("xla_ops.toml")
@@ -66,7 +67,8 @@ def family(op: str) -> str:
 
 def page() -> str:
     data = tomllib.loads(DATA.read_text())
-    xla, reasons, known = set(data["ops"].split()), data["reasons"], definitions()
+    xla, reasons = set(data["ops"].split()), data["reasons"]
+    known = {op: found for op, found in definitions().items() if op not in OWN_OPS}
     compiled = {op for op, found in known.items() if not all(each.on_host for each in found)}
     if odd := sorted((xla - compiled) ^ reasons.keys()):
         raise SystemExit(f"add or remove the reasons for these ops in {DATA.name}: {odd}")

@@ -53,6 +53,7 @@ TESTED_ELSEWHERE = {
     "SaveSlices",
     "SaveV2",
 }
+TESTED_ELSEWHERE |= {"_EmbeddingBags", "_WithRepeats"}  # see runtime/test_embeddings.py
 TESTED_ELSEWHERE.add("TopK")  # TensorFlow cannot run it; see test_array_ops.py
 TESTED_ELSEWHERE |= {"FFTND", "IFFTND", "RFFTND", "IRFFTND"}  # GPU only there; see test_flow.py
 TESTED_ELSEWHERE.add("MutableDenseHashTable")  # broken there; see test_tables_and_files.py

@@ -20,9 +20,30 @@ from headrace.graph.opdef import ArgDef, AttrDef, Deprecation, OpDef
 
 TABLE_PATH = Path(__file__).with_suffix(".txt")
 
+OWN_OPS: dict[str, dict[str, Any]] = {
+    "_WithRepeats": {
+        "in": "x:T",
+        "out": "y:T idx:out_idx",
+        "attrs": {"T": "type", "out_idx": {"type": "type", "allowed": "int32|int64"}},
+    },
+    "_EmbeddingBags": {
+        "in": "table:=float32 indices:=int64 ids:T shape:=int64 default:T",
+        "out": "output:=float32",
+        "attrs": {
+            "T": {"type": "type", "allowed": "int32|int64"},
+            "combiner": {"type": "string", "allowed": "Sum|Mean|SqrtN"},
+            "prunes": "bool",
+            "zeroes_empty": {"type": "bool", "default": False},
+            "nodes": {"type": "list(string)", "min": 2},
+            "ops": {"type": "list(string)", "min": 2},
+        },
+    },
+}
+"""What the passes in front of the compiler make. TensorFlow has none of them."""
+
 
 def find(op: str) -> OpDef | None:
-    return _parse_op(op) if op in _rows() else None
+    return _parse_op(op) if op in _rows() or op in OWN_OPS else None
 
 
 def names() -> Collection[str]:
@@ -37,7 +58,7 @@ def _rows() -> dict[str, str]:
 
 @cache
 def _parse_op(op: str) -> OpDef:
-    row = json.loads(_rows()[op])
+    row = OWN_OPS.get(op) or json.loads(_rows()[op])
     attrs = {name: _parse_attr(name, facts) for name, facts in row.get("attrs", {}).items()}
     return OpDef(
         name=op,

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from headrace.dtypes import Array
 from headrace.errors import MODEL_ERRORS
+from headrace.graph.control_flow import FRAMES, SWITCH
 from headrace.graph.model import Function, FunctionRef, Graph, Node
 from headrace.graph.traversal import pruned
 from headrace.optimize import bodies
@@ -33,6 +34,10 @@ class AheadOfCompiler:
 
             scope = Scope(Workspace(self._graph.library, self._graph.producer), depth=1)
             function = use_dilation(pruned(function), scope, for_tensorflow=False)
+        if ops & {"Unique", "SparseFillEmptyRows"} and ops.isdisjoint({*SWITCH, FRAMES}):
+            from headrace.optimize.embeddings import fuse_embeddings
+
+            function = fuse_embeddings(function)
         if "Const" in ops and not ops.isdisjoint(bodies.WITH_BODIES):
             function = self._with_weights_inside(function)
         return function
