@@ -23,7 +23,8 @@ from headrace.backends.native.c_abi.c_function import (
 from headrace.backends.native.c_abi.exports import call_system
 from headrace.backends.native.c_abi.failures import emit_failures
 from headrace.backends.native.c_abi.handle import Handle
-from headrace.backends.native.c_abi.interface import Status
+from headrace.backends.native.c_abi.interface import Library, Status
+from headrace.backends.native.c_abi.weights_file import WeightsFile
 from headrace.backends.native.compiler import Generated
 from headrace.backends.native.llvm.assembler import Reg
 from headrace.backends.native.llvm.convention import Block, Context
@@ -67,11 +68,15 @@ class Dispatcher(Frame):
     f: CFunction
 
     def __init__(
-        self, module: BaselineModule, method: Method, states: Mapping[Variable, int]
+        self,
+        module: BaselineModule,
+        method: Method,
+        states: Mapping[Variable, int],
+        file: WeightsFile,
     ) -> None:
-        """`states` gives the offsets of the variables in a handle's memory."""
+        """`states` gives the offsets of the variables in a handle's memory. Others go in `file`."""
         super().__init__(f := CFunction(module, ["ptr"] * 3))
-        self._method, self._states = method, states
+        self._method, self._states, self._file = method, states, file
         self._handle, inputs, self._outputs, _ = f.parameters
         self._context = field(self._handle, Handle.CONTEXT)
         if method.inputs:
@@ -168,7 +173,7 @@ class Dispatcher(Frame):
     def _arguments(self, parameter: Parameter) -> list[Reg]:
         f, source = self.f, parameter.source
         if isinstance(source, Variable):
-            return [f.at(get(self._handle, Handle.VARIABLES, "ptr"), "i8", self._states[source])]
+            return [self._variable(source)]
         position = list(self._method.arguments.values())[source]
         given = self._inputs[position]
         if not parameter.is_strings:
@@ -177,6 +182,14 @@ class Dispatcher(Frame):
         call_system(f, areas.encode_strings, area, given.data, given.size, name)
         spans = get(area, Block.DATA, "ptr")
         return [spans, field(area, Block.LENGTH), field(spans, given.size)]
+
+    def _variable(self, variable: Variable) -> Reg:
+        if variable in self._states:
+            variables = get(self._handle, Handle.VARIABLES, "ptr")
+            return self.f.at(variables, "i8", self._states[variable])
+        # Such as a mutable table's memory, which only the host could change. Handles share it.
+        weights = get(get(self._handle, Handle.LIBRARY, "ptr"), Library.WEIGHTS, "ptr")
+        return self.f.at(weights, "i8", self._file.add(variable.read()))
 
     def _place_for(self, dtype: DType, shape: Shape) -> Reg:
         """A result's memory or, if its size is computed, the record that the program fills in."""

@@ -43,7 +43,7 @@ def library_code(
             programs.append(Shipped(executable, generated, entry, len(weights)))
             given = _weight_parameters(executable, contents)
             weights += (recipe.weight(given, cache) for recipe in generated.recipes)
-        dispatcher = Dispatcher(module, method, states)
+        dispatcher = Dispatcher(module, method, states, file)
         export_run(module, f"{method.prefix}_run", dispatcher.emit(programs[first:]))
         area_count = max(area_count, dispatcher.area_count)
 

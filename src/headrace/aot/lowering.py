@@ -87,8 +87,8 @@ def lower_signatures(
 
 
 def states_of(methods: Sequence[Method]) -> list[Variable]:
-    """The variables that are not folded into the weights."""
-    return list(dict.fromkeys(x for x, role in _variables(methods) if role is not Role.WEIGHT))
+    """The variables that any of them writes."""
+    return list(dict.fromkeys(x for x, role in _variables(methods) if role is Role.STATE))
 
 
 def _variables(methods: Sequence[Method]) -> Iterator[tuple[Variable, Role]]:
