@@ -67,6 +67,11 @@ def _read(variable):
     return variable + 0.0
 
 
+def _weighted_sum(x):
+    """One that depends on the order of the elements."""
+    return tf.reduce_sum(tf.reshape(x, [-1]) * tf.cast(tf.range(tf.size(x)) % 3, tf.float32))
+
+
 @dataclass(frozen=True)
 class _Place:
     depth: int
@@ -94,6 +99,7 @@ class _Writer:
                 statements += [self.write, self.write]
             if place.depth:
                 statements += [self.branch, self.branch, self.loop, self.loop, self.scan]
+                statements += [self.collect, self.grow]
                 # TensorFlow cannot run its own gradients of these in a TF1 loop.
                 if not (self.style == "tf1" and self.differentiable):
                     statements += [self.case, self.call]
@@ -165,7 +171,7 @@ class _Writer:
     def scan(self, x, place):
         """Collect a row for each step in a TensorArray, which is a list in TF2 style."""
         trips = self._trips() + 1
-        grows = self.rng.random() < 0.3 and not self.differentiable
+        grows = self.rng.random() < 0.4
         rows = tf.TensorArray(tf.float32, 0 if grows else trips, dynamic_size=grows)
 
         def body(i, x, rows):
@@ -174,6 +180,41 @@ class _Writer:
 
         _, last, rows = tf.while_loop(lambda i, *_: i < trips, body, [0, x, rows])
         return (last + tf.reduce_sum(rows.stack(), 0)) % MODULUS
+
+    def _some(self, x, i):
+        """A part of the vector whose length depends on the step or on the data."""
+        return x[:i] if self.rng.random() < 0.5 else x[tf.cast(self._predicate(x), tf.int32) :]
+
+    def collect(self, x, place):
+        """Join vectors of different lengths, of which some steps may write none."""
+        trips, grows = self._trips() + 1, self.rng.random() < 0.6
+        skips = grows and self.rng.random() < 0.4
+        pieces = tf.TensorArray(tf.float32, 1 if grows else trips + 1, grows, infer_shape=False)
+
+        def body(i, x, pieces):
+            x = self.block(x, self._inner(place, visible=(*place.visible, x)))
+            write = lambda: pieces.write(pieces.size() if grows else i + 1, self._some(x, i))  # noqa: E731
+            return (
+                i + 1,
+                x,
+                tf.cond(self._predicate(x), write, lambda: pieces) if skips else write(),
+            )
+
+        _, last, pieces = tf.while_loop(lambda i, *_: i < trips, body, [0, x, pieces.write(0, x)])
+        return (last + _weighted_sum(pieces.concat())) % MODULUS
+
+    def grow(self, x, place):
+        """Append to a vector that starts empty, and use its end once it has one."""
+        trips = self._trips()
+
+        def body(i, x, seen):
+            x = tf.cond(tf.size(seen) > 0, lambda: (x + seen[-1]) % MODULUS, lambda: tf.identity(x))
+            x = self.block(x, self._inner(place, visible=(*place.visible, x)))
+            return i + 1, x, tf.concat([seen, self._some(x, i)], 0)
+
+        shapes = [tf.TensorShape([]), tf.TensorShape([None]), tf.TensorShape([None])]
+        _, last, seen = tf.while_loop(lambda i, *_: i < trips, body, [0, x, x[:0]], shapes)
+        return (last + _weighted_sum(seen)) % MODULUS
 
     def call(self, x, place):
         @tf.function(autograph=False, input_signature=[tf.TensorSpec([None], tf.float32)])

@@ -313,7 +313,6 @@ CASES = [
             f"gradient_{label}_bound_{bound}",
             with_gradient(repeated(step, bound)),
             [(X,)],
-            host=bound is None,
         )
         for bound in (5, None)
         for label, step in {
@@ -322,7 +321,7 @@ CASES = [
             "nested": inner_loop(bound),
         }.items()
     ),
-    Program("StatelessWhile", "second_gradient", second_gradient, [(X,)], host=True),
+    Program("StatelessWhile", "second_gradient", second_gradient, [(X,)]),
     Program(
         "StackV2 StackPushV2 StackPopV2 LoopCond",
         "loop_gradient",

@@ -307,9 +307,7 @@ CASES = [
     refused("Reserve", "negative", lambda n: stack(reserved(n, [1])), i32(-2)),
     refused("FromTensor", "shape", lambda x: stack(listed(x, [2])), ROWS),
     case("SetItem", "old_versions_stay", old_versions_stay, ROWS, i32(2)),
-    case(
-        "SetItem", "grows", lambda x, i: stack(put(reserved(1), i, x, True)), ROW, i32(2), host=True
-    ),
+    case("SetItem", "grows", lambda x, i: stack(put(reserved(1), i, x, True)), ROW, i32(2)),
     refused("SetItem", "past_the_end", lambda x, i: stack(put(reserved(2), i, x)), ROW, i32(2)),
     refused("SetItem", "shape", lambda x: stack(put(reserved(2, [2]), 0, x)), ROW),
     case("Stack", "unset", lambda n: stack(reserved(n, [-1, 2]), [3, -1]), i32(2)),
@@ -318,7 +316,7 @@ CASES = [
     refused("Stack", "empty", lambda x: stack(listed(x)), normal(0, 3)),
     refused("Stack", "uneven", lambda x: stack(pushed([x, x[1:]], 2)), ROW),
     Program("EmptyTensorList TensorListLength", "pops_twice", pops_twice, [(ROW,)]),
-    case("PushBack", "no_bound", lambda x: stack(pushed([x, -x])), ROW, host=True),
+    case("PushBack", "no_bound", lambda x: stack(pushed([x, -x])), ROW),
     refused("PushBack", "full", lambda x: stack(pushed([x, x], 1)), ROW),
     case("PopBack", "unset", lambda n: pop(reserved(n, [2]))[1], i32(1)),
     refused("PopBack", "empty", lambda x: pop(pop(pushed([x], 1))[0])[1], ROW),
@@ -326,7 +324,7 @@ CASES = [
     case("Gather", "repeats", lambda x, at: gather(listed(x), at), ROWS, i32([3, 0, 3])),
     refused("Gather", "past_the_end", lambda x, at: gather(listed(x, [3]), at), ROWS, i32([4])),
     case("ScatterV2", "gaps", scattered(6), ROWS, i32([5, 0, 2, 0])),
-    case("ScatterV2", "no_length", scattered(-1), ROWS, i32([5, 0, 2, 1]), host=True),
+    case("ScatterV2", "no_length", scattered(-1), ROWS, i32([5, 0, 2, 1])),
     refused("ScatterV2", "past_the_end", scattered(4), ROWS, i32([0, 1, 2, 4])),
     refused("ScatterV2", "negative", scattered(4), ROWS, i32([0, 1, 2, -1])),
     case(
@@ -336,10 +334,10 @@ CASES = [
         ROWS,
     ),
     case("ScatterIntoExistingList", "inside", lambda x: scattered_into(x, [3, 1]), ROWS),
-    case("ScatterIntoExistingList", "grows", scattered_into, ROWS, i32([4, 1]), host=True),
+    case("ScatterIntoExistingList", "grows", scattered_into, ROWS, i32([4, 1])),
     case("ConcatV2 Split", "even", lambda x: concat(split(x, [2, 2])), ROWS),
-    case("ConcatV2 Split", "uneven", lambda x: concat(split(x, [3, 0, 1])), ROWS, host=True),
-    case("ConcatV2", "unset", lambda x: concat(put(reserved(2), 1, x), [2, 4]), ROWS, host=True),
+    case("ConcatV2 Split", "uneven", lambda x: concat(split(x, [3, 0, 1])), ROWS),
+    case("ConcatV2", "unset", lambda x: concat(put(reserved(2), 1, x), [2, 4]), ROWS),
     case("ConcatV2", "empty", lambda x: concat(listed(x), shape=[-1, 3]), normal(0, 2, 3)),
     case(
         "Concat",
@@ -349,7 +347,7 @@ CASES = [
     ),
     refused("ConcatV2", "scalars", lambda x: concat(listed(x)), ROW),
     refused("Split", "rows_left", lambda x: concat(split(x, [1, 2])), ROWS),
-    Program("TensorListResize", "any", resized, [(ROWS, i32(n)) for n in (1, 3, 4, 6)], host=True),
+    Program("TensorListResize", "any", resized, [(ROWS, i32(n)) for n in (1, 3, 4, 6)]),
     refused("Resize", "negative", resized, ROWS, i32(-1)),
     Program("AddN ZerosLike Shape", "lists", sums, [(ROWS, i32(1))]),
     Program(
@@ -367,7 +365,7 @@ CASES = [
         if label != "branch"
     ),
     *(
-        case("SetItem", label, with_gradient(loop), ROWS, host=True)
+        case("SetItem", label, with_gradient(loop), ROWS)
         for label, loop in {"branch_gradient": writes_in_branch, **UNEVEN_LOOPS}.items()
     ),
     case("FromTensor", "fold", fold, ROWS),
@@ -376,7 +374,7 @@ CASES = [
     refused("Stack", "never_written", writes_in_branch, -np.abs(ROWS)),
     *(tf1("Write Gather", label, loop, ROWS) for label, loop in LOOPS.items()),
     *(
-        tf1("Grad", label, with_gradient(loop), ROWS, host=True)
+        tf1("Grad", label, with_gradient(loop), ROWS, host=label == "nested")
         for label, loop in {"scan": scan, "nested": nested_maps, **UNEVEN_LOOPS}.items()
     ),
     tf1("Read Scatter", "fold", fold, ROWS),
@@ -392,7 +390,7 @@ CASES = [
     tf1("Write Read", "read_by_an_earlier_turn", recurs, ROW, i32(1), error=True),
     tf1("Write Read", "read_after_an_earlier_write", reads_ahead_after_writing, ROW, error=True),
     tf1("Read", "twice_if_kept", lambda x: reads_twice(x, clear_after_read=False), ROWS),
-    tf1("Read", "by_old_flow", reads_by_old_flow, ROW, host=True),
+    tf1("Read", "by_old_flow", reads_by_old_flow, ROW),
     tf1("Read", "past_the_end", lambda x, i: unstacked(x).read(i), ROWS, i32(4), error=True),
     tf1(
         "Read",
@@ -424,7 +422,6 @@ CASES = [
         "uneven",
         with_gradient(lambda x: array(2, infer_shape=False).split(x, [1, 3]).concat()),
         ROWS,
-        host=True,
     ),
     tf1("Split", "count", lambda x: array(3).split(x, [2, 2]).concat(), ROWS, error=True),
     tf1("Close Size", "at_the_end", lambda x: closes(x, then_read=False), ROWS),
@@ -453,6 +450,7 @@ CASES = [
         "retired",
         packs,
         [(f32([1, 2]),)],
+        host=True,
         producer=15,
         host=True,
     ),

@@ -47,8 +47,8 @@ CASES = [
     sweep("chunks", 0, lambda x, i: i < length(x) // 4, up, chunk),
     sweep("chunks_by_stride", 0, lambda x, i: i < 12, lambda i: i + 3, three),
     sweep("windows_of_two_loops", 0, lambda x, i: i < 11, up, nested),
-    sweep("window_past_the_end", 0, lambda x, i: i <= length(x) - 2, up, three, host=True),
-    sweep("window_before_the_start", -1, lambda x, i: i < 5, up, three, host=True),
-    sweep("short_last_chunk", 0, lambda x, i: 4 * i < length(x), up, chunk, host=True),
-    sweep("window_that_jumps", 1, lambda x, i: i < 12, lambda i: i * 2 + 9, three, host=True),
+    sweep("window_past_the_end", 0, lambda x, i: i <= length(x) - 2, up, three),
+    sweep("window_before_the_start", -1, lambda x, i: i < 5, up, three),
+    sweep("short_last_chunk", 0, lambda x, i: 4 * i < length(x), up, chunk),
+    sweep("window_that_jumps", 1, lambda x, i: i < 12, lambda i: i * 2 + 9, three),
 ]

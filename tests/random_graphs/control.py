@@ -63,6 +63,24 @@ def growing_loop(g):
 
 
 @family()
+def collected_rows(g):
+    x, is_uneven = g.pick(_TYPES, range(1, 4)), g.chance(0.6)
+
+    def collect(x, trips):
+        def step(i, rows):
+            return i + 1, rows.write(
+                i, (x[:i] if is_uneven else x) * tf.cast(i, x.dtype) % _MODULUS
+            )
+
+        rows = tf.TensorArray(x.dtype, 0, dynamic_size=True, infer_shape=False)
+        rows = tf.while_loop(lambda i, _: i <= trips, step, (0, rows))[1]
+        rank = len(x.shape) + (not is_uneven)
+        return tf.ensure_shape(rows.concat() if is_uneven else rows.stack(), [None] * rank)
+
+    g.op(collect, [x, _trips(g)], _small)
+
+
+@family()
 def recurrence(g):
     x, units = g.pick(_TYPES, [3]), g.between(1, 20)
     w = g.fresh(x.dtype, lambda: [x.shape[2], units], fixed=0.8, plain=True)

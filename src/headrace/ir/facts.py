@@ -63,6 +63,9 @@ class Facts:
         self._log.append((key, self._known.get(key)))
         self._known[key] = fact
 
+    def put_since(self, count: int) -> list[Hashable]:
+        return [key for key, _ in self._log[count:]]
+
     def refined(self, size: Size) -> Size:
         """An equal size, with solved symbols replaced and the others' bounds narrowed."""
         values = {name: self.get(("symbol", name)) for name in sizes.computed(size)}

@@ -46,6 +46,7 @@ from headrace.lower.input_guards import (
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.flow import carry
+from headrace.ops.flow.cells import Handle
 from headrace.ops.resources import Bundle, Reference, Variable
 from headrace.ops.schedule import OutputType, Step
 
@@ -358,15 +359,15 @@ class ProgramBuilder(OpBuilder):
             return self.call_host(step, inputs, refusal)
 
     def call_shared(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]:
-        operands = [x for x in arguments if _is_operand(x)]
+        operands = [x for x in carry.parts(arguments) if _is_operand(x)]
         # What is known of a run-time size differs from one call to the next.
-        if any(isinstance(x, Bundle) for x in arguments) or any(
+        if any(isinstance(x, Handle) for x in arguments) or any(
             sizes.computed_in(x.shape) or x.dtype == dtypes.STRING for x in operands
         ):
             return self.call(function, arguments)
         key = self.context.host.function(function), *map(_argument_class, arguments)
         if key not in self._callees:
-            self._callees[key] = self._lower_apart(function, arguments)
+            self._callees[key] = self._lower_apart(function, arguments, operands)
         if (callee := self._callees[key]) is None:
             return self.call(function, arguments)
         block, results = callee
@@ -375,18 +376,23 @@ class ProgramBuilder(OpBuilder):
         return carry.with_parts(results, copier.copy(block))
 
     def _lower_apart(
-        self, function: FunctionRef, arguments: Sequence[Any]
+        self, function: FunctionRef, arguments: Sequence[Any], operands: Sequence[Value]
     ) -> tuple[Block, list[Any]] | None:
         """None if the callee has to see where its operands come from."""
-        with self.detached([x for x in arguments if _is_operand(x)]) as block:
+        with self.detached(operands) as block:
             parameters, host_calls = iter(block.parameters), len(self.host_calls.calls)
-            inner = [
-                next(parameters) if _is_operand(x) else self.wrap(self.unwrap(x)) for x in arguments
+            parts = [
+                next(parameters) if _is_operand(x) else self.wrap(x.constant)
+                for x in carry.parts(arguments)
             ]
+            skipped, self.skipped = self.skipped, None  # the next call would not hear of them
             try:
+                inner = carry.with_parts(arguments, parts)
                 results = [self.dereference(x) for x in self.call(function, inner)]
             except REFUSALS:
                 return None
+            finally:
+                self.skipped = skipped
             block.results = carry.parts(results)
         has_strings = any(x.dtype == dtypes.STRING for x in block.results)
         return None if has_strings or len(self.host_calls.calls) > host_calls else (block, results)
@@ -410,6 +416,8 @@ def _is_operand(argument: Any) -> bool:
 
 def _argument_class(argument: Any) -> Hashable:
     """A parameter by its type; a constant, which is shared by content, and a resource as is."""
+    if isinstance(argument, Bundle):
+        return argument.form(), *map(_argument_class, argument.parts())
     if _is_operand(argument):
         return argument.dtype, tuple(map(str, argument.shape))
     return argument  # type: ignore[no-any-return]

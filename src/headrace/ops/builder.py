@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError
+from headrace.errors import Error, InvalidArgumentError
 from headrace.graph.model import FunctionRef
 from headrace.ir.builder import Builder
 from headrace.ir.core import NotCompilable, Value
@@ -39,6 +39,8 @@ class OpBuilder(Builder):
         self.assumed_ranges: dict[Value, Ranges] = {}
         """Of the open loops' counters. See `flow.windows`."""
         self.assumes_ranges = True
+        self.skipped: list[Error] | None = None
+        """In a loop, the errors of branches that were left out. See `flow.loops`."""
         self._specialize: Specialize | None = None
 
     def sizes(self, value: Value) -> list[Size]:

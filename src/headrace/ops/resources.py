@@ -6,7 +6,7 @@ import functools
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -163,6 +163,10 @@ class Bundle(ABC):
     """`OpBuilder.top_node` at the time of its making."""
 
     @abstractmethod
+    def form(self) -> Hashable:
+        """All that there is to it, but for the values and the sizes of its parts."""
+
+    @abstractmethod
     def parts(self) -> list[Value]: ...
 
     @abstractmethod
@@ -170,7 +174,7 @@ class Bundle(ABC):
 
     @abstractmethod
     def widened_to(self, other: Bundle) -> Self:
-        """This value in a form that can also hold `other`: itself, if it can already.
+        """This value in a form that can also hold `other`.
 
         A loop's body shows so what shape the elements of an empty list have. Only the types of
         `other`'s parts may be used, not their values. Raises NotCompilable if there is none.

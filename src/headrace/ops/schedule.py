@@ -44,6 +44,14 @@ class Step(Protocol):
     def run(self, inputs: Sequence[Any]) -> list[Any]: ...
 
 
+def _writers_of_read_lists(function: Function) -> set[str]:
+    """A write can be in place only if the reads of the old list come first."""
+    nodes = [x for x in function.nodes.values() if x.op.startswith("TensorList") and x.inputs]
+    read = {x.inputs[0] for x in nodes if x.op in ("TensorListGetItem", "TensorListGather")}
+    writes = ("TensorListSetItem", "TensorListPushBack", "TensorListScatterIntoExistingList")
+    return {x.name for x in nodes if x.op in writes and x.inputs[0] in read}
+
+
 class Schedule:
     """Writes come as late as their edges allow, so a read that TensorFlow races is first."""
 
@@ -54,9 +62,9 @@ class Schedule:
         needed = (node for node in topological_order(function) if node.op != ARGUMENT)
         self.by_name = {node.name: build(node) for node in needed}
         self._check_ports()
-        order = topological_order(
-            function, late=lambda node: node.op != ARGUMENT and self.by_name[node.name].writes
-        )
+        writers = {name for name, step in self.by_name.items() if step.writes}
+        writers |= _writers_of_read_lists(function)
+        order = topological_order(function, late=lambda node: node.name in writers)
         self.steps = [self.by_name[node.name] for node in order if node.op != ARGUMENT]
         self.writes = any(step.writes for step in self.steps)
         self.has_dead_tensors = any(

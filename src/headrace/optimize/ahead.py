@@ -34,10 +34,15 @@ class AheadOfCompiler:
 
             scope = Scope(Workspace(self._graph.library, self._graph.producer), depth=1)
             function = use_dilation(pruned(function), scope, for_tensorflow=False)
+<<<<<<< HEAD
         if ops & {"Unique", "SparseFillEmptyRows"} and ops.isdisjoint({*SWITCH, FRAMES}):
             from headrace.optimize.embeddings import fuse_embeddings
 
             function = fuse_embeddings(function)
+=======
+        if "BroadcastGradientArgs" in ops:
+            function = _with_ranks_kept(function)
+>>>>>>> 856d948 (Compile lists of any length and shape, and TF1's arrays and stacks)
         if "Const" in ops and not ops.isdisjoint(bodies.WITH_BODIES):
             function = self._with_weights_inside(function)
         return function
@@ -72,6 +77,21 @@ class AheadOfCompiler:
                 self._bound[key] = library.define(bound), values
             references[index] = self._bound[key][0]
         return bodies.with_bodies(node, references)
+
+
+def _with_ranks_kept(function: Function) -> Function:
+    """A gradient's sum that is only reshaped may keep its rank, which data then cannot change."""
+    nodes = function.nodes
+    others = {port.node for port in function.results}
+    for node in nodes.values():
+        others.update(port.node for port in node.inputs[node.op == "Reshape" :])
+    changed = {
+        node.name: replace(node, attrs={**node.attrs, "keep_dims": True})
+        for node in nodes.values()
+        if node.op == "Sum" and node.name not in others and not node.attrs.get("keep_dims")
+        if any(nodes[port.node].op == "BroadcastGradientArgs" for port in node.inputs[1:])
+    }
+    return replace(function, nodes=nodes | changed) if changed else function
 
 
 def _weights(function: Function, node: Node) -> dict[int, Array]:

@@ -15,6 +15,7 @@ from headrace.ir.sizes import Shape, Size
 from headrace.ops.arrays.checks import check_range, require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.flow.variants import shape_of
+from headrace.ops.maths.unbroadcast import stretched_axes
 from headrace.ops.registry import lowering
 
 
@@ -120,6 +121,9 @@ def broadcast_args(b: OpBuilder, s0: Value, s1: Value) -> Value:
 @lowering("BroadcastGradientArgs")
 def broadcast_gradient_args(b: OpBuilder, s0: Value, s1: Value) -> tuple[Value, Value]:
     left, right = _two_shapes(b, s0, s1)
+    if sizes.computed_in((left, right)):
+        first, second = stretched_axes(b, left, right, s0.dtype)
+        return first, second
     rank = len(broadcast_shapes(left, right))
     alike = len(left) == len(right) and left == right
 

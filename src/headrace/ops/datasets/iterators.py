@@ -22,7 +22,7 @@ from headrace.ops.datasets.reader import (
     dataset_of,
 )
 from headrace.ops.flow.element_shapes import merged
-from headrace.ops.flow.optionals import Optional
+from headrace.ops.flow.optionals import Optional, from_value, none
 from headrace.ops.flow.variants import NOTHING, shape_of
 from headrace.ops.host_arrays import scalar
 from headrace.ops.registry import host_kernel
@@ -133,8 +133,7 @@ def get_next_as_optional(
     context: Context, iterator: Any, *, output_types: list[DType], output_shapes: list[PartialShape]
 ) -> Optional:
     element, b = _next(iterator, output_types, output_shapes), OpBuilder(context)
-    items = None if element is None else tuple(map(b.wrap, element))
-    return Optional(context.node.name, b.const(element is not None), items)
+    return none(b) if element is None else from_value(b, [*map(b.wrap, element)])
 
 
 @host_kernel("ReduceDataset")

@@ -49,15 +49,13 @@ def tensor_array(
     clear_after_read: bool,
     identical_element_shapes: bool = False,
 ) -> Any:
-    length, has_flow = length_from(b, size), b.node_op == "TensorArrayV3"
-    rules = clear_after_read, identical_element_shapes
+    length, rules = length_from(b, size), (dynamic_size, clear_after_read, identical_element_shapes)
+    array: TensorArray
     if b.eager:
-        hosted = HostArray(dtype, element_shape, int(length), dynamic_size, *rules)
-        return (hosted, b.const(0, dtypes.FLOAT32)) if has_flow else hosted
-    if dynamic_size or not has_flow:
-        raise NotCompilable("its array may grow" if has_flow else "its handle is made of strings")
-    array = BufferArray(b.top_node, dtype, *rules, b.depth)
-    return array, array.first_flow(b, BufferList.reserved(b, dtype, element_shape, length))
+        array = HostArray(dtype, element_shape, int(length), *rules)
+    else:
+        array = BufferArray.of(b, BufferList.reserved(b, dtype, element_shape, length), *rules)
+    return (array, b.const(0, dtypes.FLOAT32)) if b.node_op == "TensorArrayV3" else array
 
 
 @lowering(*_versions("Size"))
@@ -131,5 +129,5 @@ def close(b: OpBuilder, handle: Any) -> None:
 def gradient(
     b: OpBuilder, handle: Any, flow: Any, prefix: Value | None = None, *, source: str
 ) -> Any:
-    array = _on_host(handle).gradient(source, () if prefix is None else tuple(b.integers(prefix)))
+    array = _array(handle).gradient(b, source, () if prefix is None else tuple(b.integers(prefix)))
     return array if b.node_op in _versions("Grad")[:2] else (array, flow)

@@ -1,215 +1,231 @@
-"""A TF1 TensorArray in a compiled program: the flow carries the contents.
-
-That equals a mutable array only while each op's flow has passed through every write before it.
-The handle keeps a record of the ops lowered so far, and refuses any other use.
-"""
+"""A TF1 TensorArray in a compiled program: lists in cells, which its ops change in their order."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 from headrace import dtypes
 from headrace.dtypes import DType
-from headrace.ir import sizes
+from headrace.errors import UnimplementedError
 from headrace.ir.core import NotCompilable, Value
+from headrace.ir.sizes import Shape, Size
 from headrace.ops.builder import OpBuilder
-from headrace.ops.context import Context
+from headrace.ops.flow import loops
 from headrace.ops.flow.buffer_list import BufferList
-from headrace.ops.flow.element_shapes import Declared, compatible, complete, merged
-from headrace.ops.flow.pieces import counts_up_to, equal_pieces
-from headrace.ops.flow.slots import row_of, with_row
+from headrace.ops.flow.buffers import row_of
+from headrace.ops.flow.cells import Cell, Handle
+from headrace.ops.flow.columns import Dense, Ragged
+from headrace.ops.flow.element_shapes import Declared, complete, describe, merged
+from headrace.ops.flow.pieces import column_of_pieces, counts_up_to, reach
 from headrace.ops.flow.tensor_array import NOT_WRITTEN, WRITTEN_TWICE, TensorArray
 from headrace.ops.flow.variants import shape_of
-from headrace.ops.flow.windows import never_repeats
-from headrace.ops.resources import Bundle
 
-_READ_TWICE = "an index cannot be read twice, unless clear_after_read is false"
-
-
-@dataclass(frozen=True, eq=False)
-class Flow(Bundle):
-    origin: str
-    array: BufferArray
-    items: BufferList
-    written: Value
-    """A bool for each index. A write also sets those that were read before it."""
-    writers: frozenset[Context]
-    """The nodes whose writes it includes."""
-    depth: int
-    """Of the block in which it was last written or carried."""
-
-    def parts(self) -> list[Value]:
-        return [self.written, *self.items.parts()]
-
-    def with_parts(self, parts: Sequence[Value]) -> Self:
-        items = self.items.with_parts(parts[1:])
-        return replace(self, written=parts[0], items=items, depth=parts[0].depth)
-
-    def widened_to(self, other: Bundle) -> Self:
-        if not isinstance(other, Flow) or other.array is not self.array:
-            raise NotCompilable("one array takes the place of another")
-        items = self.items.widened_to(other.items)
-        if items is self.items and other.writers <= self.writers:
-            return self
-        return replace(self, items=items, writers=self.writers | other.writers)
-
-
-class _Read(NamedTuple):
-    indices: Value
-    flow: Flow
-    depth: int
+_WRITTEN, _READ = 1, 2
+_READ_TWICE = "index {} cannot be read twice, unless clear_after_read is false"
+_ALREADY_READ = "index {} has already been read"
 
 
 @dataclass(eq=False)
-class BufferArray(TensorArray, Bundle):
+class BufferArray(Handle, TensorArray):
     origin: str
     dtype: DType
+    can_grow: bool
     clears: bool
     is_uniform: bool
-    depth: int
-    """Of the block that made it."""
-    _writers: set[Context] = field(default_factory=set)
-    _readers: dict[Context, Value | None] = field(default_factory=dict)
-    """The indices that each has read, or None if it did so in a loop or a branch."""
-    _unmarked: dict[Context, _Read] = field(default_factory=dict)
-    """The reads that no flow records yet. An index that was read can no longer be written."""
-    _is_closed: bool = False
+    """The first write settles the shape of all elements."""
+    items: Cell
+    states: Cell
+    """A list that says of each element whether it was written, and whether it was read."""
+    latest: Cell
+    """The index of an element that was written, or else -1."""
+    is_gradient: bool = False
+    """Writes to one index add up."""
+    _gradients: dict[str, BufferArray] = field(default_factory=dict)
+    _was_split: bool = False
 
-    def parts(self) -> list[Value]:
-        return []
+    @staticmethod
+    def of(b: OpBuilder, items: BufferList, *rules: bool) -> BufferArray:
+        states, none = _untouched(b, items), b.const(-1, dtypes.INT32)
+        cells = (Cell.holding(b, x) for x in (items, states, none))
+        return BufferArray(b.top_node, items.dtype, *rules, *cells)  # type: ignore[arg-type]
 
-    def with_parts(self, parts: Sequence[Value]) -> Self:
-        # Calls that share their lowering would share this record of what was done to the array.
-        raise NotCompilable("it passes the handle of an array out of a function")
+    def _lists(self, b: OpBuilder, reached: Value | None = None) -> tuple[BufferList, BufferList]:
+        """The items and their states, grown to have these indices."""
+        self.require_open()
+        items, states = self.items.get(b), self.states.get(b)
+        if reached is None:
+            return items, states
+        length = reach(b, reached)
+        return items.grown(b, length), states.grown(b, length)
 
-    def widened_to(self, other: Bundle) -> Self:
-        if other is not self:
-            raise NotCompilable("one array takes the place of another")
-        return self
-
-    def first_flow(self, b: OpBuilder, items: BufferList) -> Flow:
-        written = b.zeros([items.capacity], dtypes.BOOL)
-        return Flow(self.origin, self, items, written, frozenset(), b.depth)
-
-    def _current(self, b: OpBuilder, flow: Any) -> Flow:
-        if not isinstance(flow, Flow) or flow.array is not self or self._is_closed:
-            raise NotCompilable("its flow is not that of an open array")
-        if not self._writers <= flow.writers | {b.context}:
-            raise NotCompilable("its flow passes by a write to the array")
-        return flow
-
-    def _to_write(self, b: OpBuilder, flow: Any, shape: sizes.Shape) -> Flow:
-        current = self._current(b, flow)
-        if any(depth > current.depth for depth in b.loop_depths):
-            raise NotCompilable("its loop does not carry the flow that it writes to")
-        merged(current.items.declared, shape)
-        self._writers.add(b.context)
-        written, writers = self._with_reads(b, current), current.writers | {b.context}
-        return replace(current, written=written, writers=writers, depth=b.depth)
-
-    def _with_reads(self, b: OpBuilder, flow: Flow) -> Value:
-        written = flow.written
-        for reader, read in list(self._unmarked.items()):
-            if read.flow.written is flow.written and read.depth == flow.depth == b.depth:
-                del self._unmarked[reader]
-            elif read.depth != self.depth:
-                raise NotCompilable("it may write to an element that was read in another block")
-            if read.indices.rank:
-                written = written | (_uses(b, read.indices, written.shape[0]) > 0)
-            else:
-                written = with_row(b, written, read.indices, b.const(True))
-        return written
-
-    def _to_read(self, b: OpBuilder, flow: Any, indices: Value) -> Flow:
-        """A read gives no flow, so only the handle can tell what earlier reads have cleared."""
-        if self.clears:
-            loops = [depth for depth in b.loop_depths if depth > self.depth]
-            is_single = len(loops) == 1 and not indices.rank
-            may_repeat = bool(loops) and not (is_single and never_repeats(b, indices, loops[0]))
-            for earlier in (at for reader, at in self._readers.items() if reader is not b.context):
-                if earlier is None or (earlier.rank and indices.rank):
-                    may_repeat = True
-                else:
-                    b.check(b.all(b.not_equal(indices, earlier)), _READ_TWICE)
-            if may_repeat:
-                raise NotCompilable("it may read an element that an earlier read has cleared")
-            self._readers[b.context] = indices if b.depth == self.depth else None
-        current = self._current(b, flow)
-        if not self._needs_a_write(current.items.declared):
-            self._unmarked[b.context] = _Read(indices, current, b.depth)
-        return current
+    def count(self, b: OpBuilder, flow: Any) -> Value:
+        return self._lists(b)[0].count(b)
 
     def _needs_a_write(self, shape: Declared) -> bool:
         """Whether an element has to be written for its shape to be known."""
         return complete(shape) is None and not self.is_uniform
 
-    def count(self, b: OpBuilder, flow: Any) -> Value:
-        return self._current(b, flow).items.count(b)
-
     def read(self, b: OpBuilder, flow: Any, index: Value) -> Any:
-        current = self._to_read(b, flow, index)
-        item = current.items.get(b, index, None)
-        if self._needs_a_write(current.items.declared):
-            b.check(row_of(b, current.written, index), NOT_WRITTEN, index)
+        items, states = self._lists(b, index if self.is_gradient else None)
+        state = states.get(b, index, None)
+        if self._needs_a_write(items.declared):
+            b.check(items.is_set(b, index), NOT_WRITTEN, index)
+        if self.clears:
+            b.check(state < _READ, _READ_TWICE, index)
+        item = items.get(b, index, None)
+        self.items.set(b, items)
+        self.states.set(b, states.set(b, index, state | _READ))
         return item
 
-    def write(self, b: OpBuilder, flow: Any, index: Value, item: Any) -> Flow:
-        current = self._to_write(b, flow, shape_of(item))
-        items = current.items.set(b, index, item)
-        b.check(~row_of(b, current.written, index), WRITTEN_TWICE, index)
-        written = with_row(b, current.written, index, b.const(True))
-        return replace(current, items=items, written=written)
-
     def gather(self, b: OpBuilder, flow: Any, indices: Value, shape: Declared) -> Value:
-        current = self._to_read(b, flow, indices)
-        shape, length = merged(current.items.declared, shape), current.items.capacity
-        if complete(shape) is None and indices.size == 0:
-            raise NotCompilable("it gathers nothing, of a shape that is not fully known")
-        if counts_up_to(indices, length):
-            rows = current.items.stack(b, shape)
+        shape = merged(self._lists(b)[0].declared, shape)
+        items, states = self._take(b, indices, shape)
+        if complete(shape) is None:
+            if items.slots is None:
+                raise NotCompilable("it reads an array before a write has shown its shape")
+            count, has_shape = b.const(indices.size, dtypes.INT64), b.const(False)
+            if self.is_uniform:
+                has_shape = b.const(True) if items.any_set is None else items.any_set
+            b.check((count > 0) | has_shape, _no_element(shape), error=UnimplementedError)
+            if self.is_uniform:
+                shape = items.common_shape(b, shape)
+        if counts_up_to(indices, items.size(b)):
+            rows = items.stack(b, shape)
         else:
-            rows = current.items.gather(b, indices, shape)
-            if self.clears:
-                b.check(b.all(_uses(b, indices, length) <= 1), _READ_TWICE)
-        if self._needs_a_write(shape):
-            _check_each(b, b.gather(current.written, indices), NOT_WRITTEN, indices)
+            rows = items.gather(b, indices, shape)
+        self.states.set(b, states)
         return rows
 
-    def scatter(self, b: OpBuilder, flow: Any, indices: Value, rows: Any) -> Flow:
-        current = self._to_write(b, flow, rows.shape[1:])
-        items, length = current.items.scatter(b, indices, rows), current.items.capacity
-        uses = _uses(b, indices, length) + b.convert(current.written, dtypes.INT32)
-        _check_each(b, uses <= 1, WRITTEN_TWICE, b.iota(length))
-        return replace(current, items=items, written=uses > 0)
+    def _take(self, b: OpBuilder, indices: Value, shape: Declared) -> tuple[BufferList, BufferList]:
+        """Checks that these elements can be read, and marks them."""
+        items, states = self._lists(b, indices if self.is_gradient else None)
+        found = states.gather(b, indices, ())
+        if self._needs_a_write(shape) and items.are_set is not None:
+            _check_each(b, b.gather(items.are_set, indices, in_range=True), NOT_WRITTEN, indices)
+        if self.clears:
+            is_first = (found < _READ) & _occurs_once(b, indices, states.size(b))
+            _check_each(b, is_first, _READ_TWICE, indices)
+        return items, states.scatter(b, indices, found | _READ)
 
     def concat(self, b: OpBuilder, flow: Any, row: Declared) -> tuple[Value, Value]:
-        items = self._current(b, flow).items
-        if items.capacity == 0:
-            raise NotCompilable("its array is empty")
-        rows = self.gather(b, flow, b.iota(items.capacity), None)
-        if rows.rank < 2 or not compatible(row, rows.shape[2:]):
-            raise NotCompilable("its array's elements are not of the stated shape")
-        return BufferList.of(b, None, rows).concat(b, None)
+        if self.is_gradient and self._was_split and self.can_grow:
+            raise NotCompilable("its array may have grown since it was split")
+        whole = self._lists(b)[0]
+        count = whole.size(b)
+        items, states = self._take(b, b.iota(count), whole.declared)
+        if complete(row) is None:
+            if items.slots is None:
+                raise NotCompilable("it reads an array before a write has shown its shape")
+            b.check(whole.count(b) > 0, _no_element(row), error=UnimplementedError)
+        joined = items.concat(b, merged(items.declared, None if row is None else (None, *row)))
+        self.states.set(b, states)
+        return joined
 
-    def split(self, b: OpBuilder, flow: Any, tensor: Value, lengths: Value) -> Flow:
-        rows = equal_pieces(b, tensor, lengths)
-        if rows.shape[0] != self._current(b, flow).items.capacity:
-            raise NotCompilable("its pieces do not fill the array")
-        return self.scatter(b, flow, b.iota(rows.shape[0]), rows)
+    def _to_write(
+        self, b: OpBuilder, indices: Value, shape: Shape
+    ) -> tuple[BufferList, BufferList]:
+        if self._gradients:
+            raise NotCompilable("it writes to an array that has a gradient")
+        merged(self._lists(b)[0].declared, shape)
+        return self._lists(b, indices if self.can_grow and not self.is_gradient else None)
 
-    def close(self, b: OpBuilder) -> None:
-        if b.depth:
-            raise NotCompilable("it closes an array in a loop or a branch")
-        self._is_closed = True
+    def write(self, b: OpBuilder, flow: Any, index: Value, item: Any) -> Any:
+        items, states = self._to_write(b, index, shape_of(item))
+        state = states.get(b, index, None)
+        b.check(state < _READ, _ALREADY_READ, index)
+        if self.is_gradient:
+            items = items.added_to(b, index, item)
+        else:
+            b.check(b.equal(state, 0), WRITTEN_TWICE, index)
+            items = items.set(b, index, item)
+        self._wrote(b, items, states.set(b, index, b.const(_WRITTEN, state.dtype)), index)
+        return flow
+
+    def scatter(self, b: OpBuilder, flow: Any, indices: Value, rows: Any) -> Any:
+        items, states = self._to_write(b, indices, rows.shape[1:])
+
+        def add(position: Value, total: BufferList) -> BufferList:
+            return total.added_to(b, row_of(b, indices, position), row_of(b, rows, position))
+
+        states = self._marked(b, states, indices)
+        if self.is_gradient:
+            items = loops.for_each(b, b.const(indices.size, dtypes.INT32), items, add)
+        else:
+            items = items.scatter(b, indices, rows)
+        self._wrote(b, items, states, b.maximum(b.reduce("max", indices), -1))
+        return flow
+
+    def split(self, b: OpBuilder, flow: Any, tensor: Value, lengths: Value) -> Any:
+        column = column_of_pieces(b, tensor, lengths)
+        indices = b.iota(lengths.size)
+        declared = merged(self._lists(b)[0].declared, (None, *tensor.shape[1:]))
+        is_even = isinstance(column, Dense)
+        items, states = self._to_write(b, indices, column.shape)  # type: ignore[arg-type]
+        if self.is_uniform and not is_even:
+            b.check(b.all(b.equal(lengths, b.reduce("max", lengths))), "the pieces differ in size")
+        if declared and declared[0] is not None:
+            b.check(b.all(b.equal(lengths, declared[0])), "the pieces are not of the declared size")
+        counts = items.count(b), b.const(indices.size, dtypes.INT32)
+        b.check(b.equal(*counts), "the array has {} elements, not {}", *counts)
+        states, pieces = self._marked(b, states, indices), BufferList.of(b, items.declared, column)
+        self._was_split |= not self.is_gradient
+        self._wrote(b, items.plus(b, pieces) if self.is_gradient else pieces, states, counts[1] - 1)
+        return flow
+
+    def _marked(self, b: OpBuilder, states: BufferList, indices: Value) -> BufferList:
+        """Checks that these elements can be written, and marks them."""
+        found = states.gather(b, indices, ())
+        _check_each(b, found < _READ, _ALREADY_READ, indices)
+        if not self.is_gradient:
+            is_first = b.equal(found, 0) & _occurs_once(b, indices, states.size(b))
+            _check_each(b, is_first, WRITTEN_TWICE, indices)
+        return states.scatter(b, indices, b.full(indices.shape, _WRITTEN, found.dtype))
+
+    def _wrote(self, b: OpBuilder, items: BufferList, states: BufferList, index: Value) -> None:
+        """`index` is one of those just written, or -1."""
+        earlier = self.latest.get(b)
+        if self.is_uniform and items.slots and isinstance(column := items.column(b), Ragged):
+            x, y = (row_of(b, column.table, i)[2:] for i in (earlier, index))
+            agree = (b.minimum(earlier, index) < 0) | b.all(b.equal(x, y))
+            b.check(agree, "the shapes of elements {} and {} do not match", earlier, index)
+        self.items.set(b, items)
+        self.states.set(b, states)
+        self.latest.set(b, b.maximum(earlier, index))
+
+    def gradient(self, b: OpBuilder, source: str, prefix: Shape) -> BufferArray:
+        self.require_open()
+        if prefix or self.is_gradient:
+            raise NotCompilable("it takes the gradient of a gradient, or a batch of gradients")
+        if source not in self._gradients:
+            # It may be asked for in a loop, but it belongs to the block of this array.
+            depth = self.items.depth
+            self._gradients[source] = replace(
+                self,
+                clears=True,
+                is_gradient=True,
+                items=Cell(depth, lambda: self.items.get(b).zeros_like(b)),
+                states=Cell(depth, lambda: _untouched(b, self.items.get(b))),
+                latest=Cell(depth, lambda: self.latest.get(b)),
+                _gradients={},
+            )
+        return self._gradients[source]
 
 
-def _uses(b: OpBuilder, indices: Value, length: sizes.Size) -> Value:
-    """How often each index occurs."""
-    if counts_up_to(indices, length):
-        return b.full([length], 1, dtypes.INT32)
-    return b.scatter("add", b.zeros([length], dtypes.INT32), b.const(1, dtypes.INT32), indices)
+def _untouched(b: OpBuilder, items: BufferList) -> BufferList:
+    return BufferList.reserved(b, dtypes.INT8, (), items.size(b))
+
+
+def _no_element(shape: Declared) -> str:
+    return f"there is no element, and the element shape {describe(shape)} is not fully known"
+
+
+def _occurs_once(b: OpBuilder, indices: Value, length: Size) -> Value:
+    if indices.op == "iota":
+        return b.const(True)
+    none, one = b.zeros([length], dtypes.INT32), b.const(1, dtypes.INT32)
+    uses = b.scatter("add", none, one, indices, in_range=True)
+    return b.gather(uses, indices, in_range=True) <= 1
 
 
 def _check_each(b: OpBuilder, holds: Value, message: str, indices: Value) -> None:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from headrace import dtypes
 from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes, strings
 from headrace.ir.builder import Builder
 from headrace.ir.core import Block, NotCompilable, Value
 from headrace.ir.sizes import Size, Sym
+from headrace.ops.flow.cells import Cell, changed_since
 from headrace.ops.resources import Bundle
 
-MAX_WIDENINGS = 16
+MAX_WIDENINGS = 24
 
 
 def parts(items: Iterable[Any]) -> list[Value]:
@@ -34,6 +36,43 @@ def with_parts(items: Iterable[Any], values: Sequence[Value]) -> list[Any]:
         is_bundle = isinstance(item, Bundle)
         rebuilt.append(item.with_parts(new) if is_bundle else new[0] if new else item)
     return rebuilt
+
+
+def flattened(b: Builder, items: Iterable[Any]) -> list[Value]:
+    """Their parts as a block passes them on, with numbers for strings."""
+    return strings.flattened(b, parts(items))
+
+
+def unflattened(items: Sequence[Any], flat: Sequence[Value]) -> list[Any]:
+    return with_parts(items, strings.unflattened(parts(items), flat))
+
+
+def form(item: Any) -> Hashable:
+    """Items of one form differ only in the values and the sizes of their parts."""
+    if isinstance(item, Value):
+        return item.dtype, item.rank
+    return item.form() if isinstance(item, Bundle) else item
+
+
+def as_part(b: Builder, size: Size) -> Value:
+    """An empty tensor by which a bundle has a size carried. `size_in` gives it back."""
+    if not b.defines(sizes.computed(size)):  # its block has ended, and only its type is of use
+        return b.placeholder(dtypes.BOOL, (size, 0))
+    return b.emit("broadcast", [b.const(False)], shape=(size, 0), axes=())
+
+
+def size_in(part: Value) -> Size:
+    return part.shape[0]
+
+
+def blank(b: Builder, item: Any) -> Any:
+    """Zeros in the form of an item, which may be from a block that has ended."""
+
+    def size(n: Size) -> Size:
+        return b.as_defined(n) if b.defines(sizes.computed(n)) else 0
+
+    zeros = [b.zeros([*map(size, x.shape)], x.dtype) for x in parts([item])]
+    return with_parts([item], zeros)[0]
 
 
 def widened(item: Any, other: Any, differ: str) -> Any:
@@ -109,25 +148,35 @@ def choose(b: Builder, index: Value, branches: Sequence[Callable[[], list[Any]]]
     """A `case` whose branches give any items, of any sizes."""
     differ = "the branches' results differ"
     common: list[Any] | None = None
-    # If one branch shows the shape of a list's elements, the others go again.
+    cells: list[Cell] = []
+    # If one branch shows the shape of a list's elements, or changes a cell, the others go again.
     for _ in range(MAX_WIDENINGS):
         blocks: list[Block] = []
         for branch in branches:
+            fact_count, known = b.facts.count, len(cells)
             with b.nested() as block:
                 ends = branch()
-                before = common = ends if common is None else common
-                if len(ends) != len(before):
+                if len(cells := [*dict.fromkeys(cells + changed_since(b, fact_count))]) > known:
+                    common = None
+                before, ends = common, ends + [cell.get(b) for cell in cells]
+                if before is not None and len(ends) != len(before):
                     raise InvalidArgumentError(f"{differ} in number")
-                common = [widened(x, end, differ) for x, end in zip(before, ends, strict=True)]
-                fitted = parts(widened(e, x, differ) for e, x in zip(ends, common))
-                block.results = strings.flattened(b, fitted)
-            if any(x is not y for x, y in zip(before, common)):
+                common = [widened(*each, differ) for each in zip(ends, before or ends)]
+                block.results = flattened(b, common)
+            if blocks and (before is None or [*map(form, before)] != [*map(form, common)]):
                 break
             blocks.append(block)
         else:
-            joined = strings.unflattened(fitted, _joined(b, index, blocks, differ))
-            return with_parts(common or (), joined)
+            return stored(b, cells, unflattened(common or (), _joined(b, index, blocks, differ)))
     raise NotCompilable(f"{differ} in form")
+
+
+def stored(b: Builder, cells: Sequence[Cell], items: list[Any]) -> list[Any]:
+    """Puts the last of the items in the cells, and gives the others."""
+    count = len(items) - len(cells)
+    for cell, item in zip(cells, items[count:]):
+        cell.set(b, item)
+    return items[:count]
 
 
 def _joined(b: Builder, index: Value, blocks: Sequence[Block], differ: str) -> list[Value]:

@@ -12,12 +12,11 @@ from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
 from headrace.graph.model import FunctionRef
-from headrace.ir import strings
 from headrace.ir.core import NotCompilable, Value
 from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
-from headrace.ops.flow import carry, windows
+from headrace.ops.flow import carry, loops
 from headrace.ops.registry import host_kernel, lowering
 from headrace.ops.resources import dereferenced
 
@@ -75,42 +74,22 @@ def _loop(
     advance: Callable[[list[Any]], list[Any]],
 ) -> list[Any]:
     """Only the positions in `varying` become the loop's state."""
-    state = [b.dereference(start[i]) for i in varying]
 
-    def received(flat: Sequence[Value]) -> list[Any]:
-        return carry.with_parts(state, strings.unflattened(carry.parts(state), flat))
-
-    def arguments(flat: Sequence[Value]) -> list[Any]:
-        carried = dict(zip(varying, received(flat)))
+    def arguments(state: list[Any]) -> list[Any]:
+        carried = dict(zip(varying, state))
         return [carried.get(i, invariant) for i, invariant in enumerate(start)]
 
-    # The body may show that a size changes, or the shape of a list's elements. It is then lowered
-    # again, knowing that.
-    differ, initial = "the loop's state changes", strings.flattened(b, carry.parts(state))
-    sized = carry.LoopSizes(b, initial)
-    for _ in range(carry.MAX_WIDENINGS):
-        with b.nested(sized.types, is_loop=True, binds=sized.binds) as step:
-            with windows.assuming(b, step) as assumed:
-                results = advance(arguments(step.parameters))
-            ends, starts = [b.dereference(results[i]) for i in varying], received(step.parameters)
-            if has_form := all(carry.widened(x, end, differ) is x for x, end in zip(starts, ends)):
-                fitted = carry.parts(carry.widened(e, x, differ) for e, x in zip(ends, starts))
-                step.results = strings.flattened(b, fitted)
-                changes = sized.changes(step.results)
-        if not has_form:
-            state = [carry.widened(x, end, differ) for x, end in zip(state, ends)]
-            sized = carry.LoopSizes(b, initial := strings.flattened(b, carry.parts(state)))
-        elif (following := sized.next_sizes(changes, differ)) is not None:
-            step.sizes = following
-            break
-    else:
-        raise NotCompilable("the loop's state keeps changing in form")
-    with b.nested(sized.types, is_loop=True, binds=sized.binds) as test:
-        test.results = [goes_on(arguments(test.parameters))]
-    if not windows.are_in_range(b, assumed, initial, test, step):
-        with windows.not_assuming(b):
-            return _loop(b, start, varying, goes_on, advance)
-    return arguments(b.loop_of(test, step, initial, sized.binds, sized.starts))
+    def carried(items: list[Any]) -> list[Any]:
+        return [b.dereference(items[i]) for i in varying]
+
+    return arguments(
+        loops.loop(
+            b,
+            carried(start),
+            lambda state: goes_on(arguments(state)),
+            lambda state: carried(advance(arguments(state))),
+        )
+    )
 
 
 def _only(results: list[Any]) -> Any:
@@ -227,7 +206,17 @@ def _choose(b: OpBuilder, index: Value, branches: list[FunctionRef], args: list[
 def _both_ways(
     b: OpBuilder, index: Value, branches: list[FunctionRef], args: list[Any]
 ) -> list[Any]:
+    latest = branches[0]
+
     def lower(branch: FunctionRef) -> list[Any]:
+        nonlocal latest
+        latest = branch
         return [b.dereference(x) for x in b.call(branch, args)]
 
-    return carry.choose(b, index, [partial(lower, branch) for branch in branches])
+    try:
+        return carry.choose(b, index, [partial(lower, branch) for branch in branches])
+    except InvalidArgumentError as error:
+        if b.skipped is None or not (others := [x for x in branches if x is not latest]):
+            raise
+        b.skipped.append(error)
+    return _both_ways(b, index, others, args)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TypeAlias
 
 from headrace.errors import InvalidArgumentError
+from headrace.ir import sizes
 from headrace.ir.core import Value
 from headrace.ir.sizes import Shape, Size
 from headrace.ops.builder import OpBuilder
@@ -20,7 +21,7 @@ def declared_by(b: OpBuilder, shape: Value) -> Declared:
         return None
     if shape.rank != 1 or any(size < -1 for size in elements):
         raise InvalidArgumentError(f"{elements} is no element shape")
-    return tuple(size if size >= 0 else None for size in elements)
+    return tuple(sizes.maximum(size, 0) if size >= 0 else None for size in elements)
 
 
 def complete(shape: Declared) -> Shape | None:

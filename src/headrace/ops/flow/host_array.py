@@ -141,8 +141,7 @@ class HostArray(TensorArray):
     def close(self, b: OpBuilder) -> None:
         self._entries, self._is_closed = {}, True
 
-    def gradient(self, source: str, prefix: Shape) -> HostArray:
-        """Zeros like this array, made once for each `source`. From now on it cannot grow."""
+    def gradient(self, b: OpBuilder, source: str, prefix: Shape) -> HostArray:
         self._require_open()
         self.can_grow = False
         if self._has_sums:

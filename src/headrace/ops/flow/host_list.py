@@ -46,10 +46,6 @@ class HostList(TensorList):
             items[index] = item
         return items
 
-    @property
-    def is_full(self) -> bool:
-        return self.limit is not None and self.length >= self.limit
-
     def with_item(self, index: int, item: Any) -> Self:
         """It grows to have the index."""
         length, items = max(self.length, index + 1), self.items.put(index, item)
@@ -75,11 +71,11 @@ class HostList(TensorList):
         return self.with_item(self._in_range(b.integer(index)), b.unwrap(item))
 
     def push(self, b: OpBuilder, item: Any) -> Self:
-        if self.is_full:
+        if self.limit is not None and self.length >= self.limit:
             raise InvalidArgumentError(FULL.format(self.limit))
         return self.with_item(self.length, b.unwrap(item))
 
-    def pop(self, b: OpBuilder, element_shape: Value) -> tuple[Self, Any]:
+    def pop(self, b: OpBuilder, element_shape: Value | None) -> tuple[Self, Any]:
         if not self.length:
             raise InvalidArgumentError(EMPTY)
         rest = self.without_last()
@@ -124,6 +120,9 @@ class HostList(TensorList):
             items[index] = dtypes.zeros((size, *row), self.dtype)
         joined = np.concatenate(items) if items else dtypes.zeros((0, *row), self.dtype)
         return b.constant(joined), b.const([len(item) for item in items], dtypes.INT64)
+
+    def grown(self, b: OpBuilder, least: Size) -> Self:
+        return replace(self, length=max(self.length, int(least)))
 
     def resized(self, b: OpBuilder, length: Size) -> Self:
         items = self.items

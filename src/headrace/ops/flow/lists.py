@@ -14,6 +14,7 @@ from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.flow import variants
 from headrace.ops.flow.buffer_list import BufferList
+from headrace.ops.flow.columns import Dense
 from headrace.ops.flow.element_shapes import (
     Declared,
     declared_by,
@@ -22,7 +23,7 @@ from headrace.ops.flow.element_shapes import (
     without_first,
 )
 from headrace.ops.flow.host_list import HostList
-from headrace.ops.flow.pieces import equal_pieces, length_from, pieces, row_shape
+from headrace.ops.flow.pieces import column_of_pieces, length_from, pieces, reach, row_shape
 from headrace.ops.flow.tensor_list import TensorList
 from headrace.ops.registry import lowering
 
@@ -66,7 +67,7 @@ def from_tensor(b: OpBuilder, tensor: Any, shape: Value, *, element_dtype: DType
     merged(declared, row_shape(tensor))
     if b.eager:
         return HostList.of(element_dtype, declared, variants.rows_of(b.unwrap(tensor)))
-    return BufferList.of(b, declared, tensor)
+    return BufferList.of(b, declared, Dense(tensor))
 
 
 @lowering("TensorListScatter", "TensorListScatterV2")
@@ -82,21 +83,8 @@ def scatter(
     declared = declared_by(b, shape)
     merged(declared, row_shape(tensor, indices))
     count = None if length is None else _bound_from(b, length)
-    count = _reach(b, indices) if count is None else count
+    count = reach(b, indices) if count is None else count
     return _reserved(b, element_dtype, declared, count).scatter(b, indices, tensor)
-
-
-def _reach(b: OpBuilder, indices: Value) -> Size:
-    """The least length that has all these indices."""
-    if indices.op == "iota":
-        return indices.size
-    if not b.eager and b.peek(indices) is None:
-        raise NotCompilable("its indices decide the length of a list")
-    return max([*b.integers(indices), -1]) + 1
-
-
-def _grown(b: OpBuilder, tensors: TensorList, indices: Value) -> TensorList:
-    return tensors.resized(b, sizes.maximum(_reach(b, indices), b.size(tensors.count(b))))
 
 
 @lowering("TensorListScatterIntoExistingList")
@@ -104,7 +92,7 @@ def scatter_into(
     b: OpBuilder, handle: Any, tensor: Any, indices: Value, *, element_dtype: DType
 ) -> TensorList:
     row_shape(tensor, indices)
-    return _grown(b, _list(handle, element_dtype), indices).scatter(b, indices, tensor)
+    return _list(handle, element_dtype).grown(b, reach(b, indices)).scatter(b, indices, tensor)
 
 
 @lowering("TensorListSplit")
@@ -113,10 +101,10 @@ def split(b: OpBuilder, tensor: Value, shape: Value, lengths: Value) -> TensorLi
     merged(without_first(declared), row_shape(tensor))
     if b.eager:
         return HostList.of(tensor.dtype, declared, pieces(b, tensor, lengths))
-    rows = equal_pieces(b, tensor, lengths)
-    if declared and declared[0] is not None and declared[0] != rows.shape[1]:
+    column = column_of_pieces(b, tensor, lengths)
+    if declared and declared[0] is not None and str(declared[0]) != str(column.shape[0]):
         raise NotCompilable("its pieces are not of the declared size")
-    return BufferList.of(b, declared, rows)
+    return BufferList.of(b, declared, column)
 
 
 @lowering("TensorListLength")
@@ -149,7 +137,7 @@ def set_item(
     tensors, index = _list(handle, element_dtype), require_rank(index, 0, "the index")
     merged(tensors.declared, variants.shape_of(item))
     if resize_if_index_out_of_bounds:
-        tensors = _grown(b, tensors, index)
+        tensors = tensors.grown(b, reach(b, index))
     return tensors.set(b, index, item)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from headrace import dtypes
@@ -13,9 +14,10 @@ from headrace.ir.sizes import Size
 from headrace.ops.arrays.checks import require_countable
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
-from headrace.ops.flow import variants
+from headrace.ops.flow import loops, variants
+from headrace.ops.flow.buffer_list import BufferList
+from headrace.ops.flow.buffers import row_of
 from headrace.ops.flow.element_shapes import Declared, complete, merged, require_complete
-from headrace.ops.flow.slots import row_of, with_row
 from headrace.ops.registry import host_kernel, lowering
 
 _NO_ROWS = "with no rows, the output shapes must be fully known"
@@ -58,23 +60,22 @@ def map_defun(
     output_shapes: list[PartialShape],
 ) -> list[Value]:
     count = _row_count(arguments)
-    if any(dtype in (dtypes.STRING, dtypes.VARIANT) for dtype in output_types):
-        raise NotCompilable("it gives strings or variants")
-    rows, first = b.const(count, dtypes.INT32), b.const(0, dtypes.INT32)
+    if dtypes.VARIANT in output_types:
+        raise NotCompilable("it gives variants")
+    rows = b.const(count, dtypes.INT32)
     if any(complete(shape) is None for shape in output_shapes):
         b.check(rows > 0, _NO_ROWS, error=OpInternalError)
 
-    def results_at(i: Value) -> list[Any]:
+    def step(state: list[Any]) -> list[Any]:
+        i, *outputs = state
         results = b.call(f, [*(row_of(b, x, i) for x in arguments), *captured])
-        return [b.dereference(x) for x in results]
+        results = [b.dereference(x) for x in results]
+        _row_shapes(results, output_types, output_shapes)
+        return [i + 1, *(x.written(b, i, row) for x, row in zip(outputs, results))]
 
-    def step(i: Value, *outputs: Value) -> list[Value]:
-        return [i + 1, *(with_row(b, x, i, row) for x, row in zip(outputs, results_at(i)))]
-
-    with b.nested([first], is_loop=True) as trial:  # only to learn the shapes
-        shapes = _row_shapes(results_at(trial.parameters[0]), output_types, output_shapes)
-    blank = [b.zeros((count, *require_complete(s)), t) for s, t in zip(shapes, output_types)]
-    return b.while_loop(lambda i, *_: i < rows, step, [first, *blank])[1:]
+    blank = [BufferList.reserved(b, *each, count) for each in zip(output_types, output_shapes)]
+    _, *filled = loops.loop(b, [b.const(0, dtypes.INT32), *blank], lambda x: x[0] < rows, step)
+    return [replace(x, are_set=None, any_set=None).stack(b, x.declared) for x in filled]
 
 
 @host_kernel("MapDefun")

@@ -1,17 +1,16 @@
-"""How a compiled list keeps its elements: a buffer [capacity, *part] for each part of them."""
+"""How a compiled list keeps its elements: a column for each part of them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from headrace.ir import sizes
-from headrace.ir.builder import Builder
 from headrace.ir.core import NotCompilable, Value
-from headrace.ir.simplify import splat
 from headrace.ir.sizes import Size
-from headrace.ops.flow import carry
+from headrace.ops.builder import OpBuilder
+from headrace.ops.flow import carry, columns
+from headrace.ops.flow.columns import Capacity, Column, Dense, Ragged, Repeated
 
 _DIFFER = "its list's elements differ"
 
@@ -19,88 +18,92 @@ _DIFFER = "its list's elements differ"
 @dataclass(frozen=True, eq=False)
 class Slots:
     like: Any
-    """A tensor or a bundle with the form of every element."""
-    buffers: tuple[Value, ...] | None
-    """None while every element is `like` itself, a value of the program's outermost block.
+    """A tensor or a bundle with the form of every element. Its sizes mean nothing."""
+    columns: tuple[Column, ...]
+    are_lost: bool = False
+    """A write has needed a wider form than the earlier elements had, so none can be read.
 
-    The gradient of a loop saves shapes in lists, and needs them back as values that it knows.
+    A loop that started with an empty list then starts again, with the wider form.
     """
 
     @staticmethod
-    def zeros(b: Builder, like: Any, capacity: Size) -> Slots:
-        parts = carry.parts([like])
-        return Slots(like, tuple(b.zeros((capacity, *x.shape), x.dtype) for x in parts))
+    def of(column: Dense | Ragged, b: OpBuilder) -> Slots:
+        like = b.placeholder(column.parts()[0].dtype, (0,) * len(column.shape))
+        return Slots(like, (column,))
 
     @staticmethod
-    def of(b: Builder, rows: Value) -> Slots:
-        return Slots(b.zeros(rows.shape[1:], rows.dtype), (rows,))
+    def zeros(b: OpBuilder, like: Any, capacity: Capacity) -> Slots:
+        shapes = ((x.dtype, (0, *x.shape)) for x in carry.parts([like]))
+        dense = tuple(Dense(b.placeholder(*each)) for each in shapes)
+        return Slots(like, dense).blank(b, capacity)
+
+    @staticmethod
+    def for_first(b: OpBuilder, item: Any, capacity: Capacity) -> Slots:
+        return Slots(item, tuple(columns.for_first(b, x, capacity) for x in carry.parts([item])))
+
+    def blank(self, b: OpBuilder, capacity: Capacity) -> Slots:
+        return Slots(self.like, tuple(columns.blank_like(b, x, capacity) for x in self.columns))
+
+    def form(self) -> Hashable:
+        return carry.form(self.like), self.are_lost, *(x.form() for x in self.columns)
 
     def parts(self) -> list[Value]:
-        return list(self.buffers or ())
+        return [part for column in self.columns for part in column.parts()]
 
     def with_parts(self, parts: Sequence[Value]) -> Slots:
-        return self if self.buffers is None else replace(self, buffers=tuple(parts))
+        rest = iter(parts)
+        return self.each(lambda x: x.with_parts([next(rest) for _ in x.parts()]))
 
-    def stored(self, b: Builder, capacity: Size) -> tuple[Value, ...]:
-        if self.buffers is None:
-            return (b.broadcast_to(self.like, (capacity, *self.like.shape)),)
-        return self.buffers
+    def each(self, change: Callable[[Column], Column]) -> Slots:
+        return replace(self, columns=tuple(map(change, self.columns)))
 
-    def _fitted(self, item: Any) -> Any:
-        """`item` in the form of the elements."""
-        if carry.widened(self.like, item, _DIFFER) is not self.like:
+    def widened_to(self, b: OpBuilder, other: Slots, capacity: Capacity) -> Slots:
+        if carry.form(self.like) != carry.form(other.like):
+            like = carry.widened(carry.blank(b, self.like), other.like, _DIFFER)
+            widest = [x for x in (self, other) if carry.form(x.like) == carry.form(like)]
+            blank = widest[0].blank(b, capacity) if widest else Slots.zeros(b, like, capacity)
+            return replace(blank, are_lost=True)
+        pairs = zip(self.columns, other.columns)
+        wider = tuple(columns.widened(b, x, y, capacity) for x, y in pairs)
+        return Slots(self.like, wider, self.are_lost or other.are_lost)
+
+    def _require_whole(self) -> None:
+        if self.are_lost:
             raise NotCompilable(f"{_DIFFER} in form")
-        for x, y in zip(
-            carry.parts([self.like]), carry.parts([carry.widened(item, self.like, _DIFFER)])
-        ):
-            if not all(carry.are_alike(x.builder, m, n) for m, n in zip(x.shape, y.shape)):
-                raise NotCompilable(f"{_DIFFER} in shape: {x} and {y}")
-        return carry.widened(item, self.like, _DIFFER)
 
-    def widened_to(self, b: Builder, other: Slots, capacity: Size) -> Slots:
-        self._fitted(other.like)
-        if self.buffers is None and (other.buffers is not None or other.like is not self.like):
-            return Slots(self.like, self.stored(b, capacity))
-        return self
+    def stored(self, b: OpBuilder, capacity: Capacity) -> Dense | Ragged:
+        """The one column of a list of tensors."""
+        self._require_whole()
+        if not isinstance(self.like, Value):
+            raise NotCompilable("it works on a tensor of variants")
+        (column,) = self.columns
+        return column.stored(b, capacity) if isinstance(column, Repeated) else column
 
-    def read(self, b: Builder, index: Value) -> Any:
-        if self.buffers is None:
-            return self.like
-        return carry.with_parts([self.like], [row_of(b, x, index) for x in self.buffers])[0]
+    def read(self, b: OpBuilder, index: Value) -> Any:
+        self._require_whole()
+        return carry.with_parts([self.like], [x.read(b, index) for x in self.columns])[0]
 
-    def write(self, b: Builder, index: Value, item: Any, capacity: Size) -> Slots:
-        if self.buffers is None and item is self.like:
-            return self
-        pairs = zip(self.stored(b, capacity), carry.parts([self._fitted(item)]))
-        return Slots(self.like, tuple(with_row(b, x, index, row) for x, row in pairs))
+    def write(
+        self,
+        b: OpBuilder,
+        index: Value,
+        item: Any,
+        capacity: Capacity,
+        room: Callable[[Value], Size] | None = None,
+    ) -> Slots:
+        """`room` gives the rows that a buffer needs, if the index may be past its end."""
+        item = carry.widened(item, self.like, _DIFFER)
+        if carry.form(item) != carry.form(self.like):
+            wider = Slots.for_first(b, item, capacity).write(b, index, item, capacity, room)
+            return replace(wider, are_lost=True)
 
+        def written(column: Column, x: Value) -> Column:
+            if isinstance(column, Repeated):
+                if x is column.value:
+                    return column
+                column = column.stored(b, capacity)
+            if room:
+                column = column.with_room(b, room(column.parts()[-1]))
+            return column.write(b, index, x)
 
-def _can_have_a_row(b: Builder, buffer: Value) -> Value:
-    """A check has failed by the time that an empty buffer is used, but the code must be valid."""
-    if sizes.hint(buffer.shape[0]) or buffer.shape[0] != 0:
-        return buffer
-    return b.zeros((1, *buffer.shape[1:]), buffer.dtype)
-
-
-def row_of(b: Builder, buffer: Value, index: Value) -> Value:
-    row = buffer.shape[1:]
-    taken = b.dynamic_slice(_can_have_a_row(b, buffer), [index, *[0] * len(row)], (1, *row))
-    return b.emit("reshape", [taken], shape=row)
-
-
-def with_row(b: Builder, buffer: Value, index: Value, row: Value) -> Value:
-    if _can_have_a_row(b, buffer) is not buffer:
-        return buffer
-    return b.dynamic_update_slice(buffer, b.expand_dims(row, 0), [index, *[0] * row.rank])
-
-
-def sum_of(b: Builder, x: Value, y: Value) -> Value:
-    """x + y. The gradient of a read adds one row at each step, which must not cost a whole list."""
-    for whole, sparse in (x, y), (y, x):
-        if splat(sparse) == 0:
-            return whole
-        if sparse.op == "dynamic_update_slice" and splat(sparse.operands[0]) == 0:
-            _, update, *starts = sparse.operands
-            total = b.dynamic_slice(whole, starts, update.shape) + update
-            return b.dynamic_update_slice(whole, total, starts)
-    return x + y
+        return replace(self, columns=tuple(map(written, self.columns, carry.parts([item]))))

@@ -7,10 +7,11 @@ from typing import Any
 
 from headrace.dtypes import DType
 from headrace.ir.core import Value
+from headrace.ir.sizes import Shape
 from headrace.ops.builder import OpBuilder
 from headrace.ops.flow.element_shapes import Declared
 
-WRITTEN_TWICE = "index {} has already been written to, or read"
+WRITTEN_TWICE = "index {} has already been written to"
 NOT_WRITTEN = "index {} has not been written to, and the element shape is not fully known"
 
 
@@ -39,6 +40,10 @@ class TensorArray(ABC):
 
     @abstractmethod
     def split(self, b: OpBuilder, flow: Any, tensor: Value, lengths: Value) -> Any: ...
+
+    @abstractmethod
+    def gradient(self, b: OpBuilder, source: str, prefix: Shape) -> TensorArray:
+        """Zeros like this array, made once for each `source`. From now on it cannot grow."""
 
     @abstractmethod
     def close(self, b: OpBuilder) -> None: ...

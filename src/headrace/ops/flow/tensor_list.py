@@ -58,7 +58,7 @@ class TensorList(Summable):
     def push(self, b: OpBuilder, item: Any) -> Self: ...
 
     @abstractmethod
-    def pop(self, b: OpBuilder, element_shape: Value) -> tuple[Self, Any]: ...
+    def pop(self, b: OpBuilder, element_shape: Value | None) -> tuple[Self, Any]: ...
 
     @abstractmethod
     def stack(self, b: OpBuilder, shape: Declared, expected: int | None = None) -> Any:
@@ -78,6 +78,10 @@ class TensorList(Summable):
 
         `leading` gives that size for the elements that are not set.
         """
+
+    @abstractmethod
+    def grown(self, b: OpBuilder, least: Size) -> Self:
+        """With unset elements added, if it has fewer than `least`."""
 
     @abstractmethod
     def resized(self, b: OpBuilder, length: Size) -> Self: ...

@@ -106,9 +106,22 @@ def zeros_like(b: OpBuilder, x: Any) -> Any:
     return x
 
 
+def _in_shape(b: OpBuilder, x: Value, shape: Shape) -> Value:
+    """Checks the sizes that are computed at run time, without a question that restarts the op."""
+    if not sizes.computed_in((x.shape, shape)):
+        return x
+    for pair in zip(shape, x.shape):
+        if not sizes.same(*pair):
+            m, n = (b.const(size, dtypes.INT64) for size in pair)
+            b.check(b.equal(m, n), "cannot add elements of sizes {} and {}", m, n)
+    return b.emit("reshape", [x], shape=shape)
+
+
 def add(b: OpBuilder, x: Any, y: Any) -> Any:
     if x is NOTHING or y is NOTHING:
         return y if x is NOTHING else x
+    if isinstance(x, Value) and isinstance(y, Value) and x.rank == y.rank:
+        y = _in_shape(b, y, x.shape)
     if shape_of(x) != shape_of(y):
         raise InvalidArgumentError(f"cannot add shapes {list(shape_of(x))} and {list(shape_of(y))}")
     if type(x) is not type(y) or not isinstance(x, Value | Summable):

@@ -19,7 +19,6 @@ from headrace.ir.sizes import Size
 from headrace.ops.builder import OpBuilder, Ranges
 
 _MAX_DEPTH = 8
-_COUNTS = 0, 0, 0  # a range that holds for any counter
 
 
 class _Linear(NamedTuple):
@@ -70,18 +69,6 @@ def moving_length(b: OpBuilder, first: Value, last: Value, size: Size) -> Size |
     return end.offset - start.offset
 
 
-def never_repeats(b: OpBuilder, index: Value, loop_depth: int) -> bool:
-    """Whether it moves with a counter of that loop. The loop then has to prove that it counts."""
-    try:
-        counter, scale, offset = _linear(b, index, 0)
-    except NotCompilable:
-        return False
-    if counter is None or counter.depth != loop_depth or not scale or sizes.computed_in((offset,)):
-        return False
-    b.assumed_ranges[counter].append(_COUNTS)
-    return True
-
-
 def _linear(b: OpBuilder, x: Value, depth: int) -> _Linear:
     if x in b.assumed_ranges:
         return _Linear(x, 1, 0)
@@ -106,12 +93,8 @@ def are_in_range(
     b: OpBuilder, assumed: list[Ranges], starts: list[Value], test: Block, step: Block
 ) -> bool:
     for position, ranges in enumerate(assumed):
-        if all(each is _COUNTS for each in ranges):
-            if ranges and not _stride(position, step):
-                return False
-            continue
         try:
-            ends = _first_and_last(b, position, starts[position], test, step)
+            ends = _first_and_last(b, position, starts[position], test, step) if ranges else ()
             if not all(low <= scale * i <= high for scale, low, high in ranges for i in ends):
                 return False
         except NotCompilable:
@@ -119,24 +102,17 @@ def are_in_range(
     return True
 
 
-def _stride(position: int, step: Block) -> int:
-    """What each turn adds to that part of the state, or 0 if that is no constant."""
-    now, then = step.parameters[position], step.results[position]
-    amount = splat(then.operands[1]) if then.op in ("add", "sub") and then.operands[0] is now else 0
-    return int(amount or 0) * (-1 if then.op == "sub" else 1)
-
-
 def _first_and_last(
     b: OpBuilder, position: int, start: Value, test: Block, step: Block
 ) -> tuple[Size, Size]:
-    tested, stride = test.parameters[position], _stride(position, step)
+    now, then, tested = step.parameters[position], step.results[position], test.parameters[position]
+    amount = splat(then.operands[1]) if then.op in ("add", "sub") and then.operands[0] is now else 0
+    stride = (amount or 0) * (-1 if then.op == "sub" else 1)
     for part in counting.conjuncts(test.results[0]) if stride else ():
         if part.op in ("lt", "le") and part.operands[stride < 0] is tested:
             first, bound = b.size(start), b.size(part.operands[stride > 0])
             distance = (bound - first) * (1 if stride > 0 else -1) - (part.op == "lt")
             last = first + sizes.maximum(distance, 0) // abs(stride) * stride
-            if (
-                abs(sizes.hint(last) + stride) < 1 << 8 * tested.dtype.itemsize - 1
-            ):  # it never wraps
+            if abs(sizes.hint(last) + stride) < 1 << 8 * now.dtype.itemsize - 1:  # it never wraps
                 return first, last
     raise NotCompilable("a slice moves with a value whose range is unknown")

@@ -14,6 +14,7 @@ from headrace.ir.shaping import normalize_axis
 from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.maths.common import is_finite, rounded_once
+from headrace.ops.maths.unbroadcast import summed_back
 from headrace.ops.registry import lowering
 
 
@@ -31,6 +32,8 @@ def _one_axis(b: OpBuilder, x: Value, axis: Value) -> int:
 
 @lowering("Sum")
 def reduce_sum(b: OpBuilder, x: Value, indices: Value, *, keep_dims: bool) -> Value:
+    if keep_dims and (total := summed_back(b, x, indices)) is not None:
+        return total
     return b.sum(x, _axes(b, x, indices), keep_dims)
 
 
