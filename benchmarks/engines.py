@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import generation
 from workloads import Tensors
 
 from headrace.backends.native.cores import usable_cores
@@ -72,7 +73,19 @@ def litert(model: Path, inputs: Tensors) -> Run:
     return lambda: signature(**inputs)["out"]
 
 
-ENGINES = {f.__name__: f for f in (headrace, tensorflow, xla, onnxruntime, openvino, litert)}
+def ctranslate2(model: Path, inputs: Tensors) -> Run:
+    task = generation.TASKS[model.parent.name]
+    return generation.ctranslate2(model.with_suffix(".ctranslate2"), task, inputs, usable_cores())
+
+
+ENGINES = {
+    f.__name__: f for f in (headrace, tensorflow, xla, onnxruntime, openvino, litert, ctranslate2)
+}
+
+
+def applies(engine: str, folder: Path) -> bool:
+    """CTranslate2 runs only the architectures that it was written for."""
+    return engine != "ctranslate2" or folder.name in generation.TASKS
 
 
 def convert(engine: str, model: Path) -> None:
@@ -83,6 +96,8 @@ def convert(engine: str, model: Path) -> None:
     elif engine == "litert":
         out = model.with_suffix(".tflite")
         how = ["-c", _TO_TFLITE, model, out]
+    elif engine == "ctranslate2":
+        out, how = model.with_suffix(".ctranslate2"), [generation.__file__, model.parent]
     else:
         return
     if not out.exists():

@@ -1,16 +1,18 @@
 """Save the benchmark workloads, which are too large to keep in the repository.
 
-It needs TensorFlow. `bert` and `gpt2_decode` also need the rest of peers.txt, and download their
-trained weights. The others have seeded random weights.
+It needs TensorFlow. `bert`, `gpt2_decode` and the family `generation` also need the rest of
+peers.txt, and download their trained weights. The others have seeded random weights.
 """
 
 from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import generation
 import keras
 import numpy as np
 import tensorflow as tf
@@ -222,6 +224,11 @@ def train_step() -> Built:
         return loss
 
     return step, {"x": normal(64, 784), "label": rng.integers(0, 10, 64, np.int32)}
+
+
+WORKLOADS |= {
+    name: ("generation", partial(generation.build, task)) for name, task in generation.TASKS.items()
+}
 
 
 def build(name: str) -> Built:

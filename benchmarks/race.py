@@ -19,7 +19,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from engines import ENGINES, convert
+from engines import ENGINES, applies, convert
 from timing import timed_round
 from workloads import Workload, find
 
@@ -108,7 +108,9 @@ def race(folder: Path, engines: list[str], rounds: int, *, warm: bool = False) -
             filler = Racer("headrace", folder, cache)
             filler.run_round()
             filler.stop()
-        racers = {engine: Racer(engine, folder, cache) for engine in engines}
+        racers = {
+            engine: Racer(engine, folder, cache) for engine in engines if applies(engine, folder)
+        }
         for _ in range(rounds):
             for racer in racers.values():
                 racer.run_round()
@@ -155,7 +157,7 @@ def main() -> int:
     for folder in folders:
         name = f"{folder.parent.name}/{folder.name}"
         results = report[name] = race(folder, engines, arguments.rounds, warm=arguments.warm)
-        cells = [_cell(result) for result in results.values()]
+        cells = [_cell(results[engine]) if engine in results else "" for engine in engines]
         if ratio := speedup(results):
             ratios[folder.parent.name].append(ratio)
             cells.append(f"{ratio:.2f}x the fastest peer")

@@ -15,6 +15,7 @@ NAMES = {
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
     "litert": "LiteRT",
+    "ctranslate2": "CTranslate2",
 }
 Results = dict[str, dict[str, dict]]
 
@@ -27,12 +28,16 @@ def fastest_peer(engines: dict[str, dict]) -> tuple[str, float]:
     return NAMES[name], timed[name] / ours
 
 
+def _cell(result: dict) -> str:
+    return result.get("failed") or f"{result['seconds'] * 1e3:.4g}"
+
+
 def table(results: Results) -> str:
     head = ["Workload", *NAMES.values(), "Over the fastest", "Memory over TensorFlow's"]
     lines = [" | ".join(head), "|".join(["---", *["--:"] * (len(head) - 1)])]
     families: dict[str, list[float]] = {}
     for workload, engines in results.items():
-        cells = [x.get("failed") or f"{x['seconds'] * 1e3:.4g}" for x in map(engines.get, NAMES)]
+        cells = [_cell(engines[name]) if name in engines else "" for name in NAMES]
         ratio = fastest_peer(engines)[1]
         memory = engines["headrace"]["megabytes"] / engines["tensorflow"]["megabytes"]
         lines.append(" | ".join([workload, *cells, f"{ratio:.2f}x", f"{memory:.2f}x"]))
