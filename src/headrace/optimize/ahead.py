@@ -34,15 +34,12 @@ class AheadOfCompiler:
 
             scope = Scope(Workspace(self._graph.library, self._graph.producer), depth=1)
             function = use_dilation(pruned(function), scope, for_tensorflow=False)
-<<<<<<< HEAD
         if ops & {"Unique", "SparseFillEmptyRows"} and ops.isdisjoint({*SWITCH, FRAMES}):
             from headrace.optimize.embeddings import fuse_embeddings
 
             function = fuse_embeddings(function)
-=======
         if "BroadcastGradientArgs" in ops:
             function = _with_ranks_kept(function)
->>>>>>> 856d948 (Compile lists of any length and shape, and TF1's arrays and stacks)
         if "Const" in ops and not ops.isdisjoint(bodies.WITH_BODIES):
             function = self._with_weights_inside(function)
         return function
