@@ -13,7 +13,8 @@ from absurd_graphs import FLOAT, HUGE, INT, LONG, STRING, const, graph, longs, n
 
 import headrace
 from headrace.formats.messages import parse_text
-from headrace.runtime import loading_clock, plan
+from headrace.runtime import loading_clock
+from headrace.runtime.function import CompiledFunction
 
 NO_ROOM = "out of memory"
 TOO_DEEP = "nest more than 256 deep"
@@ -227,12 +228,12 @@ def test_an_init_op_that_never_ends(tmp_path, monkeypatch, timeout):
 
 
 @pytest.mark.parametrize("problem", [MemoryError, RecursionError])
-@pytest.mark.parametrize("where", ["run", "stage"])
+@pytest.mark.parametrize("where", ["lower", "_code"])
 def test_running_out_elsewhere_is_our_error_too(tmp_path, monkeypatch, problem, where):
     def run_out(*_):
         raise problem
 
     model = headrace.load(g.as_saved_model(tmp_path, g.nest(1, g.calls_once)))
-    monkeypatch.setattr(plan.Plan, where, run_out)
+    monkeypatch.setattr(CompiledFunction, where, run_out)
     with pytest.raises(headrace.ResourceExhaustedError):
         model(x=0.5)

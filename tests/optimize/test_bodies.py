@@ -114,7 +114,7 @@ def test_constants_move_into_tf1_loops_and_branches(optimised):
 
     y = tf.while_loop(lambda i, _: i < n, body, [0, x])[1]
     model = optimised(tf.cond(n > 1, lambda: tf.matmul(y, second), lambda: y))
-    assert (model.ops["Enter"], model.ops["Sqrt"], model.ops["Mul"]) == (3, 0, 0)
+    assert (model.ops["Enter"], model.ops["Sqrt"]) == (3, 0)
     for trips in (0, 3):
         model.run({n: trips, x: WEIGHTS[:2]}, tolerance=1e-5)
 

@@ -218,6 +218,17 @@ def test_an_error_gives_the_sizes_that_the_call_had(tmp_path):
         signature(x=ROWS[2])
 
 
+def test_branches_of_different_rank_get_a_program_each(tmp_path, options):
+    def function(x):
+        return tf.cond(count(x) > 4, lambda: tf.reduce_max(x, 0), lambda: x[None]) * 2
+
+    signature = serving(tmp_path, function, options, x=floats(9, 4))
+    for x in ROWS:
+        assert_close(signature(x=x)["out"], function(tf.constant(x)))
+    assert len(signature.compilations) == 3  # and one for the condition
+    assert not signature._log.on_host
+
+
 def test_an_absurd_size_is_refused(tmp_path):
     def fill(n):
         return tf.reduce_sum(tf.fill(tf.cast(tf.round(tf.cast(n, tf.float64)), tf.int64) ** 2, 1.0))

@@ -28,7 +28,6 @@ def typical_shape(shape: Sequence[int | None]) -> tuple[int, ...]:
 
 
 @translate_errors()
-@translate_errors()
 def warm_up(call: Call, types: Sequence[tuple[dtypes.DType, Sequence[int | None]]]) -> None:
     session, function = call.session, call.compiled
     arguments, open_sizes = [], list[InputDim]()

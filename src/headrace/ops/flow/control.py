@@ -12,7 +12,7 @@ from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
 from headrace.graph.model import FunctionRef
-from headrace.ir.core import NotCompilable, Value
+from headrace.ir.core import NeedsValue, NotCompilable, Value
 from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
@@ -155,7 +155,7 @@ def for_on_host(
 def if_(
     b: OpBuilder, cond: Any, args: list[Any], *, then_branch: FunctionRef, else_branch: FunctionRef
 ) -> list[Any]:
-    return _choose(b, b.convert(truth(b, cond), dtypes.INT32), [else_branch, then_branch], args)
+    return _choose(b, truth(b, cond), [else_branch, then_branch], args)
 
 
 @host_kernel("If", "StatelessIf", forwards=True)
@@ -195,11 +195,14 @@ def _choose(b: OpBuilder, index: Value, branches: list[FunctionRef], args: list[
     if index.constant is not None:
         return b.call(_branch(branches, int(index.constant)), args)
     try:
-        return _both_ways(b, index, branches, args)
-    except NotCompilable:
-        # An index that follows from sizes alone can still be settled, at the price of a guard.
-        if (settled := b.peek(index)) is None:
-            raise
+        return _both_ways(b, b.convert(index, dtypes.INT32), branches, args)
+    except NotCompilable as refusal:
+        # Each branch then gets a program of its own, which guards on the index.
+        try:
+            settled = b.array(index) if (known := b.peek(index)) is None else known
+        except NeedsValue:
+            is_final = type(refusal) is NotCompilable
+            raise (NeedsValue(str(refusal)) if is_final else refusal) from None
     return b.call(_branch(branches, int(settled)), args)
 
 
