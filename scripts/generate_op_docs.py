@@ -24,10 +24,9 @@ headrace supports {total} ops: {compiled} are compiled and {host} run on the hos
 [you can add them](custom-ops.md).
 
 A *compiled* op becomes native code, fused with its neighbours. A *host* op runs in Python and
-NumPy, between the compiled parts. A node of a compiled op still runs on the host if it works on
-strings, or if its shapes cannot be known while compiling; `headrace explain MODEL` says which nodes
-do. TF1's `Enter`, `Exit` and `NextIteration` are not counted: they become compiled loops where they
-can.
+NumPy, which the program calls. A node of a compiled op still runs on the host if its rank cannot be
+known while compiling; `headrace explain MODEL` says which nodes do. TF1's `Enter`, `Exit` and
+`NextIteration` are not counted: they become compiled loops where they can.
 
 ## Beside XLA
 
