@@ -70,6 +70,19 @@ def test_a_model_that_takes_only_unusual_sizes(save, compiled):
             call(x=normal(4), sizes=[2, 2])
 
 
+def test_ops_that_cannot_take_every_size_say_which(save, compiled):
+    def model(x):
+        return {"y": tf.reshape(tf.squeeze(tf.linalg.det(x)[:, None]) * 2, [-1])}
+
+    library = compiled(save(f=(model, spec("x", None, None, None))))
+    assert any("axis 1 of 'x'" in x for x in library.report["signatures"]["f"]["conditions"])
+    with library.caller() as call:
+        for batch, size in (5, 3), (1, 2):
+            check(call, model, x=normal(batch, size, size))
+        with pytest.raises(library.Error, match=r"INVALID_ARGUMENT: .*Determinant' needs .*64"):
+            call(x=normal(2, 65, 65))
+
+
 @pytest.fixture(scope="module")
 def words(save, compiled):
     suffixes = tf.Variable([b"", b"s\0"])

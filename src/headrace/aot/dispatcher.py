@@ -100,12 +100,14 @@ class Dispatcher(Frame):
         for tensor, given in zip(self._method.inputs, self._inputs):
             self._check_input(tensor, given)
         for program in programs:
-            guards = program.executable.guards
-            with self.binding({name: self._value_at(x) for name, x in guards.places.items()}):
-                tests = map(self._holds, guards.guards)
+            with self.binding(self._symbols(program.executable)):
+                tests = map(self._holds, program.executable.guards.guards)
                 with f.when(functools.reduce(Reg.__and__, tests, f.const(1, "i1"))):
                     self._call(program)
-        # The last program guards on nothing else.
+        with self.binding(self._symbols(programs[0].executable)):
+            for guard in self._method.conditions:
+                problem = literal(self._method.describe(guard))
+                f.fail_if(~self._holds(guard), Status.INVALID_ARGUMENT, problem)
         f.fail(Status.RESOURCE_EXHAUSTED, "the call needs a tensor that is over the limit on sizes")
         return f.module.add("dispatcher", f.finish())
 
@@ -124,6 +126,9 @@ class Dispatcher(Frame):
         problem = f"the call needs {name} to have under {SIZE_LIMIT} elements, not {got}"
         f.fail_if(extent >= SIZE_LIMIT, Status.RESOURCE_EXHAUSTED, problem, *shape)
         f.fail_if(is_null(data) & (given.size > 0), Status.INVALID_ARGUMENT, f"{name} has no data")
+
+    def _symbols(self, executable: Executable) -> dict[str, Reg]:
+        return {name: self._value_at(place) for name, place in executable.guards.places.items()}
 
     def _value_at(self, place: InputDim) -> Reg:
         position = self._method.arguments[place.port]

@@ -17,8 +17,9 @@ from headrace.graph.model import Port
 from headrace.graph.traversal import parse_port
 from headrace.ir import sizes
 from headrace.ir.core import SMALL, Role
+from headrace.ir.guards import Guard
 from headrace.lower.executable import Executable, Kind
-from headrace.lower.input_guards import InputDim, ShapeProfile
+from headrace.lower.input_guards import InputDim, Miss, ShapeProfile
 from headrace.lower.region import Region
 from headrace.ops.resources import Variable
 from headrace.runtime.call import Call
@@ -49,6 +50,20 @@ class Method:
     """In their order, the executables' arguments, each with its position among the inputs."""
     executables: Sequence[Executable]
     """A run takes the first whose guards it passes."""
+
+    @property
+    def conditions(self) -> list[Guard]:
+        """What the first program assumes, if there is none that serves all other sizes."""
+        first, last = self.executables[0].guards, self.executables[-1].guards
+        return [guard for guard in first.guards if guard.node] if last.is_partial else []
+
+    def describe(self, condition: Guard) -> str:
+        places = []
+        for name in sorted(condition.size.names):
+            port, position, is_element = self.executables[0].guards.places[name]
+            key = self.inputs[self.arguments[port]].name
+            places.append(f"{name} is {'element' if is_element else 'axis'} {position} of {key!r}")
+        return f"node {condition.node!r} needs {condition} ({', '.join(places)})"
 
 
 def by_parts(signature: SignatureDef) -> SignatureDef:
@@ -125,41 +140,52 @@ class _Signature:
         return Tensor(key, info.dtype, tuple(info.shape))
 
     def lower(self, prefix: str) -> Method:
-        """The guarded program has the quicker code. The generic one serves all other sizes."""
-        guarded = self._region(is_generic=False)
-        is_whole = not (needs_host(guarded) or self._fixed_inputs(guarded))
-        executables = [guarded.executable] if is_whole else []
-        if not is_whole or guarded.executable.guards.is_partial:
-            generic = self._region(is_generic=True) if self._open else guarded
-            self._require_whole(generic, is_due_to_sizes=is_whole)
-            executables.append(generic.executable)
+        executables = [region.executable for region in self._regions()]
         outputs = [self._output(i, executables) for i in range(len(self._output_names))]
         return Method(self._name, prefix, self._inputs, outputs, self._arguments, executables)
 
-    def _region(self, *, is_generic: bool) -> Region:
+    def _regions(self) -> list[Region]:
+        """The guarded program has the quicker code. The generic one serves all other sizes."""
+        guarded = self._region(self._samples)
+        usable = [guarded] if self._is_whole(guarded) else []
+        if usable and not guarded.executable.guards.is_partial:
+            return usable
+        generic = self._region(self._samples, is_generic=True) if self._open else guarded
+        if self._is_whole(generic) and not generic.executable.guards.is_partial:
+            return [*usable, generic]
+        if not usable or any(map(_pins_a_size, guarded.executable.guards.guards)):
+            raise self._why_not(generic, is_due_to_sizes=bool(usable))
+        # Some op cannot take every size, as a `Squeeze` of all axes cannot. Serve a batch of 1 too.
+        singles = [self._single(x, at) for x, at in zip(self._samples, self._arguments.values())]
+        if isinstance(guarded.executable.guards.match(dict(zip(self._arguments, singles))), Miss):
+            usable += filter(self._is_whole, [self._region(singles)])
+        return usable
+
+    def _single(self, sample: Array, position: int) -> Array:
+        return sample[:1] if self._inputs[position].shape[:1] == (None,) else sample
+
+    def _region(self, samples: Sequence[Array], *, is_generic: bool = False) -> Region:
         profile = ShapeProfile(
             open=set(self._open), has_host=True, computes_sizes=True, is_generic=is_generic
         )
-        return lower_whole(self._call, self._samples, profile)
+        return lower_whole(self._call, samples, profile)
 
-    def _fixed_inputs(self, region: Region) -> list[Port]:
-        """Those whose values went into the program, with no symbols to stand for them."""
-        elements = region.executable.guards.elements
-        return [x for x, (values, _) in elements.items() if values.size and values.dtype != object]
+    def _is_whole(self, region: Region) -> bool:
+        """Whether it needs no host, and has a symbol for each element that it asked of an input."""
+        asked = (values for values, _ in region.executable.guards.elements.values())
+        return not needs_host(region) and all(x.dtype == object or not x.size for x in asked)
 
-    def _require_whole(self, generic: Region, *, is_due_to_sizes: bool) -> None:
+    def _why_not(self, generic: Region, *, is_due_to_sizes: bool) -> Error:
         guards = generic.executable.guards
         # It takes sizes from data, so it asks for an input's value only to have a constant.
         for port, (values, node) in guards.elements.items():
             if values.size:
                 name = self._inputs[self._arguments[port]].name
-                raise self._refusal(
+                return self._refusal(
                     f"node {node!r} needs the value of input {name!r} as a constant"
                 )
-        if not needs_host(generic):
-            return
         if failure := failure_of(generic):
-            raise self._refusal(f"it fails: {failure}", InvalidArgumentError)
+            return self._refusal(f"it fails: {failure}", InvalidArgumentError)
         if is_due_to_sizes:
             problem = "the code of these nodes depends on an open size:"
             advice = "Fix the size with --shape."
@@ -167,7 +193,7 @@ class _Signature:
             problem = "these nodes need the Python host:"
             advice = "To compile the rest, start after them with --inputs or stop before with "
             advice += "--outputs."
-        raise self._refusal("\n".join([problem, host_nodes(generic), advice]))
+        return self._refusal("\n".join([problem, host_nodes(generic), advice]))
 
     def _output(self, position: int, executables: Sequence[Executable]) -> Tensor:
         name, shapes = self._output_names[position], []
@@ -183,6 +209,10 @@ class _Signature:
             raise self._refusal(problem)
         shape = tuple(seen[0] if len(set(seen)) == 1 else None for seen in zip(*shapes))
         return Tensor(name, dtype, shape)
+
+
+def _pins_a_size(guard: Guard) -> bool:
+    return guard.relation == "==" and len(guard.size.names) == 1
 
 
 def _open(port: Port, tensor: Tensor) -> Iterator[InputDim]:

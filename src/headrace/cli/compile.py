@@ -109,6 +109,7 @@ def _report(written: Written, as_json: bool) -> None:
                 "inputs": _members(method.inputs),
                 "outputs": _members(method.outputs),
                 "programs": len(method.executables),
+                "conditions": [*map(method.describe, method.conditions)],
             }
             for method in written.methods
         }
@@ -127,6 +128,8 @@ def _report(written: Written, as_json: bool) -> None:
             for side, tensors in (("inputs", method.inputs), ("outputs", method.outputs))
             for member, x in zip(identifiers(x.name for x in tensors), tensors)
         )
+        for condition in method.conditions:
+            say(f"  It may refuse other sizes: {method.describe(condition)}")
 
 
 def _members(tensors: Sequence[Tensor]) -> dict[str, dict[str, object]]:
