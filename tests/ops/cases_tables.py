@@ -1,6 +1,6 @@
 import numpy as np
 import tensorflow as tf
-from op_cases import Program, f32, i64, integers, normal, scratch_file, strings
+from op_cases import SPECIAL, Program, f32, i64, integers, normal, scratch_file, strings
 
 raw = tf.raw_ops
 KEYS = strings(["a", "b", "", b"c\0"])
@@ -55,7 +55,7 @@ def static(maker, label, *calls, fill="InitializeTable", error=False):
         table = Ops(maker, key_dtype=keys.dtype, value_dtype=values.dtype)
         return in_order(table.step(fill, keys=keys, values=values), *table.reads(query, default))
 
-    options = {"compare": sorted_entries, "resize": False, "error": error}
+    options = {"compare": sorted_entries, "resize": False, "error": error, "host": not error}
     return Program(ops_of(maker, fill), label, build, list(calls), **options)
 
 
@@ -92,9 +92,8 @@ def mutable(maker, label, *calls, fill="LookupTableInsert", error=False, **attrs
 
     ops = ops_of(maker, fill, *["LookupTableRemove"] * removes)
     compare = None if is_dense else sorted_entries
-    return Program(
-        ops, label, build, list(calls), compare=compare, resize=False, error=error, known_rank=False
-    )
+    options = {"resize": False, "error": error, "host": not error, "known_rank": False}
+    return Program(ops, label, build, list(calls), compare=compare, **options)
 
 
 def mutable_tables():
@@ -161,7 +160,9 @@ def vocabulary_files():
             return in_order(fill, *table.reads(keys, default))
 
         ops, calls = ops_of(maker, "InitializeTableFromTextFile"), [(path, query, default)] * 2
-        return Program(ops, label, build, calls, error=error, compare=sorted_entries)
+        return Program(
+            ops, label, build, calls, error=error, host=not error, compare=sorted_entries
+        )
 
     lines = {"key_index": -2, "value_index": -1}
     yield from_file("lines", animals, i64(-1), "HashTable", offset=2, **lines)
@@ -193,4 +194,60 @@ def vocabulary_files():
     yield Program("GenerateVocabRemapping", "window", remap, [files])
 
 
-CASES = [*static_tables(), *mutable_tables(), *dense_tables(), *vocabulary_files()]
+def filled_on_loading(maker, label, keys, values, query, default, **attrs):
+    """Only where the call does not change the table is the lookup compiled."""
+
+    def build(query, default):
+        types = {"value_dtype": values.dtype, "key_dtype": keys.dtype}
+        if "Dense" in maker:
+            del types["key_dtype"]
+        table = Ops(maker, **types, **attrs)
+        op = "LookupTableInsert" if "Mutable" in maker else "LookupTableImport"
+        fill = table.step(op, keys=keys, values=values)()
+        tf.compat.v1.add_to_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS, fill)
+        return [step() for step in table.reads(query, default)[:2]]
+
+    ops = f"{maker} LookupTableFindV2 LookupTableSizeV2"
+    return Program(ops, f"compiled_{label}", build, [(query, default)], known_rank=False)
+
+
+def compiled_lookups():
+    # Each length around a word's seven bytes, and zeros at the end, which padding must not hide.
+    texts = strings([byte * n for byte in (b"\0", b"\xff") for n in range(1, 23)] + [b""])
+    numbers = i64([2**63 - 1, -(2**63), *range(-20, 23)])
+    columns = {
+        "string": texts[::-1],
+        "int64": numbers[::-1],
+        "int32": np.arange(-20, 25, dtype=np.int32) * 2**26,
+        "float32": np.concatenate([SPECIAL, normal(31)]),
+        "float64": normal(45).astype(np.float64) / 3,
+        "bool": numbers % 3 == 0,
+    }
+    for name, values in columns.items():
+        given = texts[::2], values[::2], texts.reshape(9, 5), values[1, ...]
+        yield filled_on_loading("HashTableV2", f"string_to_{name}", *given)
+        if name != "bool":
+            given = numbers[::2], values[::2], numbers, values[::-1]
+            yield filled_on_loading("MutableHashTableV2", f"int64_to_{name}", *given)
+        if name != "string":
+            rows = values.reshape(15, 3)
+            given = texts[:15], rows, texts[10:20], rows[2]
+            maker = "MutableHashTableOfTensorsV2"
+            yield filled_on_loading(maker, f"rows_of_{name}", *given, value_shape=[3])
+    small = columns["int32"]
+    yield filled_on_loading("HashTableV2", "int32", small[::2], texts[::2], small, strings("?"))
+    yield filled_on_loading("HashTableV2", "defaults", KEYS, i64(range(4)), QUERY[0], i64([7, 8]))
+    pairs, reserved = strings([["a", "bc"], ["ab", "c"]]), {"empty_key": ["", ""]}
+    given = pairs[:1], i64([5]), pairs, i64(-1)
+    yield filled_on_loading(
+        "MutableDenseHashTableV2", "pairs", *given, deleted_key=["", "d"], **reserved
+    )
+
+
+CASES = [
+    *compiled_lookups(),
+    *static_tables(),
+    *mutable_tables(),
+    *dense_tables(),
+    *vocabulary_files(),
+]

@@ -1,43 +1,164 @@
-"""What a comparison with TensorFlow does not show: threads, ownership and the limits on files."""
+"""What the op cases do not show: growth, threads, the cache, and the limits on files."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from op_cases import strings
 
 import headrace
-from headrace import dtypes
-from headrace.ops.tables.storage import MutableTable, StaticTable
+from headrace.mapping import mapped_file
+from headrace.ops.tables import building, layout
 
-MISSING = np.array(-1)
-
-
-@pytest.mark.parametrize(
-    "table", [StaticTable(dtypes.INT64, dtypes.INT64), MutableTable(dtypes.INT64, dtypes.INT64, ())]
-)
-def test_a_table_shares_no_memory_with_its_callers(table):
-    keys, values = np.arange(100), np.arange(100) * 2
-    table.load(keys, values)
-    for array in (keys, values, table.find(keys, MISSING), *table.export()):
-        array[:] = 7
-    np.testing.assert_array_equal(table.find(np.arange(100), MISSING), np.arange(100) * 2)
+NUMBERS, WORDS = tf.TensorSpec([None], tf.int64), tf.TensorSpec([None], tf.string)
 
 
-def test_threads_lose_no_entries():
-    table = MutableTable(dtypes.INT64, dtypes.INT64, ())
+class Store(tf.Module):
+    def __init__(self):
+        self.names = tf.lookup.experimental.MutableHashTable(tf.int64, tf.string, "?")
+
+    @tf.function(input_signature=[NUMBERS, WORDS])
+    def insert(self, keys, values):
+        before = self.names.lookup(keys)
+        self.names.insert(keys, values)
+        return {"before": before, "after": self.names.lookup(keys)}
+
+    @tf.function(input_signature=[NUMBERS])
+    def remove(self, keys):
+        self.names.remove(keys)
+        return {"size": self.names.size()}
+
+    @tf.function(input_signature=[NUMBERS])
+    def find(self, keys):
+        return {"found": self.names.lookup(keys), "size": self.names.size()}
+
+    @tf.function(input_signature=[NUMBERS], autograph=False)
+    def tally(self, keys):
+        def step(i):
+            self.names.insert(keys[i], self.names.lookup(keys[i]) + "|")
+            return [i + 1]
+
+        return {"count": tf.while_loop(lambda i: i < tf.size(keys), step, [0])[0]}
+
+
+@pytest.fixture(scope="module")
+def saved_store(tmp_path_factory):
+    store, folder = Store(), tmp_path_factory.mktemp("store")
+    names = "insert", "remove", "find", "tally"
+    tf.saved_model.save(store, str(folder), {name: getattr(store, name) for name in names})
+    return folder
+
+
+def words_of(model):
+    [table] = model._session.resources.values()
+    return table.words.content
+
+
+def found(model, keys):
+    return model.signatures["find"](keys=np.int64(keys))["found"].tolist()
+
+
+@pytest.mark.parametrize("guard", ["", "after"])
+def test_a_table_follows_a_dict_and_its_lookup_is_not_compiled_again(
+    saved_store, guard, monkeypatch
+):
+    monkeypatch.setenv("HEADRACE_GUARD", guard) if guard else None
+    model, rng, known = headrace.load(saved_store), np.random.default_rng(0), {}
+    calls = model.signatures
+    for turn in range(150):
+        keys, removed = rng.integers(-9, 9 + 10 * turn, (2, 70)) << 40
+        values = strings([rng.bytes(rng.integers(30)) for _ in keys])
+        got = calls["insert"](keys=keys, values=values)
+        assert got["before"].tolist() == [known.get(key, b"?") for key in keys]
+        known.update(zip(keys, values))
+        assert got["after"].tolist() == [known[key] for key in keys]
+        known = {key: value for key, value in known.items() if key not in removed}
+        assert calls["remove"](keys=removed)["size"] == len(known)
+        got = calls["find"](keys=keys)
+        assert got["found"].tolist() == [known.get(key, b"?") for key in keys]
+        assert got["size"] == len(known)
+    assert len(calls["find"].compilations) == 1
+    assert not calls["find"]._call.log.on_host
+
+
+def test_a_loop_sees_its_own_inserts(saved_store):
+    model = headrace.load(saved_store)
+    model.signatures["tally"](keys=np.int64([1, 2, 1, 1]))
+    assert found(model, [1, 2, 3]) == [b"?|||", b"?|", b"?"]
+
+
+def test_inserts_are_in_place_and_churn_takes_no_more_memory(saved_store):
+    model, moves, table = headrace.load(saved_store), 0, None
+    insert, remove = model.signatures["insert"], model.signatures["remove"]
+    insert(keys=-np.arange(1, 2000), values=strings(["kept"] * 1999))
+    for key in range(1000):
+        insert(keys=np.int64([key]), values=strings(["long" * 50]))
+        assert found(model, [key]) == [b"long" * 50]
+        remove(keys=np.int64([key]))
+        moves, table = moves + (words_of(model) is not table), words_of(model)
+    assert moves < 20
+    assert len(table) < 30_000
+
+
+def test_threads_lose_no_entries(saved_store):
+    model = headrace.load(saved_store)
 
     def churn(thread):
-        for keys in np.arange(thread * 4000, (thread + 1) * 4000).reshape(-1, 20):
-            table.insert(keys, -keys)
-            table.remove(keys[::2])
-            np.testing.assert_array_equal(table.find(keys[1::2], MISSING), -keys[1::2])
+        for keys in np.arange(thread * 2000, (thread + 1) * 2000).reshape(-1, 20):
+            names = [b"%d" % key for key in keys]
+            model.signatures["insert"](keys=keys, values=strings(names))
+            model.signatures["remove"](keys=keys[::2])
+            assert found(model, keys[1::2]) == names[1::2]
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(churn, range(4)))
-    keys, values = table.export()
-    assert sorted(keys) == list(range(1, 16000, 2))
-    np.testing.assert_array_equal(values, -keys)
+    assert found(model, range(8000)) == [b"%d" % i if i % 2 else b"?" for i in range(8000)]
+
+
+def test_a_pickled_copy_has_a_table_of_its_own(saved_store):
+    model = headrace.load(saved_store)
+    model.signatures["insert"](keys=np.int64([1]), values=strings(["one"]))
+    copy = pickle.loads(pickle.dumps(model))
+    copy.signatures["insert"](keys=np.int64([2]), values=strings(["two"]))
+    assert (found(model, [1, 2]), found(copy, [1, 2])) == ([b"one", b"?"], [b"one", b"two"])
+
+
+@pytest.mark.parametrize("shift", [0, 20, 32, 51])
+def test_patterns_in_keys_make_no_long_runs_and_each_table_has_its_seed(
+    saved_store, shift, monkeypatch
+):
+    monkeypatch.setattr(building.os, "urandom", np.random.default_rng(shift).bytes)
+    taken = []
+    for model in headrace.load(saved_store), headrace.load(saved_store):
+        model.signatures["insert"](keys=np.arange(4096) << shift, values=strings([""] * 4096))
+        table = words_of(model)
+        taken.append(table[layout.HEADER :][: 1 << table[layout.BUCKET_BITS]] != 0)
+        assert np.diff(np.flatnonzero(~taken[-1])).max() < 40
+    assert (taken[0] != taken[1]).mean() > 0.25
+
+
+def test_a_vocabulary_is_mapped_from_the_cache_until_its_file_changes(tmp_path, monkeypatch):
+    (words := tmp_path / "words.txt").write_bytes(b"".join(b"w%d\n" % i for i in range(5000)))
+    module = tf.Module()
+    module.table = tf.lookup.StaticHashTable(
+        tf.lookup.TextFileInitializer(str(words), tf.string, -2, tf.int64, -1), -1
+    )
+    serve = tf.function(lambda x: {"ids": module.table.lookup(x)}, input_signature=[WORDS])
+    tf.saved_model.save(module, str(folder := tmp_path / "model"), serve)
+
+    def ids():
+        model = headrace.load(folder)
+        assert mapped_file(words_of(model)).is_on_disk
+        return model(x=strings(["w1", "w4999", "v1"]))["ids"].tolist()
+
+    assert ids() == [1, 4999, -1]
+    with monkeypatch.context() as patch:
+        patch.delattr(building, "built")
+        assert ids() == [1, 4999, -1]
+    (folder / "assets/words.txt").write_bytes(words.read_bytes().replace(b"w1\n", b"v1\n"))
+    assert ids() == [-1, 4999, 1]
 
 
 @pytest.mark.parametrize("op", ["ReadFile", "InitializeTableFromTextFileV2"])

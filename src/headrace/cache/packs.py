@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 from headrace.cache.entry import DamagedEntry, Entry, Slot, Writer
 from headrace.cache.folder import Folder
-from headrace.cache.keys import digest
+from headrace.cache.keys import digest, environment
 from headrace.dtypes import Array
 
 
@@ -45,3 +45,13 @@ class Packs:
             return {}
         # Another process may have put its own in place since, in another order.
         return {key: entry.array(slot, verify=False) for key, slot in entry.content().items()}
+
+
+def cached_array(folder: Folder, key: Hashable, make: Callable[[], Array]) -> Array:
+    """One that belongs to no model, such as the table of a vocabulary file."""
+    packs = Packs(folder, digest(environment(), key))
+    packs.look_for_more()
+    if (found := packs.find("array")) is not None:
+        return found
+    made = make()
+    return packs.add({"array": lambda writer: writer.add(made)}).get("array", made)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from headrace.dtypes import Array
 from headrace.live.state import Bound, LiveResource, State
+from headrace.ops.builder import OpBuilder
 from headrace.ops.resources import Variable
 from headrace.runtime.session import Session
 
@@ -66,9 +67,9 @@ class Link:
 class _Table(LiveResource):
     is_in_use = False
 
-    def load(self, keys: Array, values: Array) -> None:
+    def load(self, b: OpBuilder, keys: Array, values: Array) -> None:
         if self.is_in_use:
-            super().load(keys, values)
+            super().load(b, keys, values)
 
 
 def _resources(graph: Any, captured: dict[str, list[Any]]) -> Iterator[tuple[Any, Any]]:

@@ -176,10 +176,13 @@ class Snapshot:
 
 
 def _digest(content: memoryview | Error) -> str | None:
-    if isinstance(content, Error):
-        return None
+    return None if isinstance(content, Error) else digest_of_content(content)
+
+
+def digest_of_content(content: memoryview) -> str:
+    """Of a whole file. It is worked out once for each of a model's own."""
     if (mapped := mapped_file(content)) is None:
-        return ""
+        return hashlib.sha256(content).hexdigest()
     mapped.digest = mapped.digest or hashlib.sha256(content).hexdigest()
     return mapped.digest
 

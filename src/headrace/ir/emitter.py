@@ -294,6 +294,8 @@ class Emitter:
 
         In its errors, `#0` and so on stand for `names`.
         """
+        if routine.changes_operands:
+            raise InternalError(f"the routine {routine} would change a value")
         arrays: list[Any] = [operand.constant for operand in operands]
         key = routine, *map(id, operands)
         if self.eager or all(x is not None and x.size <= FOLD_LIMIT for x in arrays):

@@ -18,7 +18,11 @@ from headrace.errors import FailedPreconditionError
 from headrace.forking import new_lock
 from headrace.graph import op_table
 from headrace.graph.model import Node
+from headrace.ir import sizes
+from headrace.ir.core import NotCompilable, Value
+from headrace.ir.sizes import Shape
 from headrace.live.tensors import our_errors, tensor_of, view_of
+from headrace.ops.builder import OpBuilder
 from headrace.ops.flow.summaries import Writer
 from headrace.ops.resources import Store, Variable
 from headrace.ops.tables.storage import Table
@@ -204,6 +208,12 @@ class LiveResource(Table, Writer):
     def __init__(self, handle: Any) -> None:
         self._handle = handle
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LiveResource) and other._handle is self._handle
+
+    def __hash__(self) -> int:
+        return id(self._handle)
+
     def _ask(self, op: Any, **arguments: Any) -> Any:
         given = {k: tensor_of(x) if isinstance(x, np.ndarray) else x for k, x in arguments.items()}
         with our_errors():
@@ -217,25 +227,43 @@ class LiveResource(Table, Writer):
         with our_errors():
             getattr(tf.raw_ops, node.op)(**dict(given), **limits)
 
-    def size(self) -> int:
-        return int(self._ask(tf.raw_ops.LookupTableSizeV2))
-
     def require_dtypes(self, key: DType, value: DType) -> None:
         self.key_dtype, self.value_dtype = key, value  # TensorFlow checks them, on export
 
-    def find(self, keys: Array, default: Array) -> Array:
+    def _find(self, keys: Array, default: Array) -> Array:
         return view_of(self._ask(tf.raw_ops.LookupTableFindV2, keys=keys, default_value=default))
 
-    def export(self) -> tuple[Array, Array]:
+    def found_shape(self, keys: Value, default: Value) -> Shape | None:
+        """Looking up no keys shows a value's shape. It fails where keys are vectors."""
+        if not sizes.is_static(default.shape):
+            return None
+        none = dtypes.zeros((0,), keys.dtype)
+        found = self._find(none, dtypes.zeros(tuple(map(int, default.shape)), default.dtype))
+        return (*keys.shape, *found.shape[1:])
+
+    def find(self, b: OpBuilder, keys: Value, default: Value) -> Value:
+        _require_host(b)
+        return b.constant(self._find(b.unwrap(keys), b.unwrap(default)))
+
+    def size(self, b: OpBuilder) -> Value:
+        _require_host(b)
+        return b.constant(view_of(self._ask(tf.raw_ops.LookupTableSizeV2)))
+
+    def export(self, b: OpBuilder | None = None) -> tuple[Array, Array]:
         key, value = (dtypes.to_number(x) for x in (self.key_dtype, self.value_dtype))
         keys, values = self._ask(tf.raw_ops.LookupTableExportV2, Tkeys=key, Tvalues=value)
         return view_of(keys), view_of(values)
 
-    def load(self, keys: Array, values: Array) -> None:
+    def load(self, b: OpBuilder, keys: Array, values: Array) -> None:
         self._ask(tf.raw_ops.LookupTableImportV2, keys=keys, values=values)
 
-    def insert(self, keys: Array, values: Array) -> None:
+    def insert(self, b: OpBuilder, keys: Array, values: Array) -> None:
         self._ask(tf.raw_ops.LookupTableInsertV2, keys=keys, values=values)
 
-    def remove(self, keys: Array) -> None:
+    def remove(self, b: OpBuilder, keys: Array) -> None:
         self._ask(tf.raw_ops.LookupTableRemoveV2, keys=keys)
+
+
+def _require_host(b: OpBuilder) -> None:
+    if not b.eager:
+        raise NotCompilable("its table stays in TensorFlow")

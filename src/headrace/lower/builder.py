@@ -47,7 +47,7 @@ from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.flow import carry
 from headrace.ops.flow.cells import Handle
-from headrace.ops.resources import Bundle, Reference, Variable
+from headrace.ops.resources import Bundle, KnownResource, Reference, Variable
 from headrace.ops.schedule import OutputType, Step
 
 _MAX_NESTING = 32
@@ -88,6 +88,9 @@ class ProgramBuilder(OpBuilder):
         self.slots = {port: position for position, port in enumerate(values)}
         self._states: dict[Variable, Value] = {}
         self._uses = _Use.NONE
+        self.borrowed: dict[Variable, Value] = {}
+        self.changes_tables = False
+        """Whether a host call may do so. Then the program cannot hold on to their memory."""
         self._lengths: list[tuple[Sym, Value]] = []
         self._active: list[Function] = []
         self._callees: dict[Hashable, tuple[Block, list[Any]] | None] = {}
@@ -155,15 +158,18 @@ class ProgramBuilder(OpBuilder):
     ) -> Value:
         if dtype == dtypes.STRING:
             spans, count = (self.parameter(dtypes.INT64, each, role) for each in (shape, ()))
-            self._lengths.append((length := self.new_symbol(), count))
-            self.bind(length, count)
-            data = self.parameter(dtypes.UINT8, (length,), role)
+            data = self.parameter(dtypes.UINT8, (self._length_given_by(count),), role)
             value: Value = Strings(spans, data)
         else:
             value = self.parameter(dtype, shape, role)
         self.sources[value] = source
         self.parameters.append(value)
         return value
+
+    def _length_given_by(self, parameter: Value) -> Sym:
+        self._lengths.append((length := self.new_symbol(), parameter))
+        self.bind(length, parameter)
+        return length
 
     def peek_input(self, port: Port) -> Any:
         """An input, if it is there yet, without making the program depend on it."""
@@ -199,7 +205,7 @@ class ProgramBuilder(OpBuilder):
         return self.expects.variables.setdefault(variable, form_of(variable)) is not False
 
     def _use(self, variable: Variable | None, use: _Use, conflicts: _Use) -> None:
-        if variable is None or variable.initial is None:  # only its own node knows a private one
+        if variable is None or variable.name:  # the ops on variables cannot reach a nameless one
             if self._uses & conflicts:
                 raise Conflict("compiled code and the host would both use a variable that changes")
             self._uses |= use
@@ -220,6 +226,21 @@ class ProgramBuilder(OpBuilder):
     def read(self, variable: Variable) -> Value:
         state = self._state(variable)
         return state if isinstance(state, Strings) else self.read_state(state)
+
+    @contextmanager
+    def borrowing(self, vector: Variable, length: Variable) -> Iterator[Value]:
+        if not self.has_host:  # so nothing changes it
+            yield self.read(vector)
+            return
+        if self.changes_tables:
+            raise NotCompilable("the call may also change the table")
+        if vector not in self.borrowed:
+            self.is_initialized(length)
+            vector.is_written_often = length.is_written_often = True
+            count = self._parameter_for(length, length.dtype, (), Role.INPUT)
+            shape = (self._length_given_by(count),)
+            self.borrowed[vector] = self._parameter_for(vector, vector.dtype, shape, Role.INPUT)
+        yield self.borrowed[vector]
 
     def write(self, variable: Variable, value: Any) -> None:
         if variable.dtype == dtypes.STRING:
@@ -306,6 +327,8 @@ class ProgramBuilder(OpBuilder):
     def _use_on_host(self, step: Step, inputs: list[Any]) -> None:
         """A program works on its variables' memory, so the host must leave that alone meanwhile."""
         has_handles = any(isinstance(x, HostValue) for x in inputs)
+        has_tables = has_handles or any(isinstance(x, KnownResource) and x.is_mutable for x in inputs)
+        self.changes_tables |= has_tables and not step.is_harmless
         # An iterator runs functions, which may have captured any variable.
         if step.writes or (has_handles and not step.is_harmless and "Iterator" in step.node.op):
             earlier_reads = _Use.READ if self.depth else _Use.NONE  # a loop would repeat them
@@ -353,7 +376,9 @@ class ProgramBuilder(OpBuilder):
                 return self.lower(step, inputs)
         except REFUSALS as refusal:
             # A block cannot stop to learn a rank. On the host, the loop or branch can.
-            is_awaited = step.has_lowering and any(step.tensor_outputs)
+            # A table tells the rank of what is looked up in it.
+            has_table = not step.forwards and any(isinstance(x, KnownResource) for x in inputs)
+            is_awaited = step.has_lowering and any(step.tensor_outputs) and not has_table
             if isinstance(refusal, Conflict) or is_awaited or step.node.op == FRAMES:
                 raise
             return self.call_host(step, inputs, refusal)

@@ -14,7 +14,7 @@ from headrace.graph.dead import DEAD
 from headrace.graph.model import Port
 from headrace.ir.guards import Guard
 from headrace.ir.sizes import Shape, Sym
-from headrace.ops.resources import Reference, Variable
+from headrace.ops.resources import KnownResource, Reference, Variable
 
 
 class InputDim(NamedTuple):
@@ -48,7 +48,7 @@ def is_tensor(value: Any) -> bool:
 def identity_of(value: Any) -> Hashable:
     """All that lowering can tell of a value that is no tensor."""
     variable = value.variable if isinstance(value, Reference) else value
-    is_lasting = isinstance(variable, Variable) and not variable.is_anonymous
+    is_lasting = isinstance(variable, Variable | KnownResource) and not variable.is_anonymous
     return value if value is DEAD or is_lasting else None
 
 

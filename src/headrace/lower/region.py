@@ -64,11 +64,15 @@ def lower_region(
     """
     steps = [x for x in schedule.steps if x.node.name not in weights.names]
     steps = steps if nodes is None else [schedule.by_name[name] for name in nodes]
-    barred = dict(barred)
+    barred, changes_tables = dict(barred), False
     while True:
         walk = _Walk(schedule, weights, ProgramBuilder(context, arguments, profile), barred)
+        walk.b.changes_tables = changes_tables
         with np.errstate(all="ignore"):
             walk.run(steps)
+            if walk.b.changes_tables and walk.b.borrowed:  # it was read before that showed
+                changes_tables = True
+                continue
             outputs = [walk.value(port) for port in walk.needed_afterwards()]
             waiting = (
                 walk.values.get(port) for step in walk.remaining for port in step.node.inputs

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -88,6 +89,16 @@ class OpBuilder(Builder):
 
     def read(self, variable: Variable) -> Any:
         return self.wrap(variable.read())
+
+    @contextmanager
+    def borrowing(self, vector: Variable, length: Variable) -> Iterator[Value]:
+        """Reads a vector that the host changes in place and lets grow, as it does a table's."""
+        with vector.lock:
+            content, end = vector.borrow()
+        try:
+            yield self.constant(content)
+        finally:
+            end()
 
     def write(self, variable: Variable, value: Any) -> None:
         variable.assign(self.unwrap(value))

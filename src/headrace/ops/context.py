@@ -9,7 +9,6 @@ from headrace.dtypes import Array, DType
 from headrace.formats.snapshot import Readable
 from headrace.graph.model import ANONYMOUS_NAME, Function, FunctionRef, Node
 from headrace.ops.resources import Variable
-from headrace.ops.routines import Routines
 
 if TYPE_CHECKING:
     from headrace.formats.checkpoint import Entry
@@ -25,14 +24,14 @@ COPY_OF = "_copy_of"
 class Host(Protocol):
     """The runtime's side of a context."""
 
-    @property
-    def routines(self) -> Routines | None: ...
-
     def run_routine(self, routine: Routine, arrays: Sequence[Array]) -> list[Array]: ...
 
     def resource(self, key: Hashable | None, make: Callable[[], T]) -> T: ...
 
     def variable(self, key: Hashable | None, name: str, dtype: DType) -> Variable: ...
+
+    def cached(self, key: Hashable, make: Callable[[], Array]) -> Array:
+        """Mapped from the disk cache, if there is one. `key` stands for all that `make` uses."""
 
     def schedule(self, function: FunctionRef) -> Schedule: ...
 
@@ -75,16 +74,16 @@ class Context:
         """Whether each run of the node makes a new resource."""
         return self._shared_name == ANONYMOUS_NAME
 
-    def _shared_key(self, kind: str) -> Hashable | None:
+    def shared_key(self, kind: str) -> tuple[str, ...] | None:
         container = self.node.attrs.get("container", "")
         return None if self.is_anonymous else (kind, container, self._shared_name)
 
     def shared(self, kind: str, make: Callable[[], T]) -> T:
         """The resource that the node's `container` and `shared_name` name, made on first use."""
-        return self.host.resource(self._shared_key(kind), make)
+        return self.host.resource(self.shared_key(kind), make)
 
     def shared_variable(self, dtype: DType) -> Variable:
-        return self.host.variable(self._shared_key("variable"), self._shared_name, dtype)
+        return self.host.variable(self.shared_key("variable"), self._shared_name, dtype)
 
     def private(self, make: Callable[[], T]) -> T:
         """State of this node alone, which lasts between calls."""

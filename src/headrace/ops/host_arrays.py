@@ -11,7 +11,6 @@ import numpy as np
 from headrace.dtypes import INT64, STRING, Array, DType, is_half
 from headrace.errors import InvalidArgumentError
 from headrace.ir.core import Value
-from headrace.ops.routines import Routines
 
 _RANK_NAMES = ("a scalar", "a vector", "a matrix")
 
@@ -86,22 +85,10 @@ def ranges(starts: Array | int, lengths: Array) -> Array:
     return joined
 
 
-def coordinates_of(lengths: Array, routines: Routines | None) -> tuple[Array, int]:
-    """The row and the column of each item, and the longest row's length."""
-    if routines:
-        return routines.coordinates(lengths)
-    rows = row_ids_of(lengths)
-    indices = np.empty((len(rows), 2), INT64)
-    indices[:, 0], indices[:, 1] = rows, ranges(0, lengths)
-    return indices, int(lengths.max(initial=0))
-
-
-def rows_as_sparse(
-    values: Array, lengths: Array, routines: Routines | None = None
-) -> tuple[Array, Array, Array]:
+def rows_as_sparse(values: Array, lengths: Array) -> tuple[Array, Array, Array]:
     """A sparse matrix with each row's values at its left."""
-    indices, longest = coordinates_of(lengths, routines)
-    return indices, values, np.array([len(lengths), longest], INT64)
+    indices = np.stack([row_ids_of(lengths), ranges(0, lengths)], axis=1, dtype=INT64)
+    return indices, values, np.array([len(lengths), lengths.max(initial=0)], INT64)
 
 
 def row_lengths(splits: Array, value_count: int | None = None) -> Array:

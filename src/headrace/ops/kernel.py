@@ -91,8 +91,6 @@ class Kernel:
         takes_context = next(iter(parameters), None) == "context"
         if self._host and takes_context:
             self._host = functools.partial(self._host, context)
-        if self._host and "routines" in parameters:
-            self._host = functools.partial(self._with_routines, self._host)
         has_state = opdef.stateful or node.op in _UNDECLARED_STATE
         self.is_pure = not (has_state or takes_context or any(arg.is_ref for arg in opdef.inputs))
         self.is_harmless = self.is_pure or all(definition.harmless for definition in found)
@@ -115,9 +113,6 @@ class Kernel:
     def tensor_outputs(self) -> list[bool]:
         kinds = self._opdef.output_dtypes(self.node.attrs)
         return [dtype not in (dtypes.RESOURCE, dtypes.VARIANT) for dtype in kinds]
-
-    def _with_routines(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(*arguments, routines=self.context.host and self.context.host.routines)
 
     def lower(self, b: OpBuilder, inputs: Sequence[Any]) -> list[Any]:
         if self._lowering is None:

@@ -8,6 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from threading import RLock
 from typing import Any, Self
 
 import numpy as np
@@ -56,6 +57,10 @@ class Variable:
         self._is_behind_device = False
 
     @property
+    def lock(self) -> RLock:
+        return self._store.lock
+
+    @property
     def is_seed(self) -> bool:
         """Whether its first value comes from the operating system's randomness."""
         return self.initial is fresh_seed
@@ -63,11 +68,15 @@ class Variable:
     def start_as(self, initial: Callable[[], Any]) -> None:
         self.initial = initial
         if self.content is None:
-            # Without the store's lock, which compiling must not wait for. No program has it yet.
-            self.content = np.array(initial())
-            self.content.flags.writeable = False
+            self.start_with(np.array(initial()))
             if self.is_seed:
                 in_each_child(self.start_again)
+
+    def start_with(self, content: Array) -> None:
+        """Without the store's lock, which compiling must not wait for. No program has it yet."""
+        content.flags.writeable = False
+        if self.content is None:
+            self.content = content
 
     def start_again(self) -> None:
         if self.initial:
@@ -146,6 +155,20 @@ class Reference:
     variable: Variable
     shape: PartialShape = None
     """As declared, which the first assignment has to match."""
+
+
+class KnownResource:
+    """A resource other than a variable that is known while lowering, such as a table.
+
+    A program is tied to those that it was lowered with, or to equal ones.
+    """
+
+    is_mutable = False
+    """Whether the host may change memory of it that programs read."""
+
+    @property
+    def is_anonymous(self) -> bool:
+        return False
 
 
 def dereferenced(value: Any) -> Any:

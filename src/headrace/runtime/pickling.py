@@ -16,14 +16,13 @@ from headrace.errors import (
     InvalidArgumentError,
     NotFoundError,
 )
-from headrace.ops.tables.storage import Table
 from headrace.runtime.session import Session
 
 if TYPE_CHECKING:
     from headrace.formats.model_file import ModelFile
     from headrace.runtime.cached_model import CachedModel
 
-VERSION = 2
+VERSION = 3
 
 
 def digest_of(source: ModelFile | CachedModel) -> tuple[str, bool]:
@@ -54,10 +53,13 @@ def state_of(session: Session, unpacked: Path | None) -> dict[str, Any]:
         variables: dict[Hashable, tuple[str, DType, Any]] = {
             key: (x.name, x.dtype, None if x.content is None else x.read())
             for key, x in list(session.variables.items())
-            if x.name and not (unpacked and _is_path_in(unpacked, x.content))
+            if (x.name or _is_of_table(key)) and not (unpacked and _is_path_in(unpacked, x.content))
         }
-    resources = list(session.resources.items())
-    return {"variables": variables, "tables": {k: x for k, x in resources if isinstance(x, Table)}}
+    return {"variables": variables}
+
+
+def _is_of_table(key: Hashable) -> bool:
+    return isinstance(key, tuple) and key[0] == "table"
 
 
 def _is_path_in(folder: Path, content: Any) -> bool:
@@ -68,4 +70,3 @@ def _is_path_in(folder: Path, content: Any) -> bool:
 def put_state(session: Session, state: dict[str, Any]) -> None:
     for key, (name, dtype, content) in state["variables"].items():
         session.variable(key, name, dtype).assign(content)
-    session.resources.update(state["tables"])

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from headrace.backends.interface import Backend
+from headrace.cache.packs import cached_array
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
 from headrace.forking import new_lock
@@ -27,7 +28,6 @@ from headrace.runtime.specialization import HostKernel
 if TYPE_CHECKING:  # a call that the cache serves needs none of these
     from headrace.formats.checkpoint import Entry
     from headrace.ir.routine import Routine
-    from headrace.ops.routines import Routines
     from headrace.ops.schedule import Schedule, Step
     from headrace.runtime.function_cache import FunctionCache
     from headrace.runtime.scheduler import Scheduler
@@ -59,7 +59,6 @@ class Session:
         self.state = CallContext()
         self.compile_lock = new_lock()
         self.resources: dict[Hashable, Any] = {}
-        self._routines: Routines | None = None
         self._schedules: dict[Function, Schedule] = {}
         self._functions: dict[tuple[Function | str, type], PreparedFunction] = {}
 
@@ -76,14 +75,6 @@ class Session:
     @functools.cached_property
     def backend(self) -> Backend:
         return self.settings.make_backend(self.cache.packs if self.cache else None)
-
-    @property
-    def routines(self) -> Routines | None:
-        if self.settings.backend == "native" and not (self._routines or self.state.on_host):
-            from headrace.backends.native.host_loops import NativeRoutines
-
-            self._routines = NativeRoutines(self.cache.packs.folder if self.cache else None)
-        return self._routines
 
     def run_routine(self, routine: Routine, arrays: Sequence[Array]) -> list[Array]:
         if self.settings.backend == "reference":
@@ -104,6 +95,9 @@ class Session:
         fresh = Variable(name, dtype, self.store)
         fresh.is_anonymous = key is None
         return fresh if key is None else self.variables.setdefault(key, fresh)
+
+    def cached(self, key: Hashable, make: Callable[[], Array]) -> Array:
+        return cached_array(self.cache.packs.folder, key, make) if self.cache else make()
 
     def readable(self, path: bytes, is_checkpoint: bool) -> Readable:
         # A caller who runs the restore op asks for the checkpoint as it is now.

@@ -3,7 +3,7 @@
 docs/contributing.md describes the subset.
 """
 
-from headrace.ir.routine.containers import Span, Vector
+from headrace.ir.routine.containers import MutableSpan, Span, Vector
 from headrace.ir.routine.definition import Routine, routine
 from headrace.ir.routine.scalars import (
     bits,
@@ -25,6 +25,7 @@ from headrace.ir.routine.scalars import (
 )
 
 __all__ = [
+    "MutableSpan",
     "Routine",
     "Span",
     "Vector",

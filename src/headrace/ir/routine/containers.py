@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar, overload
 
@@ -52,16 +53,24 @@ class Span(Generic[T]):
         return np.array(self._items, self.dtype)
 
 
-class Vector(Span[T]):
-    """Elements that start empty and can grow: an output, or scratch. It has no slices."""
-
-    def __init__(self, dtype: DType) -> None:
-        self.dtype, self._items, self._stored = dtype, [], _storing(dtype)
+class MutableSpan(Span[T]):
+    """An operand that is changed in place. A program cannot pass one: only the host can."""
 
     def __setitem__(self, index: int, value: T) -> None:
         if not 0 <= index < len(self._items):
             raise Fault.INDEX.error(index, len(self._items))
         self._items[index] = self._stored(value)
+
+    @functools.cached_property
+    def _stored(self) -> Callable[[Any], Any]:
+        return _storing(self.dtype)
+
+
+class Vector(MutableSpan[T]):
+    """Elements that start empty and can grow: an output, or scratch. It has no slices."""
+
+    def __init__(self, dtype: DType) -> None:
+        self.dtype, self._items = dtype, []
 
     def append(self, value: T) -> None:
         self._items.append(self._stored(value))

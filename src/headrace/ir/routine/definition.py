@@ -13,7 +13,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import InternalError
-from headrace.ir.routine.containers import Span, Vector
+from headrace.ir.routine.containers import MutableSpan, Span, Vector
 from headrace.ir.routine.faults import Fault
 from headrace.ir.routine.python_form import python_form, where
 from headrace.ir.routine.scalars import DTYPES, scalar_type
@@ -22,7 +22,7 @@ from headrace.ir.routine.scalars import DTYPES, scalar_type
 class Parameter(NamedTuple):
     name: str
     container: type | None
-    """`Span`, `Vector`, or None for a scalar."""
+    """`Span`, `MutableSpan`, `Vector`, or None for a scalar."""
     element: Any
     """A scalar type, a narrow dtype, or a `TypeVar`."""
 
@@ -46,11 +46,15 @@ class Routine:
         return [p for p in self._parameters if p.container is not Vector]
 
     @functools.cached_property
+    def changes_operands(self) -> bool:
+        return any(p.container is MutableSpan for p in self._parameters)
+
+    @functools.cached_property
     def _parameters(self) -> list[Parameter]:
         found: list[Parameter] = []
         for name, given in inspect.signature(self.function, eval_str=True).parameters.items():
             container, element = None, given.annotation
-            if get_origin(element) in (Span, Vector):
+            if get_origin(element) in (Span, MutableSpan, Vector):
                 container, (element,) = get_origin(element), get_args(element)
             if hasattr(element, "__metadata__"):
                 (element,) = element.__metadata__
@@ -91,7 +95,7 @@ class Routine:
         for parameter, array in zip(self.operands, arrays):
             if parameter.container is None and array.size != 1:
                 raise Fault.SCALAR.error(array.size)
-            operands.append(Span(array) if parameter.container else Span(array)[0])
+            operands.append(parameter.container(array) if parameter.container else Span(array)[0])
         function = python_form(self.function)
         with np.errstate(all="ignore"):
             function(*operands, *outputs)

@@ -26,6 +26,7 @@ from headrace.ops.flow.optionals import Optional, from_value, none
 from headrace.ops.flow.variants import NOTHING, shape_of
 from headrace.ops.host_arrays import scalar
 from headrace.ops.registry import host_kernel
+from headrace.ops.tables.lookup import table_of
 
 
 class _Iterator:
@@ -170,9 +171,9 @@ def cardinality(dataset: Any) -> Array:
 
 
 @host_kernel("InitializeTableFromDataset")
-def initialize_table(table: Any, dataset: Any) -> None:
+def initialize_table(context: Context, table: Any, dataset: Any) -> None:
     reader = dataset_of(dataset).open()
     parts = list(iter(lambda: reader.read(MANY), None))
     if not parts or any(chunks.row_shapes(part) != [(), ()] for part in parts):
         raise InvalidArgumentError("the dataset must give pairs of a scalar key and a scalar value")
-    table.load(*chunks.joined(parts))
+    table_of(table).load(OpBuilder(context), *chunks.joined(parts))

@@ -4,97 +4,109 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from headrace import dtypes
-from headrace.dtypes import Array, DType
+from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
+from headrace.graph.model import PartialShape
 from headrace.ir import spans
-from headrace.ops.host_arrays import elements, vector
+from headrace.ir.core import Value
+from headrace.ops.builder import OpBuilder
+from headrace.ops.host_arrays import vector
 from headrace.ops.strings.hashing import murmur_hashes
+from headrace.ops.tables.layout import COUNT, DENSE_BUCKETS
 from headrace.ops.tables.storage import MutableTable
 
 
+@dataclass(frozen=True)
 class DenseTable(MutableTable):
-    """A dict like the others. Buckets are laid out on export, so that TensorFlow can load them."""
+    """Stored like the others. Buckets are laid out on export, so that TensorFlow can load them."""
 
-    def __init__(
-        self,
-        reserved_keys: Sequence[Array],
-        value_dtype: DType,
-        value_shape: tuple[int, ...],
-        bucket_count: int,
-        max_load: float,
-    ) -> None:
-        """The reserved keys mark an empty bucket and a deleted one."""
-        empty = reserved_keys[0]
-        if not 0 < max_load < 1:
-            raise InvalidArgumentError(f"max_load_factor must be between 0 and 1, not {max_load}")
-        if bucket_count < 4 or bucket_count.bit_count() != 1:
-            raise InvalidArgumentError(f"{bucket_count} buckets are not a power of 2, from 4 up")
-        if max(empty.ndim, len(value_shape)) > 1:
+    reserved_keys: tuple[tuple[Any, ...], ...]
+    """The elements of those that mark an empty bucket and a deleted one."""
+    first_bucket_count: int
+    max_load: float
+
+    def __post_init__(self) -> None:
+        count, load = self.first_bucket_count, self.max_load
+        if not 0 < load < 1:
+            raise InvalidArgumentError(f"max_load_factor must be between 0 and 1, not {load}")
+        if count < 4 or count.bit_count() != 1:
+            raise InvalidArgumentError(f"{count} buckets are not a power of 2, from 4 up")
+        if max(len(self.key_shape), len(self.value_shape)) > 1:
             raise InvalidArgumentError("keys and values must be scalars or vectors")
-        if any(key.shape != empty.shape for key in reserved_keys):
-            raise InvalidArgumentError("the empty key and the deleted key must have one shape")
-        super().__init__(empty.dtype, value_dtype, value_shape)
-        self.key_shape = empty.shape
-        self._empty_key = empty.flatten()
-        self._reserved = {self._listed(key)[0] for key in reserved_keys}
-        if len(self._reserved) < len(reserved_keys):
+        if len(set(self.reserved_keys)) < len(self.reserved_keys) or 0 in self.key_shape:
             raise InvalidArgumentError("the empty key and the deleted key must differ")
-        self._bucket_count, self._max_load = bucket_count, np.float32(max_load)
 
-    def _listed(self, keys: Array) -> list[Any]:
-        if not self.key_shape:
-            return elements(keys)
-        return list(map(tuple, keys.reshape(-1, *self.key_shape).tolist()))
+    @property
+    def _bucket_count(self) -> int:
+        """The caller holds the lock."""
+        table = self.words.content
+        return int((table is not None and table[DENSE_BUCKETS]) or self.first_bucket_count)
 
-    def _hashable(self, keys: Array) -> Sequence[Any]:
-        listed = self._listed(keys)
-        if not self._reserved.isdisjoint(listed):
-            raise InvalidArgumentError("the empty key and the deleted key cannot be used as keys")
-        return listed
+    def _are_reserved(self, b: OpBuilder, keys: Value) -> Value:
+        self.require_dtypes(keys.dtype, self.value_dtype)
+        self._shape_for(keys)
+        axes = range(keys.rank - len(self.key_shape), keys.rank)
+        reserved = (vector(x, self.key_dtype).reshape(self.key_shape) for x in self.reserved_keys)
+        matches = (b.reduce("and", b.equal(keys, b.constant(x)), axes) for x in reserved)
+        return functools.reduce(b.maximum, matches)
 
-    def insert(self, keys: Array, values: Array) -> None:
-        with self._lock:
-            most = len(self._rows) + keys.size // self._empty_key.size
-            super().insert(keys, values)
-            while most > self._bucket_count * self._max_load:
-                self._bucket_count *= 2
+    def _check_keys(self, b: OpBuilder, keys: Value) -> None:
+        problem = "the empty key and the deleted key cannot be used as keys"
+        b.check(b.all(~self._are_reserved(b, keys)), problem)
 
-    def load(self, keys: Array, values: Array) -> None:
+    def find(self, b: OpBuilder, keys: Value, default: Value) -> Value:
+        self._check_keys(b, keys)
+        return super().find(b, keys, default)
+
+    def remove(self, b: OpBuilder, keys: Array) -> None:
+        self._check_keys(b, b.wrap(keys))
+        super().remove(b, keys)
+
+    def insert(self, b: OpBuilder, keys: Array, values: Array) -> None:
+        self._check_keys(b, b.wrap(keys))
+        with self.words.lock:
+            count, most = self._bucket_count, keys.size // math.prod(self.key_shape)
+            most += 0 if self.words.content is None else int(self.words.content[COUNT])
+            super().insert(b, keys, values)
+            while most > count * np.float32(self.max_load):
+                count *= 2
+            self.words.buffer()[DENSE_BUCKETS] = count
+
+    def load(self, b: OpBuilder, keys: Array, values: Array) -> None:
         count = len(np.atleast_1d(keys))
-        wanted = count * self._empty_key.size, count * math.prod(self.value_shape)
+        wanted = count * math.prod(self.key_shape), count * math.prod(self.value_shape)
         if not keys.ndim or (keys.size, values.size) != wanted:
             shapes = f"{list(keys.shape)} and values of shape {list(values.shape)}"
             raise InvalidArgumentError(f"keys of shape {shapes} do not fit the table's buckets")
-        keys, values = (
-            keys.reshape(count, *self.key_shape),
-            values.reshape(count, *self.value_shape),
-        )
-        used = vector((key not in self._reserved for key in self._listed(keys)), dtypes.BOOL)
-        with self._lock:
-            super().load(keys[used], values[used])
-            self._bucket_count = 1 << (max(count, 4) - 1).bit_length()
+        keys = keys.reshape(count, *self.key_shape)
+        used = ~b.unwrap(self._are_reserved(b, b.wrap(keys)))
+        with self.words.lock:
+            super().load(b, keys[used], values.reshape(count, *self.value_shape)[used])
+            self.words.buffer()[DENSE_BUCKETS] = 1 << (max(count, 4) - 1).bit_length()
 
-    def export(self) -> tuple[Array, Array]:
-        with self._lock:
-            count, width = self._bucket_count, self._empty_key.size
-            keys = np.array(list(self._rows), self.key_dtype).reshape(-1, width)
-            values = self._values[vector(self._rows.values(), dtypes.INT64)]
-        buckets = _place(_hashes(keys).tolist(), count)
-        key_buckets = np.tile(self._empty_key, (count, 1))
+    def exported_shapes(self) -> tuple[PartialShape, PartialShape]:
+        return (None, math.prod(self.key_shape)), (None, math.prod(self.value_shape))
+
+    def export(self, b: OpBuilder) -> tuple[Array, Array]:
+        with self.words.lock:
+            count, (keys, values) = self._bucket_count, super().export(b)
+        keys = keys.reshape(-1, math.prod(self.key_shape))
+        buckets = _place(_hashes(b, keys).tolist(), count)
+        key_buckets = np.tile(vector(self.reserved_keys[0], self.key_dtype), (count, 1))
         value_buckets = dtypes.zeros((count, *self.value_shape), self.value_dtype)
         key_buckets[buckets], value_buckets[buckets] = keys, values
         return key_buckets, value_buckets.reshape(count, math.prod(self.value_shape))
 
 
-def _hashes(keys: Array) -> Array:
+def _hashes(b: OpBuilder, keys: Array) -> Array:
     if keys.dtype == dtypes.STRING:
-        (hashes,) = murmur_hashes.run([*spans.encode(keys), np.array(0)])
+        (hashes,) = b.context.host.run_routine(murmur_hashes, [*spans.encode(keys), np.array(0)])
         parts = hashes.view(np.uint64).reshape(keys.shape)
     else:
         parts = keys.astype(dtypes.UINT64)

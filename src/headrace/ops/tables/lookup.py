@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from headrace.dtypes import Array, DType
-from headrace.errors import InvalidArgumentError
+from headrace import dtypes
+from headrace.dtypes import INT64, Array, DType
+from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.graph.model import PartialShape
+from headrace.ir.core import NotCompilable, Value
+from headrace.ir.sizes import Shape
+from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
-from headrace.ops.host_arrays import require_rank
-from headrace.ops.registry import host_kernel
-from headrace.ops.routines import Routines
-from headrace.ops.tables.dense import DenseTable
-from headrace.ops.tables.storage import MutableTable, StaticTable, Table
+from headrace.ops.host_arrays import elements, require_rank
+from headrace.ops.registry import host_kernel, lowering
+from headrace.ops.resources import Variable
+from headrace.ops.tables.storage import MutableTable, NativeTable, StaticTable, Table
 
 
-def _table(handle: Any) -> Table:
+def table_of(handle: Any) -> Table:
     if not isinstance(handle, Table):
         raise InvalidArgumentError("its input is not a table")
     return handle
@@ -30,11 +31,19 @@ def static_table(handle: Any) -> StaticTable:
     return handle
 
 
-def _handle(context: Context, make: Callable[[], Table]) -> Table:
-    if context.node.op.startswith("Anonymous"):
-        return make()
-    table = context.shared("table", make)
-    table.require_dtypes(context.node.attrs["key_dtype"], context.node.attrs["value_dtype"])
+def _handle(b: OpBuilder, make: Callable[[Variable, Variable], Table]) -> Table:
+    """`make` takes the variables for the words and for their number."""
+    context = b.context
+    types = context.node.attrs["key_dtype"], context.node.attrs["value_dtype"]
+    for dtype in types:
+        if dtype in (dtypes.VARIANT, dtypes.RESOURCE) or dtypes.is_complex(dtype):
+            raise UnimplementedError(f"a table cannot hold {dtypes.name(dtype)}")
+    key = None if context.node.op.startswith("Anonymous") else context.shared_key("table")
+    if key is None and not b.eager:
+        raise NotCompilable("it makes a new table each time")
+    parts = (context.host.variable(key and (*key, x), "", INT64) for x in ("words", "length"))
+    table = context.host.resource(key, lambda: make(*parts))
+    table.require_dtypes(*types)
     return table
 
 
@@ -44,88 +53,95 @@ def _full_shape(shape: PartialShape) -> tuple[int, ...]:
     return tuple(size or 0 for size in shape)
 
 
-@host_kernel("HashTable", "HashTableV2", "AnonymousHashTable", harmless=True)
-def hash_table(context: Context, *, key_dtype: DType, value_dtype: DType) -> Table:
-    return _handle(context, lambda: StaticTable(key_dtype, value_dtype))
+@lowering("HashTable", "HashTableV2", "AnonymousHashTable", harmless=True)
+def hash_table(b: OpBuilder, *, key_dtype: DType, value_dtype: DType) -> Table:
+    return _handle(b, lambda words, _: StaticTable(words, key_dtype, (), value_dtype, ()))
 
 
-@host_kernel("MutableHashTable", "MutableHashTableV2", "AnonymousMutableHashTable", harmless=True)
-def mutable_table(context: Context, *, key_dtype: DType, value_dtype: DType) -> Table:
-    return _handle(context, lambda: MutableTable(key_dtype, value_dtype, ()))
+@lowering("MutableHashTable", "MutableHashTableV2", "AnonymousMutableHashTable", harmless=True)
+def mutable_table(b: OpBuilder, *, key_dtype: DType, value_dtype: DType) -> Table:
+    return _handle(b, lambda words, n: MutableTable(words, key_dtype, (), value_dtype, (), n))
 
 
-@host_kernel(
+@lowering(
     "MutableHashTableOfTensors",
     "MutableHashTableOfTensorsV2",
     "AnonymousMutableHashTableOfTensors",
     harmless=True,
 )
 def table_of_vectors(
-    context: Context, *, key_dtype: DType, value_dtype: DType, value_shape: PartialShape
+    b: OpBuilder, *, key_dtype: DType, value_dtype: DType, value_shape: PartialShape
 ) -> Table:
     shape = _full_shape(value_shape)
     if len(shape) != 1:
         raise InvalidArgumentError(f"the values must be vectors, not of shape {list(shape)}")
-    return _handle(context, lambda: MutableTable(key_dtype, value_dtype, shape))
+    return _handle(b, lambda words, n: MutableTable(words, key_dtype, (), value_dtype, shape, n))
 
 
-@host_kernel(
+@lowering(
     "MutableDenseHashTable",
     "MutableDenseHashTableV2",
     "AnonymousMutableDenseHashTable",
     harmless=True,
 )
 def dense_table(
-    context: Context,
-    *reserved_keys: Array,
+    b: OpBuilder,
+    *reserved_keys: Value,
     value_dtype: DType,
     value_shape: PartialShape,
     initial_num_buckets: int,
     max_load_factor: float,
 ) -> Table:
-    shape = _full_shape(value_shape)
-    return _handle(
-        context,
-        lambda: DenseTable(reserved_keys, value_dtype, shape, initial_num_buckets, max_load_factor),
-    )
+    from headrace.ops.tables.dense import DenseTable
+
+    empty, *others = reserved = [*map(b.array, reserved_keys)]
+    if any(key.shape != empty.shape for key in others):
+        raise InvalidArgumentError("the empty key and the deleted key must have one shape")
+    form = empty.dtype, empty.shape, value_dtype, _full_shape(value_shape)
+    options = tuple(tuple(elements(x)) for x in reserved), initial_num_buckets, max_load_factor
+    return _handle(b, lambda words, length: DenseTable(words, *form, length, *options))
 
 
-@host_kernel("LookupTableFind", "LookupTableFindV2", harmless=True)
-def find(table: Table, keys: Array, default: Array, *, routines: Routines | None) -> Array:
-    if routines and type(table) is StaticTable:
-        found = table.find_by(routines, keys, default)
-        if found is not None:
-            return found
-    return _table(table).find(keys, default)
+def _found_shape(b: OpBuilder, table: Any, keys: Value, default: Value) -> Shape | None:
+    return table.found_shape(keys, default) if isinstance(table, Table) else None
 
 
-@host_kernel("LookupTableSize", "LookupTableSizeV2", harmless=True)
-def size(table: Table) -> np.int64:
-    return np.int64(_table(table).size())
+@lowering("LookupTableFind", "LookupTableFindV2", harmless=True, shapes=_found_shape)
+def find(b: OpBuilder, table: Table, keys: Value, default: Value) -> Value:
+    return table_of(table).find(b, keys, default)
 
 
-@host_kernel("LookupTableExport", "LookupTableExportV2", harmless=True)
-def export(table: Table, *, Tkeys: DType, Tvalues: DType) -> tuple[Array, Array]:
-    _table(table).require_dtypes(Tkeys, Tvalues)
-    return table.export()
+@lowering("LookupTableSize", "LookupTableSizeV2", harmless=True, shapes=lambda b, table: ())
+def size(b: OpBuilder, table: Table) -> Value:
+    return table_of(table).size(b)
+
+
+def _exported_shapes(b: OpBuilder, table: Any) -> tuple[Any, Any]:
+    return table.exported_shapes() if isinstance(table, NativeTable) else (None, None)
+
+
+@host_kernel("LookupTableExport", "LookupTableExportV2", harmless=True, shapes=_exported_shapes)
+def export(context: Context, table: Table, *, Tkeys: DType, Tvalues: DType) -> tuple[Array, Array]:
+    table_of(table).require_dtypes(Tkeys, Tvalues)
+    return table.export(OpBuilder(context))
 
 
 @host_kernel("LookupTableImport", "LookupTableImportV2")
-def load(table: Table, keys: Array, values: Array) -> None:
-    _table(table).load(keys, values)
+def load(context: Context, table: Table, keys: Array, values: Array) -> None:
+    table_of(table).load(OpBuilder(context), keys, values)
 
 
 @host_kernel("LookupTableInsert", "LookupTableInsertV2")
-def insert(table: Table, keys: Array, values: Array) -> None:
-    _table(table).insert(keys, values)
+def insert(context: Context, table: Table, keys: Array, values: Array) -> None:
+    table_of(table).insert(OpBuilder(context), keys, values)
 
 
 @host_kernel("LookupTableRemoveV2")
-def remove(table: Table, keys: Array) -> None:
-    _table(table).remove(keys)
+def remove(context: Context, table: Table, keys: Array) -> None:
+    table_of(table).remove(OpBuilder(context), keys)
 
 
 @host_kernel("InitializeTable", "InitializeTableV2")
-def initialize(table: Table, keys: Array, values: Array) -> None:
+def initialize(context: Context, table: Table, keys: Array, values: Array) -> None:
     require_rank(1, keys=keys, values=values)
-    static_table(table).load(keys, values)
+    static_table(table).load(OpBuilder(context), keys, values)

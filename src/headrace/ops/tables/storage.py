@@ -1,49 +1,78 @@
-"""The kinds of table. Each copies what it keeps, and may be used from many threads."""
+"""The kinds of table. Programs look keys up in them, and only the host changes them."""
 
 from __future__ import annotations
 
-import copy
-import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 
 from headrace import dtypes
-from headrace.dtypes import Array, DType
+from headrace.dtypes import INT64, STRING, Array, DType
 from headrace.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from headrace.forking import new_lock
-from headrace.ops.host_arrays import elements, vector
-from headrace.ops.routines import Routines
+from headrace.graph.model import PartialShape
+from headrace.ir import strings
+from headrace.ir.core import NotCompilable, Value
+from headrace.ir.sizes import Shape
+from headrace.ops.builder import OpBuilder
+from headrace.ops.resources import KnownResource, Variable
+from headrace.ops.tables import building, layout
+from headrace.ops.tables.building import Entries, Words
+from headrace.ops.words import from_words, to_words
 
-_WORTH_A_SEARCH = 64
+
+class Table(KnownResource, ABC):
+    """Those methods that take or give arrays get a builder that runs on the host."""
+
+    @abstractmethod
+    def require_dtypes(self, key: DType, value: DType) -> None: ...
+
+    @abstractmethod
+    def found_shape(self, keys: Value, default: Value) -> Shape | None:
+        """Of what `find` gives, if that can be told."""
+
+    @abstractmethod
+    def find(self, b: OpBuilder, keys: Value, default: Value) -> Value: ...
+
+    @abstractmethod
+    def size(self, b: OpBuilder) -> Value: ...
+
+    @abstractmethod
+    def export(self, b: OpBuilder) -> tuple[Array, Array]: ...
+
+    @abstractmethod
+    def load(self, b: OpBuilder, keys: Array, values: Array) -> None:
+        """Take these as all of the content."""
+
+    def insert(self, b: OpBuilder, keys: Array, values: Array) -> None:
+        raise UnimplementedError("this kind of table cannot be changed")
+
+    def remove(self, b: OpBuilder, keys: Array) -> None:
+        raise UnimplementedError("this kind of table cannot be changed")
 
 
-class Table(ABC):
-    """A dict from each key to its row in an array of values. The last row stands for "absent"."""
+@dataclass(frozen=True)
+class NativeTable(Table):
+    """All its state is in variables, so the runtime guards, locks, caches and ships it as those."""
 
-    key_shape: tuple[int, ...] = ()
+    words: Variable
+    """As `layout` describes them."""
+    key_dtype: DType
+    key_shape: tuple[int, ...]
+    value_dtype: DType
+    value_shape: tuple[int, ...]
 
-    def __init__(self, key_dtype: DType, value_dtype: DType, value_shape: tuple[int, ...]) -> None:
-        self.key_dtype, self.value_dtype, self.value_shape = key_dtype, value_dtype, value_shape
-        self._lock = new_lock()
-        self._clear()
+    @property
+    def is_anonymous(self) -> bool:
+        return self.words.is_anonymous
 
-    def _clear(self) -> None:
-        self._rows: dict[Any, int] = {}
-        self._values = dtypes.zeros((1, *self.value_shape), self.value_dtype)
+    @abstractmethod
+    def _reading(self, b: OpBuilder) -> AbstractContextManager[Value]: ...
 
-    def __getstate__(self) -> dict[str, Any]:
-        with self._lock:
-            return {name: copy.copy(x) for name, x in vars(self).items() if name != "_lock"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=new_lock())
-
-    def size(self) -> int:
-        with self._lock:
-            return len(self._rows)
+    def _empty(self) -> Array:
+        return building.empty(self.key_dtype, self.key_shape, self.value_dtype, self.value_shape)
 
     def require_dtypes(self, key: DType, value: DType) -> None:
         if (key, value) != (self.key_dtype, self.value_dtype):
@@ -51,151 +80,160 @@ class Table(ABC):
             got = f"{dtypes.name(key)} to {dtypes.name(value)}"
             raise InvalidArgumentError(f"the table maps {have}, not {got}")
 
-    def _value_shape_for(self, keys: Array) -> tuple[int, ...]:
-        batch_rank = keys.ndim - len(self.key_shape)
-        if keys.shape[batch_rank:] != self.key_shape:
+    def _shape_for(self, keys: Array | Value) -> Shape:
+        batch_rank = len(keys.shape) - len(self.key_shape)
+        if batch_rank < 0 or keys.shape[batch_rank:] != self.key_shape:
             shapes = f"{list(keys.shape)} must end with {list(self.key_shape)}"
             raise InvalidArgumentError(f"the keys' shape {shapes}")
         return (*keys.shape[:batch_rank], *self.value_shape)
 
-    def _check_entries(self, keys: Array, values: Array) -> None:
+    def _entries(self, b: OpBuilder, keys: Array, values: Array) -> Entries:
         self.require_dtypes(keys.dtype, values.dtype)
-        if values.shape != (wanted := self._value_shape_for(keys)):
+        if values.shape != (wanted := self._shape_for(keys)):
             shapes = f"{list(wanted)}, not {list(values.shape)}"
             raise InvalidArgumentError(f"the values must have shape {shapes}")
+        return Entries(Words.of(b, keys), Words.of(b, values))
 
-    def _hashable(self, keys: Array) -> Sequence[Any]:
-        return elements(keys)
-
-    def _find_rows(self, keys: Array) -> Array:
-        listed = self._hashable(keys)
-        return np.fromiter(map(self._rows.get, listed, itertools.repeat(-1)), np.intp, len(listed))
-
-    def find(self, keys: Array, default: Array) -> Array:
+    def found_shape(self, keys: Value, default: Value) -> Shape:
         self.require_dtypes(keys.dtype, default.dtype)
-        shape = self._value_shape_for(keys)
-        if default.shape not in (self.value_shape, shape):
+        shape = self._shape_for(keys)
+        if not any(
+            default.rank == len(x) and default.shape == x for x in (self.value_shape, shape)
+        ):
             shapes = f"{list(self.value_shape)} or {list(shape)}, not {list(default.shape)}"
             raise InvalidArgumentError(f"the default value must have shape {shapes}")
-        with self._lock:
-            rows = self._find_rows(keys)
-            found = self._values.take(rows, axis=0)
-        if default.shape != self.value_shape:
-            default = default.reshape(found.shape)
-        np.copyto(found, default, where=(rows < 0).reshape(-1, *(1,) * len(self.value_shape)))
-        return found.reshape(shape)
+        return shape
 
-    def export(self) -> tuple[Array, Array]:
-        with self._lock:
-            keys = vector(self._rows, self.key_dtype)
-            return keys, self._values[vector(self._rows.values(), dtypes.INT64)]
+    def _usable_default(self, default: Value) -> Value:
+        return default
 
-    @abstractmethod
-    def load(self, keys: Array, values: Array) -> None:
-        """Take these as all of the content."""
+    def find(self, b: OpBuilder, keys: Value, default: Value) -> Value:
+        shape = self.found_shape(keys, default)
+        with self._reading(b) as table:
+            return self._find_in(b, table, keys, self._usable_default(default), shape)
 
-    def insert(self, keys: Array, values: Array) -> None:
-        raise UnimplementedError("this kind of table cannot be changed")
+    def _find_in(
+        self, b: OpBuilder, table: Value, keys: Value, default: Value, shape: Shape
+    ) -> Value:
+        operands = table, *_as_words(b, keys), *_as_words(b, default)
+        words, text = b.routine(layout.find, *operands, shapes=[shape, None])
+        is_text = self.value_dtype == STRING
+        return strings.packed(b, words, text) if is_text else from_words(b, words, self.value_dtype)
 
-    def remove(self, keys: Array) -> None:
-        raise UnimplementedError("this kind of table cannot be changed")
+    def size(self, b: OpBuilder) -> Value:
+        with self._reading(b) as table:
+            count = b.emit("slice", [table], starts=(layout.COUNT,), shape=(1,), steps=(1,))
+            return b.emit("copy", [b.reshape(count, [])])
+
+    def exported_shapes(self) -> tuple[PartialShape, PartialShape]:
+        return (None, *self.key_shape), (None, *self.value_shape)
+
+    def export(self, b: OpBuilder) -> tuple[Array, Array]:
+        with self._reading(b) as table:
+            keys, values = building.entries_of(b, b.unwrap(table))
+            count = b.unwrap(table)[layout.COUNT]
+        return (
+            keys.to_array(b, self.key_dtype).reshape(count, *self.key_shape),
+            values.to_array(b, self.value_dtype).reshape(count, *self.value_shape),
+        )
 
 
-class StaticTable(Table):
-    """Filled once."""
+def _as_words(b: OpBuilder, x: Value) -> tuple[Value, Value]:
+    if x.dtype != STRING:
+        return to_words(b, x), b.zeros([0], dtypes.UINT8)
+    texts = strings.unpacked(b, x)
+    return texts.spans, texts.data
 
-    def __init__(self, key_dtype: DType, value_dtype: DType) -> None:
-        super().__init__(key_dtype, value_dtype, ())
-        self.is_initialized = False
-        self._sorted: tuple[Array, Array] | None = None
-        """Integer keys in order, and their rows."""
 
-    def _require_initialized(self) -> None:
-        if not self.is_initialized:
+class StaticTable(NativeTable):
+    """Filled once. To a program it is a weight."""
+
+    @contextmanager
+    def _reading(self, b: OpBuilder) -> Iterator[Value]:
+        if not b.is_initialized(self.words):
             raise FailedPreconditionError("the table is not initialised")
+        yield b.read(self.words)
 
-    def load(self, keys: Array, values: Array) -> None:
-        self._check_entries(keys, values)
+    def _usable_default(self, default: Value) -> Value:
+        """TensorFlow reads no further than the first."""
+        return default[(slice(1),) * default.rank] if default.rank else default
+
+    def size(self, b: OpBuilder) -> Value:
+        if b.is_initialized(self.words):
+            return super().size(b)
+        if not b.eager:
+            raise NotCompilable("its table is not initialised yet")
+        return b.const(0, INT64)
+
+    def load(self, b: OpBuilder, keys: Array, values: Array) -> None:
+        entries = self._entries(b, keys, values)
         if not keys.size:
             raise InvalidArgumentError("the keys and values must not be empty")
-        with self._lock:
-            if not self.is_initialized:
-                self._fill(keys.ravel(), values.ravel())
-            elif keys.size != len(self._rows):  # all that TensorFlow compares
-                raise FailedPreconditionError("the table is already initialised with other data")
+        is_new = self.words.content is None and self.fill(self.built(b, entries))
+        if not is_new and keys.size != self.words.content[layout.COUNT]:  # all that TensorFlow asks
+            raise FailedPreconditionError("the table is already initialised with other data")
 
-    def _fill(self, keys: Array, values: Array) -> None:
-        listed = keys.tolist()
-        rows = dict(zip(listed, itertools.count()))
-        if len(rows) < len(listed):
-            for row, key in enumerate(listed):
-                if rows[key] != row and values[rows[key]] != values[row]:
-                    raise FailedPreconditionError(f"the key {key!r} has two different values")
-        if dtypes.is_integer(keys.dtype):
-            order = keys.argsort()
-            self._sorted = keys[order], order
-        self._rows, self._values = rows, np.concatenate([values, self._values])
-        self.is_initialized = True
+    def built(self, b: OpBuilder, entries: Entries) -> Array:
+        table = building.built(b, self._empty(), entries, will_grow=False)
+        if table[layout.COUNT] < entries.keys.words.size:
+            keys = entries.keys.to_array(b, self.key_dtype).ravel()
+            values = entries.values.to_array(b, self.value_dtype).ravel()
+            _, groups, counts = np.unique(keys, return_inverse=True, return_counts=True)
+            found = self._find_in(b, *map(b.wrap, (table, keys, values)), keys.shape)
+            if (clashes := (b.unwrap(found) != values) & (counts[groups] > 1)).any():
+                key = keys.item(clashes.argmax())
+                raise FailedPreconditionError(f"the key {key!r} has two different values")
+        return table
 
-    def _find_rows(self, keys: Array) -> Array:
-        self._require_initialized()
-        if self._sorted is None or keys.size < _WORTH_A_SEARCH:
-            return super()._find_rows(keys)
-        (known, rows), keys = self._sorted, keys.ravel()
-        at = known[:-1].searchsorted(keys)
-        return np.where(known[at] == keys, rows[at], -1)
-
-    def find(self, keys: Array, default: Array) -> Array:
-        if default.size > 1 and default.shape == keys.shape:
-            default = default.ravel()[:1].reshape(())  # TensorFlow reads no further
-        return super().find(keys, default)
-
-    def find_by(self, routines: Routines, keys: Array, default: Array) -> Array | None:
-        """None leaves it to `find`. Once filled, the table needs no lock."""
-        is_usual = keys.dtype == self.key_dtype and default.dtype == self.value_dtype
-        if not (self.is_initialized and is_usual) or default.ndim:
-            return None
-        return routines.look_up(self._rows, self._values, keys, default)
-
-    def export(self) -> tuple[Array, Array]:
-        self._require_initialized()
-        return super().export()
+    def fill(self, table: Array) -> bool:
+        """False if it is filled already."""
+        with self.words.lock:
+            if is_new := self.words.content is None:
+                self.words.restore(table)
+        return is_new
 
 
-class MutableTable(Table):
-    def _clear(self) -> None:
-        super()._clear()
-        self._free_rows: list[int] = []
+@dataclass(frozen=True)
+class MutableTable(NativeTable):
+    """It is changed in place, and rebuilt only when it is full."""
 
-    def load(self, keys: Array, values: Array) -> None:
-        self._check_entries(keys, values)
-        with self._lock:
-            self._clear()
-            self._store(keys, values)
+    length: Variable
+    """Of `words`, for the programs that must outlast its growth."""
 
-    def insert(self, keys: Array, values: Array) -> None:
-        self._check_entries(keys, values)
-        with self._lock:
-            self._store(keys, values)
+    is_mutable = True
 
-    def _store(self, keys: Array, values: Array) -> None:
-        listed = self._hashable(keys)
-        last_mention = dict(zip(listed, itertools.count()))
-        new = [key for key in last_mention if key not in self._rows]
-        if len(new) > len(self._free_rows):
-            capacity = len(self._values) - 1
-            extra = max(len(new), capacity)
-            more = dtypes.zeros((extra, *self.value_shape), self.value_dtype)
-            self._values = np.concatenate([self._values, more])
-            self._free_rows += range(capacity, capacity + extra)
-        self._rows.update((key, self._free_rows.pop()) for key in new)
-        rows = vector(map(self._rows.__getitem__, last_mention), dtypes.INT64)
-        sources = vector(last_mention.values(), dtypes.INT64)
-        self._values[rows] = values.reshape(len(listed), *self.value_shape)[sources]
+    def _start(self) -> None:
+        self.words.start_with(table := self._empty())
+        self.length.start_with(np.array(len(table)))
 
-    def remove(self, keys: Array) -> None:
+    def _reading(self, b: OpBuilder) -> AbstractContextManager[Value]:
+        if self.length.content is None:
+            self._start()
+        return b.borrowing(self.words, self.length)
+
+    def _replace(self, table: Array) -> None:
+        with self.words.lock:
+            self.words.restore(table)
+            self.length.assign(np.array(len(table)))
+
+    def load(self, b: OpBuilder, keys: Array, values: Array) -> None:
+        entries = self._entries(b, keys, values)
+        self._replace(building.built(b, self._empty(), entries, will_grow=False))
+
+    def insert(self, b: OpBuilder, keys: Array, values: Array) -> None:
+        entries = self._entries(b, keys, values)
+        with self.words.lock:
+            if self.length.content is None:
+                self._start()
+            if building.has_room(table := self.words.content, entries):
+                building.update(b, self.words.buffer(), entries)
+            else:
+                old = building.entries_of(b, table)
+                self._replace(building.built(b, table, old, entries, will_grow=True))
+
+    def remove(self, b: OpBuilder, keys: Array) -> None:
         self.require_dtypes(keys.dtype, self.value_dtype)
-        self._value_shape_for(keys)
-        with self._lock:
-            rows = (self._rows.pop(key, -1) for key in self._hashable(keys))
-            self._free_rows += [row for row in rows if row >= 0]
+        self._shape_for(keys)
+        with self.words.lock:
+            if self.length.content is not None:
+                building.update(b, self.words.buffer(), Entries(Words.of(b, keys)), removes=True)

@@ -5,54 +5,73 @@ from __future__ import annotations
 import numpy as np
 
 from headrace import dtypes
-from headrace.dtypes import Array, DType
-from headrace.errors import InvalidArgumentError, OutOfRangeError
+from headrace.dtypes import INT64, STRING, Array, DType
+from headrace.errors import InvalidArgumentError, OutOfRangeError, ResourceExhaustedError
+from headrace.formats.snapshot import digest_of_content
+from headrace.ir import spans
+from headrace.ir.core import Value
+from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
-from headrace.ops.host_arrays import vector
-from headrace.ops.parsing.files import read_file
+from headrace.ops.host_arrays import elements
+from headrace.ops.parsing.files import content_of
 from headrace.ops.registry import host_kernel
-from headrace.ops.strings.numbers import parse_numbers
+from headrace.ops.tables.building import Entries, Words
 from headrace.ops.tables.lookup import static_table
 from headrace.ops.tables.storage import StaticTable, Table
 
 _WHOLE_LINE, _LINE_NUMBER = -2, -1
+_MAX_BYTES = 1 << 32  # what a span can point into
 
 
-def _read_lines(context: Context, filename: Array, count: int) -> list[bytes]:
-    """The first `count` lines, or all for -1. Only a carriage return that ends one is dropped."""
-    lines = read_file(context, filename).replace(b"\r\n", b"\n").split(b"\n")
-    lines[-1] = lines[-1].removesuffix(b"\r")
-    if not lines[-1]:
-        lines.pop()
-    if count > len(lines):
-        problem = f"has {len(lines)} lines, but the vocabulary's size is {count}"
-        raise InvalidArgumentError(f"{filename.item()!r} {problem}")
-    lines = lines if count < 0 else lines[:count]
-    if not lines:
-        raise OutOfRangeError(f"{filename.item()!r} gives no entries")
-    if not all(lines):
-        raise InvalidArgumentError(f"line {lines.index(b'') + 1} of {filename.item()!r} is empty")
-    return lines
+class _Lines:
+    """The first `count`, or all for -1. Only a carriage return that ends one is dropped."""
 
+    def __init__(self, content: memoryview, filename: Array, count: int) -> None:
+        name, data = repr(filename.item()), np.frombuffer(content, np.uint8)
+        if len(data) >= _MAX_BYTES:
+            raise ResourceExhaustedError(f"{name} is over the limit of {_MAX_BYTES} bytes")
+        breaks = np.flatnonzero(data == ord("\n"))
+        starts, ends = np.append(0, breaks + 1), np.append(breaks, len(data))
+        if len(data):
+            ends -= (ends > starts) & (data[ends - 1] == ord("\r"))
+        total = len(ends) - int(starts[-1] == ends[-1])
+        if count > total:
+            problem = f"has {total} lines, but the vocabulary's size is {count}"
+            raise InvalidArgumentError(f"{name} {problem}")
+        count = total if count < 0 else count
+        self._data, self._starts, self._ends = data, starts[:count], ends[:count]
+        if not count:
+            raise OutOfRangeError(f"{name} gives no entries")
+        if (are_empty := self._starts == self._ends).any():
+            raise InvalidArgumentError(f"line {are_empty.argmax() + 1} of {name} is empty")
 
-def _column(lines: list[bytes], index: int, delimiter: bytes, offset: int, dtype: DType) -> Array:
-    if index == _LINE_NUMBER:
-        if dtype != dtypes.INT64:
-            raise InvalidArgumentError(f"line numbers are int64, not {dtypes.name(dtype)}")
-        return np.arange(offset, offset + len(lines), dtype=dtype)
-    if index != _WHOLE_LINE:
-        try:
-            lines = [line.split(delimiter)[index] for line in lines]
-        except IndexError:
-            raise InvalidArgumentError(f"a line has fewer than {index + 1} columns") from None
-    elif dtype != dtypes.STRING and not dtypes.is_integer(dtype):
-        raise InvalidArgumentError(f"whole lines cannot be read as {dtypes.name(dtype)}")
-    if dtype == dtypes.STRING:
-        return vector(lines)
-    if dtype == dtypes.BOOL:
-        raise InvalidArgumentError("a column cannot be read as bool")
-    numbers = parse_numbers(lines, dtype)
-    return numbers + offset if dtype == dtypes.INT32 else numbers
+    def texts(self, index: int = _WHOLE_LINE, delimiter: bytes = b"\t") -> Words:
+        starts, ends = self._starts, self._ends
+        if index != _WHOLE_LINE:
+            marks = np.append(np.flatnonzero(self._data == ord(delimiter)), len(self._data))
+            first = marks.searchsorted(starts)
+            if index > (marks.searchsorted(ends) - first).min():
+                raise InvalidArgumentError(f"a line has fewer than {index + 1} columns")
+            starts = marks[first + index - 1] + 1 if index else starts
+            ends = np.minimum(marks[first + index], ends)
+        return Words(starts + (ends - starts << 32), self._data)
+
+    def column(
+        self, b: OpBuilder, index: int, delimiter: bytes, offset: int, dtype: DType
+    ) -> Words:
+        if index == _LINE_NUMBER:
+            if dtype != INT64:
+                raise InvalidArgumentError(f"line numbers are int64, not {dtypes.name(dtype)}")
+            return Words(np.arange(len(self._ends), dtype=INT64) + offset)
+        if dtype == STRING:
+            return self.texts(index, delimiter)
+        if dtype == dtypes.BOOL or (index == _WHOLE_LINE and not dtypes.is_integer(dtype)):
+            what = "whole lines" if index == _WHOLE_LINE else "a column"
+            raise InvalidArgumentError(f"{what} cannot be read as {dtypes.name(dtype)}")
+        from headrace.ops.strings.numbers import parse_numbers
+
+        numbers = parse_numbers(elements(spans.decode(*self.texts(index, delimiter))), dtype)
+        return Words.of(b, numbers + np.int64(offset) if dtype == dtypes.INT32 else numbers)
 
 
 def _check_delimiter(*, delimiter: bytes) -> None:
@@ -74,15 +93,25 @@ def initialize_from_file(
     delimiter: bytes,
     offset: int,
 ) -> None:
-    table = static_table(handle)
-    lines = _read_lines(context, filename, vocab_size)
-    keys = _column(lines, key_index, delimiter, offset, table.key_dtype)
-    values = _column(lines, value_index, delimiter, offset, table.value_dtype)
-    if not table.is_initialized:  # of several nodes that fill one shared table, the first wins
-        table.load(keys, values)
+    table, content, b = static_table(handle), content_of(context, filename), OpBuilder(context)
+
+    def build() -> Array:
+        lines = _Lines(content, filename, vocab_size)
+        keys = lines.column(b, key_index, delimiter, offset, table.key_dtype)
+        values = lines.column(b, value_index, delimiter, offset, table.value_dtype)
+        return table.built(b, Entries(keys, values))
+
+    if table.words.content is None:  # of several nodes that fill one shared table, the first wins
+        types = dtypes.name(table.key_dtype), dtypes.name(table.value_dtype)
+        options = key_index, value_index, vocab_size, delimiter, offset
+        table.fill(context.host.cached((digest_of_content(content), types, options), build))
 
 
-@host_kernel("GenerateVocabRemapping", harmless=True)
+def _remapping_shapes(b: OpBuilder, *files: Value) -> tuple[tuple[None], tuple[()]]:
+    return (None,), ()
+
+
+@host_kernel("GenerateVocabRemapping", harmless=True, shapes=_remapping_shapes)
 def vocabulary_remapping(
     context: Context,
     new_file: Array,
@@ -92,9 +121,10 @@ def vocabulary_remapping(
     num_new_vocab: int,
     old_vocab_size: int,
 ) -> tuple[Array, np.int32]:
-    new = _read_lines(context, new_file, new_vocab_offset + num_new_vocab)[new_vocab_offset:]
-    old = _read_lines(context, old_file, old_vocab_size)
-    table = StaticTable(dtypes.STRING, dtypes.INT64)
-    table.load(vector(old), np.arange(len(old), dtype=dtypes.INT64))
-    remapping = table.find(vector(new), np.array(-1, dtypes.INT64))
+    b, count = OpBuilder(context), new_vocab_offset + num_new_vocab
+    new = _Lines(content_of(context, new_file), new_file, count).texts().to_array(b, STRING)
+    old = _Lines(content_of(context, old_file), old_file, old_vocab_size).texts()
+    table = StaticTable(context.host.variable(None, "", INT64), STRING, (), INT64, ())
+    table.fill(table.built(b, Entries(old, Words(np.arange(len(old.words), dtype=INT64)))))
+    remapping = b.unwrap(table.find(b, b.wrap(new[new_vocab_offset:]), b.const(-1, INT64)))
     return remapping, np.int32(np.count_nonzero(remapping >= 0))

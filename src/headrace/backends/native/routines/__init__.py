@@ -17,14 +17,14 @@ from dataclasses import dataclass
 from headrace import dtypes
 from headrace.backends.native.llvm.assembler import Module
 from headrace.backends.native.routines.code import Code, FailureKind
-from headrace.backends.native.routines.containers import SpanValue, VectorValue
+from headrace.backends.native.routines.containers import MutableSpanValue, SpanValue, VectorValue
 from headrace.backends.native.routines.statements import Body
 from headrace.backends.native.routines.values import Value
 from headrace.backends.native.target import Target
 from headrace.cache.folder import Folder
 from headrace.cache.keys import digest, environment
 from headrace.dtypes import DType
-from headrace.ir.routine import Routine
+from headrace.ir.routine import MutableSpan, Routine
 from headrace.ir.routine.faults import Fault
 
 
@@ -53,7 +53,8 @@ def _translate(routine: Routine, operand_dtypes: tuple[DType, ...], target: Targ
     f = Code(Module(target), symbol, len(operand_dtypes))
     operands: list[Value] = []
     for position, (parameter, dtype) in enumerate(zip(routine.operands, operand_dtypes)):
-        span = SpanValue(dtype, *f.operand(position))
+        kind = MutableSpanValue if parameter.container is MutableSpan else SpanValue
+        span = kind(dtype, *f.operand(position))
         if parameter.container is None:
             f.require(f.compare("eq", span.length, 1), Fault.SCALAR, span.length)
         operands.append(span if parameter.container else span.get(f.const(0)))

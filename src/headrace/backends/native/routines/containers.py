@@ -65,6 +65,17 @@ class Container(Value):
         return result.get()
 
 
+class Changeable(Container):
+    def set(self, index: Reg, value: Value) -> None:
+        self.f.store(self._stored(value), self.checked(index))
+
+    def _stored(self, value: Value) -> Reg:
+        x = scalar(value, self.kind).x
+        return (
+            self.f.cast("trunc", x, memory_kind(self.dtype)) if self.kind is int else to_memory(x)
+        )
+
+
 class SpanValue(Container):
     def __init__(self, dtype: DType, data: Reg, length: Reg) -> None:
         super().__init__(data.f, dtype)
@@ -87,10 +98,12 @@ class SpanValue(Container):
         return [self._data, self._length]
 
     def holding(self, registers: Sequence[Reg]) -> Value:
-        return SpanValue(self.dtype, *registers)
+        return type(self)(self.dtype, *registers)
 
     def is_like(self, other: Value) -> bool:
-        return isinstance(other, SpanValue) and other.dtype == self.dtype
+        return (
+            isinstance(other, SpanValue) and type(other) is type(self) and other.dtype == self.dtype
+        )
 
     def slice(self, start: Reg, stop: Reg) -> SpanValue:
         f, length = self.f, self._length
@@ -100,7 +113,13 @@ class SpanValue(Container):
         return SpanValue(self.dtype, self.address(start), stop - start)
 
 
-class VectorValue(Container):
+class MutableSpanValue(SpanValue, Changeable):
+    @property
+    def type(self) -> str:
+        return f"MutableSpan[{self.dtype}]"
+
+
+class VectorValue(Changeable):
     """Its address, length and capacity are variables. Only growth touches the block's record."""
 
     METHODS = "append", "extend", "pop", "resize", "clear"
@@ -126,9 +145,6 @@ class VectorValue(Container):
 
     def publish(self) -> None:
         self.f.store(self.length, self.f.at(self._block, "i64", Block.LENGTH))
-
-    def set(self, index: Reg, value: Value) -> None:
-        self.f.store(self._stored(value), self.checked(index))
 
     def append(self, value: Value) -> None:
         x, length = self._stored(value), self.length
@@ -159,12 +175,6 @@ class VectorValue(Container):
 
     def clear(self) -> None:
         self._length.set(self.f.const(0))
-
-    def _stored(self, value: Value) -> Reg:
-        x = scalar(value, self.kind).x
-        return (
-            self.f.cast("trunc", x, memory_kind(self.dtype)) if self.kind is int else to_memory(x)
-        )
 
     def _read_block(self) -> None:
         f = self.f

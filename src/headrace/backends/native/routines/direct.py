@@ -5,15 +5,18 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from headrace.backends.native.linker import link
 from headrace.backends.native.llvm.convention import OUT_OF_MEMORY, Block, Context
 from headrace.backends.native.routines import translate
+from headrace.backends.native.routines.code import FailureKind
 from headrace.backends.native.target import host_target
 from headrace.backends.native.workspace import Allocator, Needs, Workspace, published
 from headrace.cache.folder import Folder
+from headrace.cache.keys import digest, environment
 from headrace.dtypes import Array, DType
 from headrace.errors import ResourceExhaustedError
 from headrace.ir.routine import Routine
@@ -21,14 +24,33 @@ from headrace.ir.routine import Routine
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 
+class _Object(NamedTuple):
+    symbol: str
+    code: bytes
+    blocks: int
+    failures: list[FailureKind]
+
+
+def _object_for(routine: Routine, dtypes: Sequence[DType], folder: Folder | None) -> _Object:
+    """By its name, so that a warm start need not translate it."""
+    name = f"code-{digest(environment(), routine.name, dtypes)}"
+    found: _Object | None = folder.get(name) if folder else None
+    if found is None:
+        x = translate(routine, dtypes, host_target())
+        found = _Object(x.symbol, x.object_code(folder), x.blocks, x.failures)
+        if folder:
+            folder.put(name, found)
+    return found
+
+
 class Compiled:
     def __init__(self, routine: Routine, dtypes: Sequence[DType], folder: Folder | None) -> None:
-        translation = translate(routine, dtypes, host_target())
-        self._library = link(translation.object_code(folder), [translation.symbol])
-        self._entry = _Entry(self._library.address(translation.symbol))
-        self._outputs, self._failures = routine.output_dtypes(dtypes), translation.failures
+        symbol, code, blocks, self._failures = _object_for(routine, dtypes, folder)
+        self._library = link(code, [symbol])
+        self._entry = _Entry(self._library.address(symbol))
+        self._outputs = routine.output_dtypes(dtypes)
         details = max((len(failure.details) for failure in self._failures), default=0)
-        self.needs = Needs(0, details, translation.blocks)
+        self.needs = Needs(0, details, blocks)
 
     def run(self, arrays: Sequence[Array], space: Workspace) -> list[Array]:
         arrays = [*map(np.ascontiguousarray, arrays)]

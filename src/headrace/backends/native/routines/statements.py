@@ -10,7 +10,7 @@ from types import FunctionType
 from headrace.backends.native.llvm.assembler import Reg
 from headrace.backends.native.routines import operators
 from headrace.backends.native.routines.code import Cell, Code, FailureKind
-from headrace.backends.native.routines.containers import Container, VectorValue
+from headrace.backends.native.routines.containers import Changeable, Container
 from headrace.backends.native.routines.expressions import Expressions
 from headrace.backends.native.routines.values import (
     OutsideSubset,
@@ -132,8 +132,8 @@ class Body(Expressions):
             case _:
                 raise OutsideSubset(f"`{ast.unparse(node).splitlines()[0]}` is not in the subset")
 
-    def _vector(self, node: ast.expr) -> VectorValue:
-        if not isinstance(value := self.value(node), VectorValue):
+    def _vector(self, node: ast.expr) -> Changeable:
+        if not isinstance(value := self.value(node), Changeable):
             raise OutsideSubset(f"{value.type} cannot be changed")
         return value
 
