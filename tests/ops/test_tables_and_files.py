@@ -80,7 +80,7 @@ def test_a_table_follows_a_dict_and_its_lookup_is_not_compiled_again(
         assert got["found"].tolist() == [known.get(key, b"?") for key in keys]
         assert got["size"] == len(known)
     assert len(calls["find"].compilations) == 1
-    assert not calls["find"]._call.log.on_host
+    assert not calls["find"]._log.on_host
 
 
 def test_a_loop_sees_its_own_inserts(saved_store):
@@ -140,6 +140,7 @@ def test_patterns_in_keys_make_no_long_runs_and_each_table_has_its_seed(
 
 
 def test_a_vocabulary_is_mapped_from_the_cache_until_its_file_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path / "cache"))
     (words := tmp_path / "words.txt").write_bytes(b"".join(b"w%d\n" % i for i in range(5000)))
     module = tf.Module()
     module.table = tf.lookup.StaticHashTable(

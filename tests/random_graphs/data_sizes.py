@@ -74,7 +74,7 @@ def top_k_by_data(g):
 
 @family(2)
 def branches_of_two_sizes(g):
-    x, flag = g.pick(ranks=_NOT_SCALAR), g.fresh(BOOL[0], lambda: [])
+    x, flag = g.pick(ranks=_NOT_SCALAR), g.fresh(BOOL[0], list)
 
     def choose(x, flag):
         return tf.cond(flag, lambda: x[1:], lambda: tf.concat([x, x[:2]], 0))

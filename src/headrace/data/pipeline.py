@@ -80,7 +80,7 @@ class Pipeline:
                 self._dataset = dataset_of(session.call(graph.library.define(function), [])[0])
         finally:
             session.state.on_host = False
-        self._variables = {variable.name: variable for variable in session.variables.values()}
+        self._variables = {x.name: x for x in session.variables.values() if x.name}
         for name, value in stored.variables.items():
             if name not in self._variables:
                 raise DataLossError(f"the pipeline has a value for {name!r}, which it lacks")

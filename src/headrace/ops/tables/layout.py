@@ -109,24 +109,40 @@ def _fill(block: _Block, table: Span[int], keys: Span[int], data: Span[uint8], f
     if len(table) > _FITS_IN_CACHE:
         for i in range(count):
             block.fetched[i] = table[_home(table, block.hashes[i])]
+        for i in range(count):  # apart, since a mispredicted branch would stop the fetching
+            at = _candidate(table, _home(table, block.hashes[i]), block.hashes[i])
+            block.fetched[i] = table[at] & POSITION
         for i in range(count):
-            block.fetched[i] = table[block.fetched[i] & POSITION]
+            entry = block.fetched[i]
+            block.fetched[i] = table[entry] ^ table[min(entry + 2, len(table) - 1)]
     return count
+
+
+def _after(table: Span[int], at: int) -> int:
+    return HEADER + (at + 1 - HEADER & (1 << table[BUCKET_BITS]) - 1)
+
+
+def _candidate(table: Span[int], at: int, hashed: int) -> int:
+    """The first bucket from `at` on that is empty, or has the bits of this hash."""
+    while table[at] != 0 and table[at] >> 32 != hashed << 32 >> 32:
+        at = _after(table, at)
+    return at
 
 
 def _bucket_of(table: Span[int], block: _Block, i: int) -> int:
     """Where the key's bucket is, or the empty one that it would get."""
     hashed, start, stop = block.hashes[i], block.starts[i], block.starts[i + 1]
     at = _home(table, hashed)
-    while table[at]:
-        if table[at] >> 32 == hashed << 32 >> 32:
-            entry, same = table[at] & POSITION, 0
-            while start + same < stop and table[entry + same] == block.words[start + same]:
-                same += 1
-            if start + same == stop:
-                break
-        at = HEADER + (at + 1 - HEADER & (1 << table[BUCKET_BITS]) - 1)
-    return at
+    while True:
+        at, same = _candidate(table, at, hashed), 0
+        if not table[at]:
+            return at
+        entry = table[at] & POSITION
+        while start + same < stop and table[entry + same] == block.words[start + same]:
+            same += 1
+        if start + same == stop:
+            return at
+        at = _after(table, at)
 
 
 def _append_value(table: Span[int], at: int, values: Vector[int], text: Vector[uint8]) -> None:

@@ -31,8 +31,8 @@ def static_table(handle: Any) -> StaticTable:
     return handle
 
 
-def _handle(b: OpBuilder, make: Callable[[Variable, Variable], Table]) -> Table:
-    """`make` takes the variables for the words and for their number."""
+def _handle(b: OpBuilder, kind: Callable[..., Table], *form: Any, options: Any = ()) -> Table:
+    """`form` is the dtype and the shape of a key, and those of a value."""
     context = b.context
     types = context.node.attrs["key_dtype"], context.node.attrs["value_dtype"]
     for dtype in types:
@@ -41,8 +41,15 @@ def _handle(b: OpBuilder, make: Callable[[Variable, Variable], Table]) -> Table:
     key = None if context.node.op.startswith("Anonymous") else context.shared_key("table")
     if key is None and not b.eager:
         raise NotCompilable("it makes a new table each time")
-    parts = (context.host.variable(key and (*key, x), "", INT64) for x in ("words", "length"))
-    table = context.host.resource(key, lambda: make(*parts))
+
+    def variable(part: str) -> Variable:
+        return context.host.variable(key and (*key, part), "", INT64)
+
+    def make() -> Table:
+        length = [] if kind is StaticTable else [variable("length")]
+        return kind(variable("words"), *form, *length, *options)
+
+    table = context.host.resource(key, make)
     table.require_dtypes(*types)
     return table
 
@@ -55,12 +62,12 @@ def _full_shape(shape: PartialShape) -> tuple[int, ...]:
 
 @lowering("HashTable", "HashTableV2", "AnonymousHashTable", harmless=True)
 def hash_table(b: OpBuilder, *, key_dtype: DType, value_dtype: DType) -> Table:
-    return _handle(b, lambda words, _: StaticTable(words, key_dtype, (), value_dtype, ()))
+    return _handle(b, StaticTable, key_dtype, (), value_dtype, ())
 
 
 @lowering("MutableHashTable", "MutableHashTableV2", "AnonymousMutableHashTable", harmless=True)
 def mutable_table(b: OpBuilder, *, key_dtype: DType, value_dtype: DType) -> Table:
-    return _handle(b, lambda words, n: MutableTable(words, key_dtype, (), value_dtype, (), n))
+    return _handle(b, MutableTable, key_dtype, (), value_dtype, ())
 
 
 @lowering(
@@ -75,7 +82,7 @@ def table_of_vectors(
     shape = _full_shape(value_shape)
     if len(shape) != 1:
         raise InvalidArgumentError(f"the values must be vectors, not of shape {list(shape)}")
-    return _handle(b, lambda words, n: MutableTable(words, key_dtype, (), value_dtype, shape, n))
+    return _handle(b, MutableTable, key_dtype, (), value_dtype, shape)
 
 
 @lowering(
@@ -99,7 +106,7 @@ def dense_table(
         raise InvalidArgumentError("the empty key and the deleted key must have one shape")
     form = empty.dtype, empty.shape, value_dtype, _full_shape(value_shape)
     options = tuple(tuple(elements(x)) for x in reserved), initial_num_buckets, max_load_factor
-    return _handle(b, lambda words, length: DenseTable(words, *form, length, *options))
+    return _handle(b, DenseTable, *form, options=options)
 
 
 def _found_shape(b: OpBuilder, table: Any, keys: Value, default: Value) -> Shape | None:

@@ -30,9 +30,10 @@ class _Lines:
         name, data = repr(filename.item()), np.frombuffer(content, np.uint8)
         if len(data) >= _MAX_BYTES:
             raise ResourceExhaustedError(f"{name} is over the limit of {_MAX_BYTES} bytes")
-        breaks = np.flatnonzero(data == ord("\n"))
-        starts, ends = np.append(0, breaks + 1), np.append(breaks, len(data))
-        if len(data):
+        ends = np.append(np.flatnonzero(data == ord("\n")), len(data))
+        starts = np.zeros_like(ends)
+        np.add(ends[:-1], 1, out=starts[1:])
+        if ord("\r") in data:
             ends -= (ends > starts) & (data[ends - 1] == ord("\r"))
         total = len(ends) - int(starts[-1] == ends[-1])
         if count > total:
@@ -54,7 +55,10 @@ class _Lines:
                 raise InvalidArgumentError(f"a line has fewer than {index + 1} columns")
             starts = marks[first + index - 1] + 1 if index else starts
             ends = np.minimum(marks[first + index], ends)
-        return Words(starts + (ends - starts << 32), self._data)
+        found = ends - starts  # in place from here: fresh memory costs more than the arithmetic
+        found <<= 32
+        found += starts
+        return Words(found, self._data)
 
     def column(
         self, b: OpBuilder, index: int, delimiter: bytes, offset: int, dtype: DType
