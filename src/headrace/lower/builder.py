@@ -327,7 +327,9 @@ class ProgramBuilder(OpBuilder):
     def _use_on_host(self, step: Step, inputs: list[Any]) -> None:
         """A program works on its variables' memory, so the host must leave that alone meanwhile."""
         has_handles = any(isinstance(x, HostValue) for x in inputs)
-        has_tables = has_handles or any(isinstance(x, KnownResource) and x.is_mutable for x in inputs)
+        has_tables = has_handles or any(
+            isinstance(x, KnownResource) and x.is_mutable for x in inputs
+        )
         self.changes_tables |= has_tables and not step.is_harmless
         # An iterator runs functions, which may have captured any variable.
         if step.writes or (has_handles and not step.is_harmless and "Iterator" in step.node.op):

@@ -6,12 +6,13 @@ address. The fields read here are part of CPython's and NumPy's ABIs.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from headrace.backends.native.llvm.assembler import Function, Module, Number, Reg
 
 _HEADER = object.__basicsize__
+_TYPE = _HEADER - 8
 _ARRAY_DATA, _ARRAY_FLAGS = _HEADER, _HEADER + 48
 _C_CONTIGUOUS = 1
 
@@ -48,12 +49,19 @@ class Builtin(Function):
     def get(self, items: Reg, kind: str, position: Number) -> Reg:
         return self.load(self.at(items, kind, position), kind)
 
+    def put(self, items: Reg, position: Number, value: Number) -> None:
+        (x,) = self.alike(value)
+        self.store(x, self.at(items, x.kind, position))
+
     def argument(self, position: Number) -> Reg:
         return self.get(self.parameters[1], "ptr", position)
 
     def elements(self, position: Number) -> Reg:
         """Of an argument that is a contiguous array."""
         return self._field(self.argument(position), _ARRAY_DATA, "ptr")
+
+    def type_of(self, item: Reg) -> Reg:
+        return self._field(item, _TYPE, "ptr")
 
     def require_contiguous(self, array: Reg) -> None:
         self.require(self.compare("ne", self._field(array, _ARRAY_FLAGS, "i32") & _C_CONTIGUOUS, 0))
