@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from headrace.ir import sizes
-from headrace.ir.core import Instruction, Value
+from headrace.ir.core import Block, Instruction, Value
 from headrace.ir.simplify import splat
 from headrace.ir.sizes import Size
 
@@ -32,6 +32,15 @@ def counters(loop: Instruction) -> list[int]:
         and then.operands[0] is now
         and splat(then.operands[1]) == 1
     ]
+
+
+def stride(body: Block, position: int) -> int:
+    """What each turn adds to that part of the state, or 0 if it is no counter."""
+    now, then = body.parameters[position], body.results[position]
+    if now.shape or now.dtype.kind != "i" or then.op not in ("add", "sub"):
+        return 0
+    amount = splat(then.operands[1]) if then.operands[0] is now else 0
+    return int(amount or 0) * (-1 if then.op == "sub" else 1)
 
 
 def conjuncts(condition: Value) -> Iterator[Value]:

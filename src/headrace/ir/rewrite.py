@@ -43,7 +43,7 @@ class Rewriter:
         return self.b.finish(self.copy(self.body), program.symbols)
 
     def parameter(self, value: Value, role: Role) -> Value:
-        return self.b.parameter(value.dtype, self._sized(value.shape), role)
+        return self.b.parameter(value.dtype, self.sized(value.shape), role)
 
     def pure(self, old: Value, operands: list[Value], attrs: dict[str, Any]) -> Value:
         """The replacement for the result of a pure primitive. Passes override this."""
@@ -72,7 +72,7 @@ class Rewriter:
         positions = range(len(block.results)) if kept is None else kept
         return [self.new[block.results[i]] for i in positions]
 
-    def _sized(self, attr: Any) -> Any:
+    def sized(self, attr: Any) -> Any:
         if not self._sizes:
             return attr
         return sizes.map_sizes(attr, partial(sizes.substitute, values=self._sizes))
@@ -88,7 +88,7 @@ class Rewriter:
         return new
 
     def _like(self, old: Value) -> Value:
-        return self.b.placeholder(old.dtype, self._sized(old.shape))
+        return self.b.placeholder(old.dtype, self.sized(old.shape))
 
     def _instruction(self, old: Instruction) -> None:
         if old.op == "while":
@@ -110,7 +110,7 @@ class Rewriter:
         elif old.op == "read":
             self.new[old.results[0]] = self.read(operands[0])
         else:
-            attrs = {name: self._sized(attr) for name, attr in old.attrs.items()}
+            attrs = {name: self.sized(attr) for name, attr in old.attrs.items()}
             self.new[old.results[0]] = self.pure(old.results[0], operands, attrs)
         return None
 
@@ -126,7 +126,7 @@ class Rewriter:
         self, old: Instruction, kept: Sequence[int], values: Sequence[Value], given: Sequence[Size]
     ) -> tuple[list[Value], list[Size]]:
         """The values and the sizes that enter a loop, or leave its body or a branch."""
-        return [self.new[values[i]] for i in kept], [*map(self._sized, given)]
+        return [self.new[values[i]] for i in kept], [*map(self.sized, given)]
 
     def received(self, old: Value, new: Value) -> Value:
         return new

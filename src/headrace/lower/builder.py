@@ -310,13 +310,14 @@ class ProgramBuilder(OpBuilder):
                     step,
                     lambda: self.host_calls.add(
                         step,
+                        inputs,
                         sources,
                         operands,
                         step.output_types(self, self._refined(inputs)),
                         reason,
                     ),
                 )
-        return self.host_calls.add(step, sources, operands, unknown, reason)
+        return self.host_calls.add(step, inputs, sources, operands, unknown, reason)
 
     def source_of(self, item: Any, arrays: list[Value]) -> Source:
         """An argument is passed on as the object that it came as."""

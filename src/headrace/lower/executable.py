@@ -11,6 +11,9 @@ from headrace.ir.core import Role
 from headrace.lower.input_guards import InputDim, InputGuards
 from headrace.ops.resources import Variable
 
+MAX_AHEAD = 32
+"""How many turns of a loop, or calls of a block, a program announces before it gets to them."""
+
 
 class Kind(Enum):
     ARRAY = "array"
@@ -50,6 +53,8 @@ class HostCall(NamedTuple):
     reason: str
     inputs: tuple[Source, ...]
     outputs: tuple[Output, ...]
+    announces: int | None = None
+    """Then it runs nothing. It only tells the likely inputs of the call with this number."""
 
 
 class Part(NamedTuple):

@@ -20,11 +20,10 @@ from headrace.graph.dead import DEAD
 from headrace.graph.model import Port
 from headrace.graph.traversal import predecessors
 from headrace.ir import sizes
-from headrace.ir.builder import Builder
 from headrace.ir.core import HostFunction, NeedsValue, NotCompilable, Program, Role, Value
-from headrace.ir.rewrite import Rewriter
 from headrace.ir.strings import Strings
 from headrace.ir.verify import verify
+from headrace.lower.announcing import Announcer
 from headrace.lower.builder import FAILS, REFUSALS, Conflict, ProgramBuilder
 from headrace.lower.deadness import LIVENESS, is_dead
 from headrace.lower.executable import Executable, Parameter, Part, Source
@@ -57,6 +56,7 @@ def lower_region(
     barred: Mapping[str, str],
     *,
     owns_results: bool,
+    has_threads: bool,
 ) -> Region:
     """`barred` gives the nodes that must run on the host, with the reasons.
 
@@ -81,6 +81,8 @@ def lower_region(
             if not escaping or not profile.has_host:
                 if profile.has_host and steps and len(walk.remaining) == len(steps):
                     raise InternalError(f"a bug in headrace: no node can run: {walk.refused}")
+                if not has_threads:
+                    walk.b.host_calls.heavy.clear()
                 return walk.finish(outputs, profile, owns_results and not walk.remaining)
         if escaping <= barred.keys():
             raise InternalError(f"a compiled list from {sorted(escaping)} cannot be placed")
@@ -259,11 +261,11 @@ class _Walk:
         return Region(executable, program, steps, self.lowered, self.remaining, self.refused)
 
 
-class _Settle(Rewriter):
+class _Settle(Announcer):
     """Puts in what only the end of lowering shows: equal sizes, and unwritten variables."""
 
     def __init__(self, draft: Program, source: ProgramBuilder) -> None:
-        super().__init__(draft.body, Builder(), source.guards.freeze())
+        super().__init__(draft.body, source.host_calls, source.guards.freeze())
         self._source = source
         self._written = {i.operands[0] for i in draft.body.walk() if i.op == "write"}
         self._roles: dict[Value, Role] = {}

@@ -94,6 +94,7 @@ class Kernel:
         has_state = opdef.stateful or node.op in _UNDECLARED_STATE
         self.is_pure = not (has_state or takes_context or any(arg.is_ref for arg in opdef.inputs))
         self.is_harmless = self.is_pure or all(definition.harmless for definition in found)
+        self.heavy_from = next((d.heavy_from for d in found if d.heavy_from), None)
         self._shapes = next((d.shapes for d in reversed(found) if d.shapes), None)
         # Parsers keep subnormals, and the nodes of a function that this one calls decide alone.
         if (

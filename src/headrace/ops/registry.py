@@ -37,6 +37,9 @@ class Options(TypedDict, total=False):
     """Of a host kernel's outputs. It is written like a lowering, but gives a shape for each
     tensor, with None for a size that only running shows, and None for what is no tensor. Without
     it the rank is unknown too, and the program has to end before the outputs are used."""
+    heavy_from: int
+    """A pure host kernel spends its time outside the GIL, and is worth another thread if its first
+    input has more elements than this, or strings of more bytes on average."""
     harmless: bool
     """TensorFlow calls it stateful, but running it once more leaves no trace: a lookup, say."""
 
@@ -51,6 +54,7 @@ class Definition:
     writes: bool = False
     forwards: bool = False
     shapes: Callable[..., Any] | None = None
+    heavy_from: int | None = None
     harmless: bool = False
 
     def covers(self, attrs: Mapping[str, Any]) -> bool:

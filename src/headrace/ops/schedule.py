@@ -32,6 +32,8 @@ class Step(Protocol):
     has_lowering: bool
     is_harmless: bool
     """Running it once more leaves no trace."""
+    heavy_from: int | None
+    """See `registry.Options`."""
 
     @property
     def tensor_outputs(self) -> list[bool]:
@@ -53,7 +55,11 @@ def _writers_of_read_lists(function: Function) -> set[str]:
 
 
 class Schedule:
-    """Writes come as late as their edges allow, so a read that TensorFlow races is first."""
+    """Writes come as late as their edges allow, so a read that TensorFlow races is first.
+
+    Where there are none, heavy kernels come late. The inputs of those that can overlap are then
+    there before the first of them runs.
+    """
 
     def __init__(self, function: Function, build: Callable[[Node], Step]) -> None:
         self.function = function
@@ -64,7 +70,9 @@ class Schedule:
         self._check_ports()
         writers = {name for name, step in self.by_name.items() if step.writes}
         writers |= _writers_of_read_lists(function)
-        order = topological_order(function, late=lambda node: node.name in writers)
+        heavy = {name for name, step in self.by_name.items() if step.heavy_from}
+        late = writers if writers or len(heavy) < 2 else heavy
+        order = topological_order(function, late=lambda node: node.name in late)
         self.steps = [self.by_name[node.name] for node in order if node.op != ARGUMENT]
         self.writes = any(step.writes for step in self.steps)
         self.has_dead_tensors = any(

@@ -40,6 +40,10 @@ class AheadOfCompiler:
             function = fuse_embeddings(function)
         if "BroadcastGradientArgs" in ops:
             function = _with_ranks_kept(function)
+        if "DecodeImage" in ops:
+            from headrace.optimize.image_ranks import with_image_ranks
+
+            function = with_image_ranks(function)
         if "Const" in ops and not ops.isdisjoint(bodies.WITH_BODIES):
             function = self._with_weights_inside(function)
         return function

@@ -29,6 +29,7 @@ class CustomStep:
     def __init__(self, context: Context, op: CustomOp, definition: OpDef | None) -> None:
         self.context, self.node = context, context.node
         self.has_lowering = op.is_lowering
+        self.heavy_from: int | None = None
         self.is_pure = self.is_harmless = not (
             op.is_stateful or (definition and definition.stateful)
         )

@@ -42,6 +42,9 @@ class Owner(Host, Protocol):
     @property
     def backend(self) -> Backend: ...
 
+    @property
+    def thread_count(self) -> int: ...
+
     def find_record(
         self, label: Hashable | None, kind: Hashable, make_schedule: Callable[[], Schedule]
     ) -> tuple[str | None, FunctionRecord | None]: ...
@@ -203,7 +206,8 @@ class CompiledFunction(PreparedFunction):
 
         context = Context(self._session, Node("", "NoOp"), self.record.name)
         given = context, self.schedule, self.weights, part.nodes, arguments, profile, barred
-        return lower_region(*given, owns_results=self._is_whole_call)
+        has_threads = self._session.thread_count > 1
+        return lower_region(*given, owns_results=self._is_whole_call, has_threads=has_threads)
 
     def compile(
         self,
@@ -243,7 +247,9 @@ class CompiledFunction(PreparedFunction):
         for call in executable.host_calls.values():
             session.state.log.on_host[call.function, call.node.name] = call.node, call.reason
         kernels = {number: session.runner(step) for number, step in steps.items()}
-        return Specialization(executable, self._code(executable), kernels, session.store, self.lock)
+        has_announcements = any(x.announces is not None for x in executable.host_calls.values())
+        code, threads = self._code(executable), session.thread_count if has_announcements else 1
+        return Specialization(executable, code, kernels, session.store, self.lock, threads)
 
     def _code(self, executable: Executable) -> Compiled:
         backend, program = self._session.backend, executable.code

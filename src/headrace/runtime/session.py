@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from headrace.backends.interface import Backend
+from headrace.backends.native.cores import usable_cores
 from headrace.cache.packs import cached_array
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
@@ -71,6 +72,10 @@ class Session:
         from headrace.runtime.scheduler import Scheduler
 
         return Scheduler(self, self.graph)
+
+    @functools.cached_property
+    def thread_count(self) -> int:
+        return self.settings.threads or usable_cores()
 
     @functools.cached_property
     def backend(self) -> Backend:

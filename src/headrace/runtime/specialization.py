@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from threading import RLock
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from headrace.lower.input_guards import Miss
 from headrace.ops.resources import Store, Variable
 from headrace.runtime.feeds import fits
 from headrace.runtime.tuples import picker
+
+if TYPE_CHECKING:
+    from headrace.runtime.overlap import Overlap
 
 Run = Callable[[Sequence[Any], Deadline], list[Any] | None]
 """Gives None, with nothing done, if the variables are no longer as the program expects."""
@@ -55,7 +59,10 @@ class Specialization:
         kernels: Mapping[int, HostKernel],
         store: Store,
         compile_lock: RLock,
+        threads: int,
     ) -> None:
+        """`threads` is for the host calls that it announces."""
+        self._threads = threads
         self.executable, self._code, self._kernels = executable, code, kernels
         self._store, self._compile_lock = store, compile_lock
         self._packed = [x for x in executable.parameters if x.role is Role.WEIGHT]
@@ -78,6 +85,8 @@ class Specialization:
 
     def bind(self, symbols: Mapping[str, int]) -> Run:
         launch, store = self._code.specialize(symbols), self._store
+        if self._threads > 1:
+            return partial(self._run_overlapped, launch)
         is_numeric = self._returns_arrays and not any(x.is_strings for x in self._others)
         if self._has_variables or self._kernels or not is_numeric:
             return partial(self._run, launch)
@@ -113,14 +122,26 @@ class Specialization:
         is_on_device = self._upload and not variable.dtype.hasobject
         return variable.on_device(self._upload) if is_on_device else variable.read()
 
-    def _run(
+    def _run_overlapped(
         self, launch: Launch, arguments: Sequence[Any], deadline: Deadline
+    ) -> list[Any] | None:
+        from headrace.runtime.overlap import Overlap
+
+        with closing(Overlap(self._kernels, self._threads, deadline)) as overlap:
+            return self._run(launch, arguments, deadline, overlap)
+
+    def _run(
+        self,
+        launch: Launch,
+        arguments: Sequence[Any],
+        deadline: Deadline,
+        overlap: Overlap | None = None,
     ) -> list[Any] | None:
         store, executable = self._store, self.executable
         if self._weights.epoch != store.epoch and not self.prepare(deadline):
             return None
         slots = [*arguments, *[None] * (executable.slots - len(arguments))]
-        host = partial(self._call_host, slots) if self._kernels else None
+        host = partial(self._call_host, slots, overlap) if self._kernels else None
         loans: list[Callable[[], None]] = []
         if not self._has_variables:
             results = launch(self._weights.prepared, self._given(arguments, loans), deadline, host)
@@ -157,9 +178,16 @@ class Specialization:
         return given
 
     @np.errstate(all="ignore")
-    def _call_host(self, slots: list[Any], number: int, operands: list[Array]) -> list[Array]:
+    def _call_host(
+        self, slots: list[Any], overlap: Overlap | None, number: int, operands: list[Array]
+    ) -> list[Array]:
         call, results, found = self.executable.host_calls[number], list[Array](), list[int]()
-        outputs = self._kernels[number](_collect(call.inputs, operands, slots))
+        inputs = _collect(call.inputs, operands, slots)
+        if call.announces is not None:
+            if overlap:
+                overlap.announce(call.announces, inputs)
+            return []
+        outputs = overlap.run(number, inputs) if overlap else self._kernels[number](inputs)
         for x, (kind, slot, shape) in zip(outputs, call.outputs):
             if shape is None:
                 slots[slot] = x

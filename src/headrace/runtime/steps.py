@@ -15,6 +15,7 @@ from headrace.ops.schedule import OutputType, Step
 
 class _HostStep:
     writes = forwards = is_pure = is_harmless = has_lowering = False
+    heavy_from: int | None = None
 
     def __init__(self, context: Context, output_count: int) -> None:
         self.advice_on_outputs = ""

@@ -14,7 +14,6 @@ from typing import NamedTuple
 from headrace import dtypes
 from headrace.ir import counting, sizes
 from headrace.ir.core import Block, NotCompilable, Value
-from headrace.ir.simplify import splat
 from headrace.ir.sizes import Size
 from headrace.ops.builder import OpBuilder, Ranges
 
@@ -105,14 +104,12 @@ def are_in_range(
 def _first_and_last(
     b: OpBuilder, position: int, start: Value, test: Block, step: Block
 ) -> tuple[Size, Size]:
-    now, then, tested = step.parameters[position], step.results[position], test.parameters[position]
-    amount = splat(then.operands[1]) if then.op in ("add", "sub") and then.operands[0] is now else 0
-    stride = (amount or 0) * (-1 if then.op == "sub" else 1)
+    tested, stride = test.parameters[position], counting.stride(step, position)
     for part in counting.conjuncts(test.results[0]) if stride else ():
         if part.op in ("lt", "le") and part.operands[stride < 0] is tested:
             first, bound = b.size(start), b.size(part.operands[stride > 0])
             distance = (bound - first) * (1 if stride > 0 else -1) - (part.op == "lt")
             last = first + sizes.maximum(distance, 0) // abs(stride) * stride
-            if abs(sizes.hint(last) + stride) < 1 << 8 * now.dtype.itemsize - 1:  # it never wraps
+            if abs(sizes.hint(last) + stride) < 1 << 8 * start.dtype.itemsize - 1:  # it never wraps
                 return first, last
     raise NotCompilable("a slice moves with a value whose range is unknown")

@@ -25,6 +25,7 @@ _SIGNATURES: dict[str, bytes | tuple[bytes, ...]] = {
     "BMP": b"BM",
     "JXL": jpeg_xl.SIGNATURES,
 }
+_HEAVY = 1 << 13  # bytes of a file, which take about 100 microseconds to decode
 _INTERCHANGEABLE = "JPEG", "PNG", "GIF", "WEBP", "JXL"
 
 
@@ -115,18 +116,42 @@ def _image(b: OpBuilder, *_: Value, channels: int) -> Any:
     return None, None, channels or None
 
 
-def _unless_animated(b: OpBuilder, _: Value, *, channels: int, expand_animations: bool) -> Any:
-    return None if expand_animations else _image(b, channels=channels)
+def _unless_animated(
+    b: OpBuilder, _: Value, *, channels: int, expand_animations: bool, _rank: int | None = None
+) -> Any:
+    rank = _rank if expand_animations else 3
+    return rank and (*[None] * (rank - 1), channels or None)
 
 
-@host_kernel("DecodeImage", validate=_check_attrs, shapes=_unless_animated)
-def decode_image(contents: Array, *, channels: int, dtype: DType, expand_animations: bool) -> Array:
+@host_kernel("DecodeImage", validate=_check_attrs, shapes=_unless_animated, heavy_from=_HEAVY)
+def decode_image(
+    contents: Array,
+    *,
+    channels: int,
+    dtype: DType,
+    expand_animations: bool,
+    _rank: int | None = None,
+    _needed_by: str = "",
+) -> Array:
+    """The last two attrs are from `optimize/image_ranks.py`."""
     data, kind = _identify(contents, *_INTERCHANGEABLE, "BMP")
     pixels = _pixels(data, kind, channels, dtype, first_only=not expand_animations)
-    return pixels if expand_animations else pixels.reshape(pixels.shape[-3:])
+    if not expand_animations:
+        return pixels.reshape(pixels.shape[-3:])
+    if _rank not in (None, pixels.ndim):
+        found = f"the {kind} file gives shape {list(pixels.shape)}"
+        raise InvalidArgumentError(f"{found}, but node {_needed_by!r} needs it of rank {_rank}")
+    return pixels
 
 
-@host_kernel("DecodeJpeg", "DecodePng", "DecodeAndCropJpeg", validate=_check_attrs, shapes=_image)
+@host_kernel(
+    "DecodeJpeg",
+    "DecodePng",
+    "DecodeAndCropJpeg",
+    validate=_check_attrs,
+    shapes=_image,
+    heavy_from=_HEAVY,
+)
 def decode_still(
     contents: Array,
     crop_window: Array | None = None,
@@ -149,13 +174,13 @@ def decode_still(
     return pixels.squeeze(0) if kind == "GIF" else pixels
 
 
-@host_kernel("DecodeGif", shapes=lambda b, _: (None, None, None, 3))
+@host_kernel("DecodeGif", shapes=lambda b, _: (None, None, None, 3), heavy_from=_HEAVY)
 def decode_gif(contents: Array) -> Array:
     pixels = _pixels(*_identify(contents, *_INTERCHANGEABLE), 3)
     return pixels if pixels.ndim == 4 else pixels[None]
 
 
-@host_kernel("DecodeWebP", "DecodeJxl", validate=_check_attrs)
+@host_kernel("DecodeWebP", "DecodeJxl", validate=_check_attrs, heavy_from=_HEAVY)
 def decode_webp_or_jpeg_xl(contents: Array, *, channels: int) -> Array:
     return _pixels(*_identify(contents, "JPEG", "PNG", "WEBP", "JXL"), channels)
 

@@ -52,11 +52,11 @@ def decode(data: bytes, channels: int, options: Options) -> Array:
     channels = channels or min(components, 3)
     if components not in _SPACES or channels == 4 or (components, channels) == (4, 1):
         raise InvalidArgumentError(f"a JPEG of {components} components has no {channels} channels")
-    scans = data[header.scans_at :]
-    if scans.rfind(END_OF_IMAGE) < 0:
+    scans = memoryview(data)[header.scans_at :]
+    if data.rfind(END_OF_IMAGE, header.scans_at) < 0:
         if not options.try_recover_truncated:
             raise InvalidArgumentError("invalid JPEG data: the file is cut short")
-        scans += END_OF_IMAGE
+        scans = memoryview(bytes(scans) + END_OF_IMAGE)
     size = _scaled(header.height, options), _scaled(header.width, options)
     require_room(*size, max(components, channels))
     top, left, height, width = options.window or (0, 0, *size)
@@ -146,7 +146,7 @@ def _needs_planes(header: Header, options: Options, columns: slice) -> bool:
     return is_tiny or not _is_usual(header) or _cuts_smoothing(header, options, columns)
 
 
-def _planes(header: Header, scans: bytes, options: Options) -> Array:
+def _planes(header: Header, scans: memoryview, options: Options) -> Array:
     """The components in their own colours. A tiny image may come with more rows."""
     height = max(header.height, _BLOCK) if _is_usual(header) else header.height
     components = len(header.sampling)
@@ -164,7 +164,7 @@ def _planes(header: Header, scans: bytes, options: Options) -> Array:
 
 
 def _from_planes(
-    header: Header, scans: bytes, options: Options, rows: slice, columns: slice, channels: int
+    header: Header, scans: memoryview, options: Options, rows: slice, columns: slice, channels: int
 ) -> Array:
     stretches = _stretches(header, options)
     if options.dct_method == "INTEGER_ACCURATE" and not _is_usual(header):

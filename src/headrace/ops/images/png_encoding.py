@@ -56,7 +56,7 @@ def _encode(image: Array, compression: int) -> bytes:
     return b"".join([SIGNATURE, _chunk(b"IHDR", header), *pixels, _chunk(b"IEND", b"")])
 
 
-@host_kernel("EncodePng", shapes=lambda b, images: images.shape[:-3])
+@host_kernel("EncodePng", shapes=lambda b, images: images.shape[:-3], heavy_from=1 << 13)
 def encode_png(images: Array, *, compression: int) -> Array:
     if images.ndim < 3 or images.shape[-1] not in _COLOUR_TYPES or not images.size:
         raise InvalidArgumentError(f"shape {list(images.shape)} is no image of 1 to 4 channels")

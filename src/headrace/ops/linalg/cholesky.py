@@ -7,9 +7,11 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.ir.core import Value
+from headrace.ops import host_shapes
 from headrace.ops.builder import OpBuilder
 from headrace.ops.host_arrays import widened
 from headrace.ops.linalg.matrices import (
+    HEAVY,
     at,
     column_numbers,
     each_matrix,
@@ -57,7 +59,7 @@ def _factor_or_nan(matrix: Array) -> Array:
         return np.tril(np.full_like(matrix, not_a_number(matrix.dtype)))
 
 
-@host_kernel("Cholesky", "BatchCholesky")
+@host_kernel("Cholesky", "BatchCholesky", shapes=host_shapes.like_first, heavy_from=HEAVY)
 def cholesky_on_host(matrix: Array) -> Array:
     require_square(matrix)
     return _factor_or_nan(widened(matrix)).astype(matrix.dtype, copy=False)

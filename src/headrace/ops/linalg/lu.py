@@ -12,9 +12,11 @@ from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
 from headrace.ir.builder import Builder
 from headrace.ir.core import Value
+from headrace.ops import host_shapes
 from headrace.ops.builder import OpBuilder
 from headrace.ops.host_arrays import widened
 from headrace.ops.linalg.matrices import (
+    HEAVY,
     SINGULAR,
     at,
     column_numbers,
@@ -134,7 +136,7 @@ def inverse(b: OpBuilder, matrix: Value, *, adjoint: bool) -> Value:
     return _solve(b, matrix, identity(b, matrix.shape, matrix.dtype), adjoint)
 
 
-@host_kernel("MatrixInverse", "BatchMatrixInverse")
+@host_kernel("MatrixInverse", "BatchMatrixInverse", shapes=host_shapes.like_first, heavy_from=HEAVY)
 def inverse_on_host(matrix: Array, *, adjoint: bool) -> Array:
     require_square(matrix)
     return _with_lapack(np.linalg.inv, host_adjoint(matrix) if adjoint else matrix)
@@ -147,7 +149,7 @@ def solve(b: OpBuilder, matrix: Value, rhs: Value, *, adjoint: bool) -> Value:
     return rhs if rhs.shape[-1] == 0 else _solve(b, matrix, rhs, adjoint)
 
 
-@host_kernel("MatrixSolve", "BatchMatrixSolve")
+@host_kernel("MatrixSolve", "BatchMatrixSolve", heavy_from=HEAVY)
 def solve_on_host(matrix: Array, rhs: Array, *, adjoint: bool) -> Array:
     require_square(matrix)
     require_system(matrix, rhs)

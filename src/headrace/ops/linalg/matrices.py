@@ -19,6 +19,8 @@ SMALL = 64
 """The largest order that is compiled. Above it, LAPACK's blocked algorithms win."""
 
 SINGULAR = "the matrix is not invertible"
+HEAVY = 1 << 14
+"""Elements. LAPACK takes long enough over more of them to be worth another thread."""
 
 
 def require_matrix(x: Value | Array) -> None:

@@ -12,6 +12,7 @@ from headrace.ir.core import Value
 from headrace.ops.builder import OpBuilder
 from headrace.ops.host_arrays import widened
 from headrace.ops.linalg.matrices import (
+    HEAVY,
     at,
     column_numbers,
     flattened,
@@ -71,7 +72,7 @@ def qr(b: OpBuilder, matrix: Value, *, full_matrices: bool) -> tuple[Value, ...]
     return tuple(unflattened(b, x, matrix.shape[:-2], matrix.dtype) for x in (q, r))
 
 
-@host_kernel("Qr")
+@host_kernel("Qr", heavy_from=HEAVY)
 def qr_on_host(matrix: Array, *, full_matrices: bool) -> tuple[Array, ...]:
     require_matrix(matrix)
     factors = np.linalg.qr(widened(matrix), "complete" if full_matrices else "reduced")

@@ -21,6 +21,7 @@ from headrace.ops.builder import OpBuilder
 from headrace.ops.host_arrays import widened
 from headrace.ops.linalg.iterations import hermitian_eig, jacobi_svd, schur_order
 from headrace.ops.linalg.matrices import (
+    HEAVY,
     host_adjoint,
     require_matrix,
     require_square,
@@ -54,7 +55,7 @@ def _eigen_shapes(b: OpBuilder, matrix: Value, *, compute_v: bool) -> Any:
     return matrix.shape[:-1], matrix.shape if compute_v else ()
 
 
-@host_kernel("SelfAdjointEigV2", "BatchSelfAdjointEigV2", shapes=_eigen_shapes)
+@host_kernel("SelfAdjointEigV2", "BatchSelfAdjointEigV2", shapes=_eigen_shapes, heavy_from=HEAVY)
 def self_adjoint_eig(matrix: Array, *, compute_v: bool) -> tuple[Array, Array]:
     require_square(matrix)
     x, dtype = np.tril(widened(matrix)), matrix.dtype
@@ -65,14 +66,14 @@ def self_adjoint_eig(matrix: Array, *, compute_v: bool) -> tuple[Array, Array]:
     return values.astype(dtype), vectors.astype(dtype)
 
 
-@host_kernel("SelfAdjointEig", "BatchSelfAdjointEig")
+@host_kernel("SelfAdjointEig", "BatchSelfAdjointEig", heavy_from=HEAVY)
 def packed_self_adjoint_eig(matrix: Array) -> Array:
     """The values in the first row, each with its vector below it."""
     values, vectors = self_adjoint_eig(matrix, compute_v=True)
     return np.concatenate([values[..., None, :], vectors], -2)
 
 
-@host_kernel("Eig", shapes=_eigen_shapes)
+@host_kernel("Eig", shapes=_eigen_shapes, heavy_from=HEAVY)
 def eig(matrix: Array, *, compute_v: bool, Tout: DType) -> tuple[Array, Array]:
     require_square(matrix)
     _require_finite(matrix)
@@ -123,7 +124,7 @@ def _svd_shapes(b: OpBuilder, matrix: Value, *, compute_uv: bool, full_matrices:
     return (*batch, least), *(sides if compute_uv else [(), ()])
 
 
-@host_kernel("Svd", "BatchSvd", shapes=_svd_shapes)
+@host_kernel("Svd", "BatchSvd", shapes=_svd_shapes, heavy_from=HEAVY)
 def svd(matrix: Array, *, compute_uv: bool, full_matrices: bool) -> tuple[Array, ...]:
     require_matrix(matrix)
     (x, is_finite), dtype = _finite_part(matrix), matrix.dtype
@@ -145,7 +146,7 @@ def _solution_shape(b: OpBuilder, matrix: Value, rhs: Value, _: Value) -> Any:
     return *matrix.shape[:-2], *matrix.shape[-1:], *rhs.shape[-1:]
 
 
-@host_kernel("MatrixSolveLs", "BatchMatrixSolveLs", shapes=_solution_shape)
+@host_kernel("MatrixSolveLs", "BatchMatrixSolveLs", shapes=_solution_shape, heavy_from=HEAVY)
 def least_squares(matrix: Array, rhs: Array, regularizer: Array, *, fast: bool) -> Array:
     """The solution of least norm. As in TensorFlow, only the fast way uses the regularizer."""
     require_system(matrix, rhs)

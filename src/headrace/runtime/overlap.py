@@ -1,0 +1,120 @@
+"""Runs the host calls that a program announces on other threads, while the program goes on."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from headrace.backends.interface import Deadline
+from headrace.errors import Error
+from headrace.forking import new_lock
+from headrace.lower.executable import MAX_AHEAD
+
+if TYPE_CHECKING:
+    from headrace.runtime.specialization import HostKernel
+
+_Outcome = list[Any] | Error
+
+
+@functools.cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    """All calls with this setting share it. The caller is one of the threads."""
+    return ThreadPoolExecutor(threads - 1, "headrace-host")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+@dataclass(eq=False)
+class _Job:
+    number: int
+    inputs: Sequence[Any]
+    future: Future[_Outcome] | None = None
+    outcome: _Outcome | None = None
+    """If the calling thread has run it early."""
+
+    def withdraw(self) -> bool:
+        """Whether no thread has begun it. Then none of the pool's will."""
+        return self.outcome is None and (self.future is None or self.future.cancel())
+
+
+class Overlap:
+    """The announced work of one run of a program. Only that run's thread uses it."""
+
+    def __init__(self, kernels: Mapping[int, HostKernel], threads: int, deadline: Deadline) -> None:
+        self._kernels, self._threads, self._deadline = kernels, threads, deadline
+        self._jobs: list[_Job] = []
+        self._window = 2 * threads
+        """So many results at most are made before the program asks for them."""
+
+    def announce(self, number: int, inputs: Sequence[Any]) -> None:
+        if sum(job.number == number for job in self._jobs) <= MAX_AHEAD:
+            self._jobs.append(_Job(number, inputs))
+            self._submit()
+
+    def run(self, number: int, inputs: Sequence[Any]) -> list[Any]:
+        """What the kernel gives or raises, whichever thread ran it."""
+        job = self._claim(number, inputs)
+        if job is None or job.withdraw():
+            return self._kernels[number](inputs)
+        if job.outcome is None:
+            assert job.future
+            while not job.future.done() and self._run_another():
+                self._deadline.check()
+            job.outcome = job.future.result()
+        if isinstance(job.outcome, Error):
+            raise job.outcome
+        return job.outcome
+
+    def close(self) -> None:
+        """Work that has begun runs to its end, but nobody waits for it."""
+        while self._jobs:
+            self._jobs.pop().withdraw()
+
+    def _claim(self, number: int, inputs: Sequence[Any]) -> _Job | None:
+        """Takes it out of the queue, with those of the turns that the program has passed over."""
+        own = [job for job in self._jobs if job.number == number]
+        found = next((job for job in own if all(map(_are_same, job.inputs, inputs))), None)
+        if found:
+            for job in own[: own.index(found)]:
+                job.withdraw()
+                self._jobs.remove(job)
+            self._jobs.remove(found)
+            self._submit()
+        return found
+
+    def _submit(self) -> None:
+        for job in self._jobs[: self._window]:
+            if job.future is None:
+                with contextlib.suppress(RuntimeError):  # no thread is to be had, as during exit
+                    job.future = _pool(self._threads).submit(self._work, job.number, job.inputs)
+
+    def _run_another(self) -> bool:
+        job = next((job for job in self._jobs[: self._window] if job.withdraw()), None)
+        if job:
+            job.outcome = self._outcome(job.number, job.inputs)
+        return job is not None
+
+    def _work(self, number: int, inputs: Sequence[Any]) -> _Outcome:
+        # A child that was forked now would find the locks of a library, or an import's, taken.
+        with new_lock(), np.errstate(all="ignore"):
+            return self._outcome(number, inputs)
+
+    def _outcome(self, number: int, inputs: Sequence[Any]) -> _Outcome:
+        try:
+            return self._kernels[number](inputs)
+        except Error as error:
+            return error
+
+
+def _are_same(a: Any, b: Any) -> bool:
+    if a is b or a.shape != b.shape:
+        return a is b
+    return bool(a.tolist() == b.tolist() if a.dtype.hasobject else a.tobytes() == b.tobytes())
