@@ -212,6 +212,26 @@ def check_wrong_inputs(program, folder: Path, count=None):
             raise
 
 
+def check_wild_indices(program, folder: Path, count):
+    """Native code gives a result or an error, whatever is in its indices, splits and shapes."""
+    graph, *names = _build(program)
+    run, call = _load(graph.as_graph_def(), *names, "native", folder), program.calls[0]
+    targets = [i for i, x in enumerate(call) if x.dtype in (np.int32, np.int64) and x.size]
+    rng = random.Random(str(program))
+    for _ in range(count if targets else 0):
+        arguments = [*map(np.array, call)]
+        for x in map(arguments.__getitem__, rng.choices(targets, k=rng.randint(1, 3))):
+            wild = [-1, -3, 0, 0, 1, 2, 9, 40, -5000]
+            wild += [2**62, 2**63 - 1, -(2**63)] * (x.dtype == np.int64)
+            x.flat[rng.randrange(x.size)] = rng.choice(wild)
+        try:
+            with contextlib.suppress(*MODEL_ERRORS):
+                run(arguments)
+        except Exception as failure:
+            failure.add_note(f"with {arguments}")
+            raise
+
+
 def _modes(program):
     if "HEADRACE_TEST_MODES" in os.environ:
         return MODES

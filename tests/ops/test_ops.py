@@ -5,11 +5,12 @@
 """
 
 import os
+import re
 import runpy
 from pathlib import Path
 
 import pytest
-from op_cases import check, check_wrong_inputs
+from op_cases import check, check_wild_indices, check_wrong_inputs
 
 from headrace.ops.registry import definitions
 
@@ -35,6 +36,15 @@ WRONG_INPUTS = int(os.environ.get("HEADRACE_WRONG_INPUTS", "12"))
 @pytest.mark.parametrize("op", sorted(FIRST))
 def test_wrong_inputs_are_refused_on_purpose(op, tmp_path_factory):
     check_wrong_inputs(FIRST[op], tmp_path_factory.getbasetemp().parent.parent, WRONG_INPUTS)
+
+
+SPARSE = re.compile("Sparse|Ragged|Segment|SetSize|SetOperation|EditDistance|Dynamic[PS][at]")
+
+
+@pytest.mark.parametrize("op", sorted(filter(SPARSE.search, FIRST)))
+def test_malformed_sparse_tensors_stay_in_their_buffers(op, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("HEADRACE_GUARD", "after")
+    check_wild_indices(FIRST[op], tmp_path_factory.getbasetemp().parent.parent, 40)
 
 
 @pytest.mark.skipif(len(CHOSEN) < len(FILES), reason="only some families are loaded")

@@ -10,6 +10,7 @@ from __future__ import annotations
 import copy
 import ctypes
 import mmap
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -75,6 +76,7 @@ class Guarded(Compiled):
         self._side, self._threads = backend.side, backend.threads
         self._roles = [role for role in program.roles if role is not Role.WEIGHT]
         self._temporaries: list[Buffer] = []
+        self._in_use = threading.local()
         self._slabs_by_scratch: dict[Buffer, Slabs] = {}
         generated = generate(
             program,
@@ -107,6 +109,7 @@ class Guarded(Compiled):
         copies = [self._copy(x, is_writable=r is Role.STATE) for x, r in zip(given, self._roles)]
         copies += [self._poisoned(x.nbytes).view(x.dtype).reshape(x.shape) for x in results]
         temporaries = [self._temporary(buffer, symbols) for buffer in self._temporaries]
+        self._in_use.copies = copies  # a result may lie in an input, and is read afterwards
         status = entry(context, weights, table, *copies, *temporaries)
         for array, guarded in zip(arrays, copies):
             if guarded.flags.writeable:
