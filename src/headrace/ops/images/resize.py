@@ -5,6 +5,7 @@ Coordinates are computed in float32 in TensorFlow's order, since a last bit can 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from headrace import dtypes
@@ -107,19 +108,35 @@ class Axis:
         return Taps(as_index(b, cells), covered / scale, cells < b.ceil(end))
 
 
+def _likely_shrinks(source: Size, target: Size) -> bool:
+    """Photos of any size are mostly larger than the fixed size that a network takes."""
+    is_photo = bool(sizes.computed(source)) and not sizes.computed(target)
+    return is_photo or sizes.hint(source) > sizes.hint(target)
+
+
 def bilinear(
     b: OpBuilder, images: Value, size: Value, align_corners: bool, half_pixel_centers: bool
 ) -> Value:
     _require_channels(images)
-    target, x = target_size(b, size), as_float(b, images)
-    if sizes.same_shape(target, images.shape[1:3]):
-        return x
-    for axis in (2, 1):
-        along = Axis(b, x.shape[axis], target[axis - 1], align_corners, half_pixel_centers)
-        low, high, share = along.neighbours()
-        first, second = b.take(x, low, axis), b.take(x, high, axis)
-        x = first + (second - first) * share[(..., *[None] * (3 - axis))]
-    return x
+    target, (batch, height, width, _) = target_size(b, size), images.shape
+    if sizes.same_shape(target, (height, width)):
+        return as_float(b, images)
+    (top, bottom, down), (left, right, across) = (
+        Axis(b, *lengths, align_corners, half_pixel_centers).neighbours()
+        for lengths in zip((height, width), target)
+    )
+
+    def mixed(pixels_at: Callable[[Value], Value], low: Value, high: Value, share: Value) -> Value:
+        first, second = as_float(b, pixels_at(low)), as_float(b, pixels_at(high))
+        return first + (second - first) * share[..., None]
+
+    def rows_at(rows: Value) -> Value:
+        if not _likely_shrinks(height, target[0]):  # rows are used many times, so resize each once
+            return b.take(mixed(lambda at: b.take(images, at, 2), left, right, across), rows, 1)
+        where = b.iota(batch)[:, None, None], rows[:, None]
+        return mixed(lambda at: b.gather(images, *where, at, in_range=True), left, right, across)
+
+    return mixed(rows_at, top, bottom, down[:, None])
 
 
 @lowering("ResizeBilinear", validate=_check_alignment)
