@@ -41,8 +41,9 @@ class Split(Interpreted):
             x: i for i, each in enumerate(block.instructions) for x in values_used_by(each)
         }
         last_uses |= dict.fromkeys(block.results, len(block.instructions))
+        is_guarded = _has_run_time_sizes(block)
         for is_part, pairs in itertools.groupby(
-            enumerate(block.instructions), lambda x: _is_plain(x[1])
+            enumerate(block.instructions), lambda x: _is_plain(x[1], is_guarded)
         ):
             positions, group = zip(*pairs)
             if is_part:
@@ -58,7 +59,17 @@ class Split(Interpreted):
         return _SplitRun(self._parts, *arguments)
 
 
-def _is_plain(instruction: Instruction) -> bool:
+def _has_run_time_sizes(block: Block) -> bool:
+    shapes = (x.shape for each in block.walk() for x in (*each.operands, *each.results))
+    return any(map(sizes.computed_in, shapes))
+
+
+def _is_plain(instruction: Instruction, checks_guard_sizes: bool) -> bool:
+    # XLA traces what does not run too, where run-time sizes need not fit each other.
+    if any(map(_has_run_time_sizes, instruction.blocks)) or (
+        checks_guard_sizes and instruction.op == "check"
+    ):
+        return False
     inner = Block(instructions=[instruction]).walk()
     return fits_xla([instruction]) and not any(each.op in ("read", "write") for each in inner)
 
