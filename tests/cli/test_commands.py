@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from headrace.cli import COMMANDS
 from headrace.cli.difference import compare
-from headrace.cli.options import Source
+from headrace.invocation.source import Source
 from headrace.ops.registry import definitions
 
 v1 = tf.compat.v1
@@ -237,7 +237,8 @@ def test_ctrl_c_stops_a_compiled_loop(write_graph):
 
 STUCK = """
 import ctypes, os, signal, threading
-from headrace.cli import main, options
+from headrace.cli import main
+from headrace.invocation import source
 
 def stand_still(*_):
     threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
@@ -245,7 +246,7 @@ def stand_still(*_):
     for _ in range(2):
         ctypes.CDLL(None).pthread_mutex_lock(mutex)
 
-options.Model = stand_still
+source.Model = stand_still
 signal.signal(signal.SIGINT, signal.default_int_handler)
 main()
 """

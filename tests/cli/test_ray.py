@@ -37,7 +37,7 @@ def hazard(x):
 """
 CLUSTER = """
 import sys
-from headrace.cli.batch.cluster import LOCAL, connected
+from headrace.batch.cluster import LOCAL, connected
 
 with connected(LOCAL) as ray:
     print(ray.get_runtime_context().gcs_address, flush=True)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from headrace.cli import json_tensors
+from headrace.invocation import json_tensors
 
 v1 = tf.compat.v1
 

@@ -452,6 +452,5 @@ CASES = [
         [(f32([1, 2]),)],
         host=True,
         producer=15,
-        host=True,
     ),
 ]

@@ -11,10 +11,11 @@ from time import perf_counter
 import click
 import numpy as np
 
-from headrace.cli.entry import Request, prepare, request_options
-from headrace.cli.options import Source, json_option, model_to_run
+from headrace.cli.options import json_option, loaded, model_to_run, request_options
 from headrace.cli.output import byte_size, counted, duration, say_json, say_table
-from headrace.cli.output_files import leaves
+from headrace.invocation.output_files import leaves
+from headrace.invocation.request import Request, prepare
+from headrace.invocation.source import Source
 from headrace.runtime.feeds import describe
 
 _MIN_CALLS = 3
@@ -36,7 +37,7 @@ _WARM_UP_SHARE = 0.1
 @json_option
 def command(source: Source, request: Request, seconds: float, profile: bool, as_json: bool) -> None:
     start = perf_counter()
-    with source.loaded(cached=True) as model:
+    with loaded(source, cached=True) as model:
         load = perf_counter() - start
         entry = prepare(model, request)
         [first] = _times(entry, 0, 1)

@@ -14,11 +14,12 @@ from headrace.aot.folder import Written, write_library
 from headrace.aot.lowering import Tensor, by_parts
 from headrace.aot.stablehlo import write_stablehlo
 from headrace.backends.native.c_abi import cpu
-from headrace.cli.options import PATH, Source, comma_separated, json_option, model_to_read
+from headrace.cli.options import PATH, comma_separated, json_option, loaded, model_to_read
 from headrace.cli.output import byte_size, say, say_json, say_table
-from headrace.cli.signatures import chosen_signature, describe_info, shape_option
 from headrace.errors import InvalidArgumentError
 from headrace.formats.signature_def import SignatureDef
+from headrace.invocation.signatures import chosen_signature, describe_info, shape_option
+from headrace.invocation.source import Source
 from headrace.runtime.feeds import describe, fits
 
 
@@ -61,7 +62,7 @@ def command(
     emit: str,
     as_json: bool,
 ) -> None:
-    with source.loaded() as model:
+    with loaded(source) as model:
         asked: Sequence[str | None] = signatures or [None]
         chosen = dict(chosen_signature(model, each, inputs or (), outputs) for each in asked)
         if emit == "c":

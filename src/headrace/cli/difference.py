@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from headrace import dtypes
-from headrace.cli.entry import Entry
-from headrace.cli.options import Source
 from headrace.cli.oracle import Oracle
 from headrace.dtypes import Array, DType
 from headrace.errors import Error
 from headrace.graph.control_flow import ENTER, EXIT, MERGE, SWITCH
 from headrace.graph.model import ARGUMENT, Node, Port
 from headrace.graph.traversal import predecessors, topological_order
+from headrace.invocation.request import Invocation
+from headrace.invocation.source import Source
 from headrace.model import Model
 from headrace.optimize.calls import callee_of, is_call
 from headrace.runtime.feeds import describe
@@ -76,7 +76,7 @@ class Culprit:
     note: str | None
 
 
-def first_difference(source: Source, entry: Entry, tolerance: float | None) -> Culprit | None:
+def first_difference(source: Source, entry: Invocation, tolerance: float | None) -> Culprit | None:
     """Fetches every tensor from both sides. If a call is first to differ, opens it and repeats."""
     calls: list[str] = []
     found: Culprit | None = None
@@ -110,7 +110,7 @@ def _note(node: Node) -> str | None:
 class _Pair:
     """One model in headrace and in TensorFlow, and the nodes that are being looked at."""
 
-    def __init__(self, source: Source, entry: Entry) -> None:
+    def __init__(self, source: Source, entry: Invocation) -> None:
         file = source.read()
         self._model, self._oracle = Model(file, source.settings()), Oracle(file, entry.feeds())
         self._feeds = {str(port): x for port, x in entry.feeds().items()}

@@ -9,11 +9,19 @@ from typing import Any
 
 import click
 
-from headrace.cli import output_files, stages
-from headrace.cli.entry import Request, prepare, request_options
-from headrace.cli.options import PATH, Source, json_option, model_to_run
+from headrace.cli import stages
+from headrace.cli.options import (
+    PATH,
+    json_option,
+    loaded,
+    model_to_run,
+    request_options,
+    writing_to,
+)
 from headrace.cli.output import counted, say, say_json, say_table
 from headrace.errors import Error
+from headrace.invocation.request import Request, prepare
+from headrace.invocation.source import Source
 from headrace.runtime.log import Log
 
 
@@ -27,9 +35,9 @@ def command(
     source: Source, request: Request, emit: str | None, html: Path | None, as_json: bool
 ) -> None:
     if html:
-        source = output_files.writing_to(html, source, request)
+        source = writing_to(html, source, request)
     failure: Error | None = None
-    with source.loaded(keep_programs=emit is not None) as model:
+    with loaded(source, keep_programs=emit is not None) as model:
         entry = prepare(model, request)
         log = entry.signature._log
         try:

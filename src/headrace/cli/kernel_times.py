@@ -7,8 +7,8 @@ from typing import Any
 
 from headrace.backends.native.cores import usable_cores
 from headrace.backends.native.peaks import measure_peaks
-from headrace.cli.entry import Entry
 from headrace.cli.output import counted, duration, say, say_table
+from headrace.invocation.request import Invocation
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import Feed
 from headrace.runtime.profile import KernelTime, profile
@@ -18,14 +18,14 @@ _SHOWN = 25
 _WIDTH = 60
 
 
-def time_kernels(entry: Entry, seconds: float) -> list[KernelTime]:
+def time_kernels(entry: Invocation, seconds: float) -> list[KernelTime]:
     session, feeds = entry.signature._session, entry.feeds()
     fetches = ports_of(*entry.signature.outputs.values())
     arguments = [Feed.of(session.graph, port, str(port)).convert(x) for port, x in feeds.items()]
     return profile(Call(session, list(feeds), fetches), arguments, seconds)
 
 
-def measure(entry: Entry, seconds: float) -> dict[str, Any]:
+def measure(entry: Invocation, seconds: float) -> dict[str, Any]:
     kernels = time_kernels(entry, seconds)
     peaks = measure_peaks(entry.signature._session.settings.threads or usable_cores())
     return {

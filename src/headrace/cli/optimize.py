@@ -10,12 +10,12 @@ import click
 from headrace.cli.options import (
     PATH,
     Decorator,
-    Source,
     comma_separated,
     json_option,
     model_to_read,
 )
 from headrace.cli.output import counted, duration, progress, say, say_json, say_table
+from headrace.invocation.source import Source
 from headrace.optimize.pipeline import NAMES, chosen_passes
 from headrace.optimize.whole_model import FOLD_SECONDS, Report, Request, optimize_model
 

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import functools
-import runpy
-import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,17 +13,14 @@ import click
 
 from headrace.cli.interrupts import interruptible
 from headrace.cli.output import progress
-from headrace.errors import InvalidArgumentError, NotFoundError
-from headrace.formats.files import translate_os_errors
-from headrace.formats.locate import companion_files, find_model_file
-from headrace.formats.origin import Origin
-from headrace.formats.snapshot import Snapshot
+from headrace.formats.drafts import input_among, protect_model
+from headrace.invocation import input_files
+from headrace.invocation.request import Request
+from headrace.invocation.source import Source
 from headrace.model import Model
-from headrace.runtime.cached_model import open_model
-from headrace.runtime.settings import Settings, absolute_paths
 
 if TYPE_CHECKING:  # a warm start does without protobuf
-    from headrace.formats.model_file import ModelFile
+    pass
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -54,82 +49,26 @@ def gathered(keyword: str, record: Any, *options: Decorator) -> Decorator:
     return decorate
 
 
-@dataclass(frozen=True)
-class Source:
-    """A model, and how to load it."""
-
-    path: Path
-    tags: Sequence[str] | None = None
-    plugins: Sequence[Path] = ()
-    backend: str = "native"
-    threads: int | None = None
-    timeout: float | None = None
-    exact: bool = False
-    allow_files: Sequence[Path] = ()
-    destination: Path | None = None
-    """The file that the command will replace, which the model therefore must not read."""
-
-    @functools.cached_property
-    def origin(self) -> Origin:
-        return Origin(self.path)
-
-    def files(self) -> list[Path]:
-        """Those that make up the model, and the plugins."""
-        with self.origin.reading() as path, translate_os_errors(path):
-            graph = find_model_file(path)
-            assets = graph.parent.glob("assets/**/*") if graph.stem == "saved_model" else ()
-            found = self.origin.path, graph, *companion_files(graph), *assets, *self.plugins
-            return [each for each in found if each.is_file()]
-
-    def read(self) -> ModelFile:
-        """The graph alone: nothing of the model runs."""
-        from headrace.formats.model_file import decode_model
-
-        self._run_plugins()
-        with self.origin.reading() as path:
-            return decode_model(Snapshot(path, absolute_paths(self.allow_files)), self.tags)
-
-    def _run_plugins(self) -> None:
-        for plugin in self.plugins:
-            _run_plugin(plugin)
-
-    def settings(self) -> Settings:
-        readable = absolute_paths(self.allow_files)
-        return Settings(
-            self.backend,
-            self.threads,
-            self.timeout,
-            self.exact,
-            readable,
-            origin=self.origin,
-            destination=self.destination,
-        )
-
-    @contextmanager
-    def loaded(self, *, cached: bool = False, keep_programs: bool = False) -> Iterator[Model]:
-        """Progress is shown until the block ends, so print after it."""
-        with interruptible() if self.backend == "xla" else nullcontext(), progress() as show:
-            show(f"loading {self.path}")
-            settings = self.settings()
-            settings.keep_programs, settings.on_progress = keep_programs, show
-            if cached:
-                self._run_plugins()
-            with self.origin.reading() as path:
-                file = open_model(path, self.tags, settings) if cached else self.read()
-                model = Model(file, settings)
-            yield model
+@contextmanager
+def loaded(source: Source, *, cached: bool = False, keep_programs: bool = False) -> Iterator[Model]:
+    """Progress is shown until the block ends, so print after it."""
+    with interruptible() if source.backend == "xla" else nullcontext(), progress() as show:
+        show(f"loading {source.path}")
+        settings = source.settings()
+        settings.keep_programs, settings.on_progress = keep_programs, show
+        yield source.load(settings, cached=cached)
 
 
-def _run_plugin(path: Path) -> None:
-    if not path.is_file():
-        raise NotFoundError(f"the plugin {path} does not exist")
-    try:
-        runpy.run_path(str(path), run_name="headrace_plugin")
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        where = f"the plugin {path} failed" + (f" at line {lines[-1]}" if lines else "")
-        raise InvalidArgumentError(f"{where}: {type(error).__name__}: {error}") from error
+def writing_to(path: Path, source: Source, request: Request, *inputs: Path) -> Source:
+    """Refuses a destination that is one of the command's inputs.
+
+    Which other files the model reads shows only as it runs, so load it from the result.
+    """
+    if input_among([path], [*inputs, *map(input_files.file_of, request.inputs)]):
+        raise click.UsageError(f"{path} is also an input")
+    source = replace(source, destination=path.absolute())
+    protect_model([path], source.files())
+    return source
 
 
 _READING = (
@@ -163,3 +102,24 @@ _RUNNING = (
 model_to_read = gathered("source", Source, *_READING)
 model_to_run = gathered("source", Source, *_READING, *_RUNNING)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+request_options = gathered(
+    "request",
+    Request,
+    click.option("--signature", metavar="NAME", help="By default serving_default or the only one."),
+    click.option(
+        "--outputs", metavar="A,B", callback=comma_separated, help="Outputs or tensors, by name."
+    ),
+    click.option(
+        "--input",
+        "-i",
+        "inputs",
+        metavar="[NAME=]FILE",
+        multiple=True,
+        help="A .npy, .npz or JSON file; - is JSON on standard input.",
+    ),
+    click.option("--random", is_flag=True, help="Make up the inputs that are not given."),
+    click.option(
+        "--shape", "shapes", metavar="NAME=1,2", multiple=True, help="A random input's shape."
+    ),
+    click.option("--seed", type=click.IntRange(0), default=0, help="For the random inputs."),
+)

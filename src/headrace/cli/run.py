@@ -10,13 +10,21 @@ import click
 import numpy as np
 
 from headrace import dtypes
-from headrace.cli import json_tensors, output_files
-from headrace.cli.batch.command import BatchRequest, batch_options, run_batch
-from headrace.cli.entry import Request, prepare, request_options
-from headrace.cli.options import PATH, Source, json_option, model_to_run
+from headrace.cli.options import (
+    PATH,
+    json_option,
+    loaded,
+    model_to_run,
+    request_options,
+    writing_to,
+)
 from headrace.cli.output import say, say_json
+from headrace.cli.run_batch import BatchRequest, batch_options, run_batch
 from headrace.dtypes import Array
 from headrace.formats.drafts import replacing
+from headrace.invocation import json_tensors, output_files
+from headrace.invocation.request import Request, prepare
+from headrace.invocation.source import Source
 from headrace.runtime.feeds import describe
 
 _SHOWN = 8
@@ -39,8 +47,8 @@ def command(
         raise click.BadParameter("the name must end in .npz or .json", param_hint="--save")
     if save:
         output_files.check_destination(save)  # now, so that a slip does not cost a long run
-        source = output_files.writing_to(save, source, request)
-    with source.loaded(cached=True) as model:
+        source = writing_to(save, source, request)
+    with loaded(source, cached=True) as model:
         outputs = prepare(model, request, is_random_by_default=False)()
     if save:
         with replacing(save) as file:

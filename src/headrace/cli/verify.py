@@ -8,14 +8,15 @@ from typing import Any
 import click
 
 from headrace.cli.difference import compare, first_difference
-from headrace.cli.entry import Entry, Request, prepare, request_options
 from headrace.cli.interrupts import interruptible
-from headrace.cli.options import Source, json_option, model_to_run
+from headrace.cli.options import json_option, loaded, model_to_run, request_options
 from headrace.cli.oracle import Oracle
 from headrace.cli.output import progress, say, say_json, say_table
-from headrace.cli.output_files import leaves
 from headrace.dtypes import Array
 from headrace.errors import Error, PermissionDeniedError, UnimplementedError
+from headrace.invocation.output_files import leaves
+from headrace.invocation.request import Invocation, Request, prepare
+from headrace.invocation.source import Source
 from headrace.signature import assemble, ports_of
 
 
@@ -29,7 +30,7 @@ from headrace.signature import assemble, ports_of
 )
 @json_option
 def command(source: Source, request: Request, tolerance: float | None, as_json: bool) -> None:
-    with source.loaded() as model:
+    with loaded(source) as model:
         entry = prepare(model, request)
         ours: dict[str, Any] | Error
         try:
@@ -57,7 +58,7 @@ def command(source: Source, request: Request, tolerance: float | None, as_json: 
         raise click.exceptions.Exit(1)
 
 
-def _answer_of(oracle: Oracle, entry: Entry) -> dict[str, Any] | Error:
+def _answer_of(oracle: Oracle, entry: Invocation) -> dict[str, Any] | Error:
     outputs = entry.signature.outputs
     fetches = [str(port) for port in ports_of(*outputs.values())]
     try:

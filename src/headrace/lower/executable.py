@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from headrace.ops.resources import Variable
 
 MAX_AHEAD = 32
 """How many turns of a loop, or calls of a block, a program announces before it gets to them."""
+
+HostKernel = Callable[[Sequence[Any]], list[Any]]
 
 
 class Kind(Enum):

@@ -14,7 +14,7 @@ from headrace.graph.dead import DEAD
 from headrace.graph.model import Node, Port
 from headrace.ir.core import HostFunction, Program
 from headrace.lower.deadness import LIVENESS, is_dead
-from headrace.lower.executable import Executable, FunctionRecord, Part
+from headrace.lower.executable import Executable, FunctionRecord, HostKernel, Part
 from headrace.lower.input_guards import InputDim, ShapeProfile, is_tensor
 from headrace.ops.context import Context, Host
 from headrace.ops.resources import Store
@@ -22,7 +22,7 @@ from headrace.runtime.call_context import CallContext
 from headrace.runtime.dispatcher import MAX_PROGRAMS, Dispatcher
 from headrace.runtime.log import Compilation
 from headrace.runtime.settings import Settings
-from headrace.runtime.specialization import HostKernel, Specialization
+from headrace.runtime.specialization import Specialization
 
 if TYPE_CHECKING:
     from headrace.lower.region import Region

@@ -8,17 +8,14 @@ import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from headrace.backends.interface import Deadline
 from headrace.errors import Error
 from headrace.forking import new_lock
-from headrace.lower.executable import MAX_AHEAD
-
-if TYPE_CHECKING:
-    from headrace.runtime.specialization import HostKernel
+from headrace.lower.executable import MAX_AHEAD, HostKernel
 
 _Outcome = list[Any] | Error
 

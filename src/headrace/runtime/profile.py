@@ -12,10 +12,10 @@ from typing import Any
 from headrace.backends.native.profiling import KernelTime, ProfilingBackend
 from headrace.dtypes import Array
 from headrace.graph.traversal import called_functions
+from headrace.lower.executable import HostKernel
 from headrace.ops.schedule import Step
 from headrace.runtime.call import Call
 from headrace.runtime.session import Session
-from headrace.runtime.specialization import HostKernel
 
 __all__ = ["KernelTime", "profile"]
 

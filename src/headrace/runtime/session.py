@@ -17,14 +17,13 @@ from headrace.forking import new_lock
 from headrace.formats.file_access import path_of, require_file, require_readable
 from headrace.formats.snapshot import Readable, Snapshot
 from headrace.graph.model import Function, FunctionRef, Graph, Node, Port
-from headrace.lower.executable import FunctionRecord
+from headrace.lower.executable import FunctionRecord, HostKernel
 from headrace.ops.context import Context
 from headrace.ops.resources import Store, Variable
 from headrace.runtime.call_context import CallContext
 from headrace.runtime.feeds import Feed
 from headrace.runtime.function import CompiledFunction, InterpretedFunction, PreparedFunction
 from headrace.runtime.settings import Settings
-from headrace.runtime.specialization import HostKernel
 
 if TYPE_CHECKING:  # a call that the cache serves needs none of these
     from headrace.formats.checkpoint import Entry

@@ -16,7 +16,7 @@ from headrace.errors import InternalError
 from headrace.graph.model import Port
 from headrace.ir import spans
 from headrace.ir.core import Role
-from headrace.lower.executable import Executable, Kind, Source
+from headrace.lower.executable import Executable, HostKernel, Kind, Source
 from headrace.lower.input_guards import Miss
 from headrace.ops.resources import Store, Variable
 from headrace.runtime.feeds import fits
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 Run = Callable[[Sequence[Any], Deadline], list[Any] | None]
 """Gives None, with nothing done, if the variables are no longer as the program expects."""
-
-HostKernel = Callable[[Sequence[Any]], list[Any]]
 
 _CHEAP_TO_PACK = 1 << 18  # bytes. Packing a smaller variable after each write beats compiling again
 

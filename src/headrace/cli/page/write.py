@@ -5,16 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 
 from headrace.cli import kernel_times
-from headrace.cli.entry import Entry
 from headrace.cli.page.content import content
 from headrace.cli.page.render import render
 from headrace.errors import Error
 from headrace.formats.drafts import write_file
+from headrace.invocation.request import Invocation
 
 _SECONDS = 0.3
 
 
-def write_page(path: Path, model: Path, entry: Entry, failure: Error | None) -> None:
+def write_page(path: Path, model: Path, entry: Invocation, failure: Error | None) -> None:
     signature, kernels = entry.signature, []
     note = f"The call failed, and the page covers it up to there: {failure}" if failure else ""
     if not failure and signature._session.settings.backend == "native":

@@ -17,13 +17,13 @@ from typing import Any
 import numpy as np
 
 from headrace import dtypes
-from headrace.cli import json_tensors
-from headrace.cli.json_tensors import UNNAMED
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
 from headrace.formats.files import translate_os_errors
 from headrace.formats.header import TensorInfo
 from headrace.graph.model import Port
+from headrace.invocation import json_tensors
+from headrace.invocation.json_tensors import UNNAMED
 from headrace.runtime.feeds import Feed, describe
 from headrace.signature import RaggedArray, SparseArray
 

@@ -15,9 +15,8 @@ from unittest import mock
 
 import numpy as np
 
-from headrace.cli.batch.job import Answer, Job, Runner
-from headrace.cli.batch.reading import Batch, InputFile
-from headrace.cli.options import Source
+from headrace.batch.job import Answer, Job, Runner
+from headrace.batch.reading import Batch, InputFile
 from headrace.errors import (
     Error,
     FailedPreconditionError,
@@ -25,6 +24,7 @@ from headrace.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
+from headrace.invocation.source import Source
 from headrace.model import Model
 from headrace.runtime.settings import absolute_paths
 
@@ -192,11 +192,11 @@ class _Worker:
             raise ResourceExhaustedError(f"{batch.place}: {problem}")
         try:
             if self._runner is None:  # here, so that an error in loading keeps its class
-                with self._source.loaded(cached=True) as model:
-                    if version_of(model) != self._version:
-                        problem = "is not the model that the job started with"
-                        raise FailedPreconditionError(f"on a worker, {self._source.path} {problem}")
-                    self._runner = Runner(self._job, model)
+                model = self._source.load(self._source.settings(), cached=True)
+                if version_of(model) != self._version:
+                    problem = "is not the model that the job started with"
+                    raise FailedPreconditionError(f"on a worker, {self._source.path} {problem}")
+                self._runner = Runner(self._job, model)
             return list(self._runner.answers(batch))
         finally:
             self._attempts.end.remote(batch.place)

@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headrace.cli import output_files
-from headrace.cli.entry import Request
-from headrace.cli.options import Source, gathered
+from headrace.cli.options import gathered, loaded, writing_to
 from headrace.cli.output import counted, duration, progress, say, say_json
+from headrace.invocation import output_files
+from headrace.invocation.request import Request
+from headrace.invocation.source import Source
 
 if TYPE_CHECKING:
-    from headrace.cli.batch.job import Answer
-    from headrace.cli.batch.reading import InputFile
+    from headrace.batch.job import Answer
+    from headrace.batch.reading import InputFile
 
 _BAR_WIDTH = 24
 _REDRAW_SECONDS = 0.1
@@ -59,7 +60,7 @@ batch_options = gathered(
 def run_batch(
     source: Source, request: Request, batch: BatchRequest, out: Path | None, as_json: bool
 ) -> None:
-    from headrace.cli.batch import reading, writing
+    from headrace.batch import reading, writing
 
     if not batch.files or not out or out.suffix.lower() not in writing.FORMS:
         raise click.UsageError("--batch takes FILES, and -o with a name ending in .jsonl or .npz")
@@ -67,7 +68,7 @@ def run_batch(
         raise click.UsageError("--batch takes no random inputs")
     output_files.check_destination(out)
     files = reading.find_files(batch.files)
-    source = output_files.writing_to(out, source, request, *(file.path for file in files))
+    source = writing_to(out, source, request, *(file.path for file in files))
     with _running(source, request, batch, files) as answers, progress() as show:
         meter = _Meter(files, show)
         writing.write(meter.watch(answers), out)
@@ -82,13 +83,13 @@ def run_batch(
 def _running(
     source: Source, request: Request, batch: BatchRequest, files: Sequence[InputFile]
 ) -> Iterator[Iterable[Answer]]:
-    from headrace.cli.batch.job import Runner, plan_job
+    from headrace.batch.job import Runner, plan_job
 
     if batch.ray:
-        from headrace.cli.batch import cluster
+        from headrace.batch import cluster
 
         cluster.require_ray()
-    with source.loaded(cached=True) as model:
+    with loaded(source, cached=True) as model:
         job = plan_job(model, request, files, batch.batch_size)
     if batch.ray:
         version = cluster.version_of(model)

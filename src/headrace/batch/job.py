@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace import dtypes
-from headrace.cli import input_files
-from headrace.cli.batch import parsing, reading
-from headrace.cli.batch.parsing import Columns
-from headrace.cli.batch.reading import RECORDS, Batch, InputFile
-from headrace.cli.entry import Request
-from headrace.cli.random_inputs import parses_examples
-from headrace.cli.signatures import chosen_signature, describe_info, tensor_info
+from headrace.batch import parsing, reading
+from headrace.batch.parsing import Columns
+from headrace.batch.reading import RECORDS, Batch, InputFile
 from headrace.dtypes import Array
 from headrace.errors import Error, InvalidArgumentError, UnimplementedError
 from headrace.formats.example import parse_examples
 from headrace.formats.signature_def import SignatureDef, TensorInfo
 from headrace.graph.traversal import reachable_nodes
+from headrace.invocation import input_files
+from headrace.invocation.random_inputs import parses_examples
+from headrace.invocation.request import Request
+from headrace.invocation.signatures import chosen_signature, describe_info, tensor_info
 from headrace.model import Model
 from headrace.ops.registry import those_that_write
 from headrace.optimize.prune import extract

@@ -6,20 +6,15 @@ import json
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import click
 import numpy as np
 
 from headrace import dtypes
-from headrace.cli import input_files, json_tensors
-from headrace.cli.entry import Request
-from headrace.cli.options import Source
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
-from headrace.formats.drafts import input_among, protect_model
+from headrace.invocation import json_tensors
 
 SAVED_FORMS = (".npz", ".json")
 
@@ -64,15 +59,3 @@ def check_destination(path: Path) -> None:
         raise PermissionDeniedError(f"cannot write {path}: its folder is read-only")
     if path.exists() and not path.is_file():
         raise InvalidArgumentError(f"cannot write {path}: it is not a regular file")
-
-
-def writing_to(path: Path, source: Source, request: Request, *inputs: Path) -> Source:
-    """Refuses a destination that is one of the command's inputs.
-
-    Which other files the model reads shows only as it runs, so load it from the result.
-    """
-    if input_among([path], [*inputs, *map(input_files.file_of, request.inputs)]):
-        raise click.UsageError(f"{path} is also an input")
-    source = replace(source, destination=path.absolute())
-    protect_model([path], source.files())
-    return source

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import click
-
-from headrace.cli import input_files, random_inputs
-from headrace.cli.options import comma_separated, gathered
-from headrace.cli.signatures import (
+from headrace.errors import InvalidArgumentError
+from headrace.formats.header import SignatureDef, TensorInfo
+from headrace.graph.model import Function, Port
+from headrace.graph.traversal import reachable_nodes
+from headrace.invocation import input_files, random_inputs
+from headrace.invocation.signatures import (
     chosen_outputs,
     declared_signature,
     describe_info,
@@ -19,10 +20,6 @@ from headrace.cli.signatures import (
     shape_option,
     tensor_info,
 )
-from headrace.errors import InvalidArgumentError
-from headrace.formats.header import SignatureDef, TensorInfo
-from headrace.graph.model import Function, Port
-from headrace.graph.traversal import reachable_nodes
 from headrace.model import Model
 from headrace.optimize.prune import extract
 from headrace.signature import Signature, ports_of, split
@@ -38,31 +35,8 @@ class Request:
     seed: int = 0
 
 
-request_options = gathered(
-    "request",
-    Request,
-    click.option("--signature", metavar="NAME", help="By default serving_default or the only one."),
-    click.option(
-        "--outputs", metavar="A,B", callback=comma_separated, help="Outputs or tensors, by name."
-    ),
-    click.option(
-        "--input",
-        "-i",
-        "inputs",
-        metavar="[NAME=]FILE",
-        multiple=True,
-        help="A .npy, .npz or JSON file; - is JSON on standard input.",
-    ),
-    click.option("--random", is_flag=True, help="Make up the inputs that are not given."),
-    click.option(
-        "--shape", "shapes", metavar="NAME=1,2", multiple=True, help="A random input's shape."
-    ),
-    click.option("--seed", type=click.IntRange(0), default=0, help="For the random inputs."),
-)
-
-
 @dataclass(frozen=True)
-class Entry:
+class Invocation:
     """A call that is ready to be made. Tensors that are named one by one get a signature too."""
 
     signature: Signature
@@ -85,7 +59,7 @@ class Entry:
         }
 
 
-def prepare(model: Model, request: Request, *, is_random_by_default: bool = True) -> Entry:
+def prepare(model: Model, request: Request, *, is_random_by_default: bool = True) -> Invocation:
     # A signature whose inputs are given needs no graph, which a warm start has not parsed.
     is_loose = bool(request.outputs) or not model.signatures
     documents = [input_files.read(argument) for argument in request.inputs]
@@ -120,7 +94,7 @@ def prepare(model: Model, request: Request, *, is_random_by_default: bool = True
         ops = {node.op for _, node in reached}
         given |= random_inputs.make(infos, given, shapes, request.seed, ops)
     signature = Signature(model._session, name, SignatureDef(infos, outputs))
-    return Entry(signature, {key: given[key] for key in infos}, model)
+    return Invocation(signature, {key: given[key] for key in infos}, model)
 
 
 def _extract(model: Model, *ends: Mapping[str, TensorInfo]) -> Function:

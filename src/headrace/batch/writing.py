@@ -12,11 +12,11 @@ from typing import IO, Any, BinaryIO
 
 import numpy as np
 
-from headrace.cli import json_tensors, output_files
-from headrace.cli.batch.job import Answer
+from headrace.batch.job import Answer
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
 from headrace.formats.drafts import replacing
+from headrace.invocation import json_tensors, output_files
 
 FORMS = (".jsonl", ".npz")
 

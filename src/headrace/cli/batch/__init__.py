@@ -1,1 +1,0 @@
-"""`headrace run --batch`: files of rows in, one file of rows out."""
