@@ -290,13 +290,14 @@ def test_failed_checks_give_their_values_and_keep_earlier_writes(save, compiled)
 
     def checked(x, index):
         with tf.control_dependencies([calls.assign_add(1)]):
-            check = tf.Assert(x < 5, ["100%s {of} it", x, x > 0, tf.cast(x, tf.int8)], name="small")
+            data = ["100%s {of} it", x, x > 0, tf.cast(x, tf.int8), tf.as_string(x) + "%n"]
+            check = tf.Assert(x < 5, data, name="small")
         with tf.control_dependencies([check]):
             return {"y": tf.gather(f32([4, 5, 6]), index), "calls": calls.read_value()}
 
     library = compiled(save([calls], f=(checked, spec("x"), spec("index", None, dtype=tf.int32))))
     with library.caller() as call:
-        message = "assertion failed: [100%s {of} it] [7.5] [True] [7]"
+        message = "assertion failed: [100%s {of} it] [7.5] [True] [7] [7.500000%n]"
         with pytest.raises(
             library.Error, match=rf"INVALID_ARGUMENT: .*small.*{re.escape(message)}"
         ):

@@ -40,6 +40,23 @@ def test_assert_shows_its_strings_and_first_numbers(load):
     assert "assertion failed: [x is {bad}] [-1.0 2.5 3.0...]" in str(failure.value)
 
 
+def test_assert_shows_computed_strings(load):
+    def checked(x):
+        data = [tf.strings.format("sum {}", tf.reduce_sum(x)), tf.as_string(x, width=200, fill="-")]
+        return after(raw.Assert(condition=x[0] > 0, data=data), x)
+
+    run = load(checked, tf.int32)
+    assert run(np.int32([1, 2])).tolist() == [1, 2]
+    with pytest.raises(headrace.InvalidArgumentError, match=r"\[sum 5\] \[-1 +\.\.\. 6 +\.\.\.\]"):
+        run(np.int32([-1, 6]))
+
+
+def test_an_error_quotes_the_text_that_is_no_number(load):
+    run = load(tf.strings.to_number, tf.string)
+    with pytest.raises(headrace.InvalidArgumentError, match=r"'1,5 €\?\{\}' is not a number"):
+        run(np.array([b"1", "1,5 €\x1b{}".encode()], object))
+
+
 def test_print_stops_after_first_n(load, capsys):
     run = load(lambda x: raw.Print(input=x, data=[x], message="x=", first_n=2, summarize=1))
     for i in range(3):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, cast, overload
 
 import numpy as np
 
 from headrace.dtypes import Array, DType
+from headrace.ir.failure import EXCERPT_WORDS, TEXT_SLOT, filled, text_word
 from headrace.ir.routine.faults import Fault
 from headrace.ir.routine.scalars import CONVERSIONS, scalar_type
 
@@ -27,6 +28,11 @@ class Span(Generic[T]):
 
     def __len__(self) -> int:
         return len(self._items)
+
+    def __str__(self) -> str:
+        """Bytes, as a message shows them."""
+        words = [text_word(cast(Span[int], self), i, EXCERPT_WORDS) for i in range(EXCERPT_WORDS)]
+        return filled(TEXT_SLOT * EXCERPT_WORDS, words)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Span) and list(self._items) == list(other._items)

@@ -9,9 +9,11 @@ from collections.abc import Iterator, Sequence
 from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
+from headrace.ops.builder import OpBuilder
+from headrace.ops.context import Context
 from headrace.ops.host_arrays import elements, vector
 from headrace.ops.registry import host_kernel
-from headrace.ops.strings.numbers import parse_numbers
+from headrace.ops.strings.numbers import string_to_number
 
 _QUOTED = re.compile(rb'"((?:[^"]|"")*+)"')
 
@@ -54,22 +56,29 @@ def _needs_care(text: bytes, quoting: bool) -> bool:
     return b"\n" in text or b"\r" in text or (quoting and b'"' in text)
 
 
-def _column(fields: Sequence[bytes], default: Array, na_value: bytes, index: int) -> Array:
+def _column(
+    b: OpBuilder, fields: Sequence[bytes], default: Array, na_value: bytes, index: int
+) -> Array:
     if default.ndim > 1 or default.size > 1:
         raise InvalidArgumentError(f"field {index} has more than one default value")
     if all(fields) and na_value not in fields:
-        is_text = default.dtype == dtypes.STRING
-        return vector(fields) if is_text else parse_numbers(fields, default.dtype)
+        if default.dtype == dtypes.STRING:
+            return vector(fields)
+        numbers: Array = b.unwrap(
+            string_to_number(b, b.wrap(vector(fields)), out_type=default.dtype)
+        )
+        return numbers
     if not default.size:
         raise InvalidArgumentError(f"field {index} is required, but a record lacks it")
     present = [field not in (b"", na_value) for field in fields]
     column = default.repeat(len(fields))
-    column[present] = _column(list(itertools.compress(fields, present)), default, na_value, index)
+    column[present] = _column(b, [*itertools.compress(fields, present)], default, na_value, index)
     return column
 
 
 @host_kernel("DecodeCSV", validate=_check_attrs)
 def decode_csv(
+    context: Context,
     records: Array,
     defaults: list[Array],
     *,
@@ -89,8 +98,8 @@ def decode_csv(
     width = limit or len(defaults)
     if wrong := set(map(len, rows)) - {width}:
         raise InvalidArgumentError(f"expected {width} fields, but a record has {wrong.pop()}")
-    columns = list(zip(*rows))
+    b, columns = OpBuilder(context), list(zip(*rows))
     return [
-        _column(columns[index] if rows else (), default, na_value, index).reshape(records.shape)
+        _column(b, columns[index] if rows else (), default, na_value, index).reshape(records.shape)
         for index, default in zip(select_cols or range(width), defaults)
     ]

@@ -124,18 +124,6 @@ class Gb18030(Charset):
             yield self._revisions.get(code_point, code_point), found.start()
 
 
-class Utf8(Codec):
-    def decode(self, texts: list[bytes]) -> tuple[Array, Array, Array]:
-        try:
-            decoded = list(map(bytes.decode, texts))
-        except UnicodeDecodeError:
-            return super().decode(texts)
-        lengths, first_bytes = lengths_of(decoded), splits_of(lengths_of(texts))[:-1]
-        code_points = np.frombuffer("".join(decoded).encode("utf-32-le"), "<i4").astype(INT32)
-        starts = np.flatnonzero(np.frombuffer(b"".join(texts), np.uint8) & 0xC0 != 0x80)
-        return splits_of(lengths), code_points, starts - first_bytes.repeat(lengths)
-
-
 def normalized(name: str) -> str:
     """ICU ignores case, punctuation and the zeros that lead a number."""
     return re.sub(r"(?<![0-9])0+(?=[0-9])|[^a-z0-9]", "", name.lower())
@@ -143,8 +131,6 @@ def normalized(name: str) -> str:
 
 @functools.lru_cache(maxsize=16)
 def named(encoding: str) -> Charset:
-    if normalized(encoding) == "utf8":
-        return Utf8("utf-8")
     with zipfile.ZipFile(TABLES) as archive:
         index = json.loads(archive.read(INDEX))
         spellings = map(normalized, (encoding, encoding.removeprefix("x-")))

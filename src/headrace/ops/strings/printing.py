@@ -18,6 +18,8 @@ from headrace.ops.strings.operands import integer, new_strings, parts
 
 _INFINITY = 0x7FF << 52
 _WORDS: Span[uint8] = Span(np.frombuffer(b"infnan", np.uint8))
+# Outside these, TensorFlow puts no zeros before a number with an exponent.
+_LEAST_PADDED, _BEYOND_PADDED = 1023 - 76 << 52, 1023 + 128 << 52
 _MOST_PLACES = 1100  # after them, any float has only zeros
 
 
@@ -80,7 +82,7 @@ def _round_to(digits: Vector[uint8], number: Vector[int], magnitude: int, places
     digits.clear()
     multiply_add(number, 1, (fraction | min(exponent, 1) << 52) >> 26)
     multiply_add(number, 1 << 26, fraction & (1 << 26) - 1)
-    is_inexact = scale(number, max(exponent, 1) - 1074, places)  # with one bit to spare
+    is_inexact = scale(number, exponent - 1074, places)  # with one bit to spare
     carry = divide(number, 2)
     if not is_inexact and (len(number) == 0 or number[0] & 1 == 0):
         carry = 0
@@ -96,7 +98,8 @@ def _round_to(digits: Vector[uint8], number: Vector[int], magnitude: int, places
 
 def _add_float(
     text: Vector[uint8], magnitude: int, conversion: int, precision: int, keeps_point: bool
-) -> None:
+) -> bool:
+    """Gives whether it wrote no exponent."""
     digits: Vector[uint8] = Vector(dtypes.UINT8)
     number: Vector[int] = Vector(INT64)
     if conversion == ord("g"):
@@ -129,6 +132,7 @@ def _add_float(
         text.append(ord("e"))
         _add_sign(text, power < 0, ord("+"))
         _add_digits(text, uint64(abs(power)), 2)
+    return is_fixed
 
 
 @routine
@@ -144,13 +148,17 @@ def _print_floats(
     """Takes the bits of float64s."""
     for word in words:
         start, magnitude = len(text), word & (1 << 63) - 1
+        magnitude = magnitude if magnitude >> 52 else 0  # TensorFlow flushes subnormals
         _add_sign(text, word < 0, flag)
         body = len(text) if magnitude < _INFINITY else -1
+        padded = width
         if magnitude < _INFINITY:
-            _add_float(text, magnitude, conversion, precision, flag == ord("#"))
+            is_fixed = _add_float(text, magnitude, conversion, precision, flag == ord("#"))
+            if not (is_fixed or magnitude == 0 or _LEAST_PADDED <= magnitude < _BEYOND_PADDED):
+                padded = 0 if flag == ord("0") else width
         else:
             text.extend(_WORDS[:3] if magnitude == _INFINITY else _WORDS[3:])
-        _widen(text, start, body, width, flag)
+        _widen(text, start, body, padded, flag)
         out.append(span_since(start, text))
 
 

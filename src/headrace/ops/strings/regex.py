@@ -1,4 +1,4 @@
-"""Regular expressions, by RE2: a model's pattern takes time linear in the text."""
+"""Regular expressions, by RE2 on the host. `simple_regex` takes the common ones."""
 
 from __future__ import annotations
 
@@ -10,33 +10,17 @@ from typing import Any
 
 from headrace import dtypes
 from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError
+from headrace.ops import host_shapes
 from headrace.ops.host_arrays import map_elements, scalar
 from headrace.ops.registry import host_kernel
+from headrace.ops.strings.automata import compile_pattern
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
-_LITERAL = re.compile(rb"[\w <>/=,;:'\"!@#%&~`-]+")
-_ONE_CLASS = re.compile(
-    rb"(\[\^?+\]?+(?:\[:\^?\w+:\]|\\.|[^\]\\])*+\]|\\[dswDSW]|\\[pP](?:\w|\{\w+\}))(\+?)"
-)
-_MAY_LEAVE_ASCII = re.compile(rb"\[:?\^|\\[pPDSWx0-7]|[\x80-\xff]")
 _ONE_CHARACTER = re.compile(
     rb"[\xc2-\xdf][\x80-\xbf]"
     rb"|(?:\xe0[\xa0-\xbf]|[\xe1-\xef][\x80-\xbf])[\x80-\xbf]"
     rb"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2}"
 )
-
-
-@functools.lru_cache(maxsize=128)
-def compile_pattern(pattern: bytes) -> Any:
-    import re2
-
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        raise InvalidArgumentError(f"the pattern {pattern!r} is not valid: {error}") from None
 
 
 @functools.lru_cache(maxsize=128)
@@ -63,23 +47,23 @@ def _check_pattern(*, pattern: bytes) -> None:
     compile_pattern(pattern)
 
 
-@host_kernel("StaticRegexFullMatch", validate=_check_pattern)
+@host_kernel("StaticRegexFullMatch", validate=_check_pattern, shapes=host_shapes.like_first)
 def static_full_match(x: Array, *, pattern: bytes) -> Array:
     match = _matcher(pattern, "ANCHOR_BOTH")
     return map_elements(lambda text: match(text, 0, len(text))[0][0] == 0, x, dtypes.BOOL)
 
 
-@host_kernel("RegexFullMatch")
+@host_kernel("RegexFullMatch", shapes=host_shapes.like_first)
 def full_match(x: Array, pattern: Array) -> Array:
     return static_full_match(x, pattern=scalar(pattern, "pattern"))
 
 
-@host_kernel("StaticRegexReplace", validate=_check_pattern)
+@host_kernel("StaticRegexReplace", validate=_check_pattern, shapes=host_shapes.like_first)
 def static_replace(x: Array, *, pattern: bytes, rewrite: bytes, replace_global: bool) -> Array:
     return map_elements(_replacer(pattern, rewrite, replace_global), x)
 
 
-@host_kernel("RegexReplace")
+@host_kernel("RegexReplace", shapes=host_shapes.like_first)
 def replace(x: Array, pattern: Array, rewrite: Array, *, replace_global: bool) -> Array:
     replacer = _replacer(scalar(pattern, "pattern"), scalar(rewrite, "rewrite"), replace_global)
     return map_elements(replacer, x)
@@ -134,27 +118,4 @@ def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[byt
                 break
         return b"".join([*pieces, text[position:]]) if pieces else text
 
-    if not everywhere or b"\\" in rewrite:
-        return replace_in
-    if _LITERAL.fullmatch(pattern):
-        return lambda text: text.replace(pattern, rewrite)
-    if (quick := _class_replacer(pattern, rewrite)) is None:
-        return replace_in
-    if _MAY_LEAVE_ASCII.search(pattern):
-        return lambda text: quick(text) if text.isascii() else replace_in(text)
-    return quick
-
-
-def _class_replacer(pattern: bytes, literal: bytes) -> Callable[[bytes], bytes] | None:
-    """Replaces the ASCII members of one character class, such as punctuation, or runs of them.
-
-    That is what most models do, and the binding takes microseconds for each match.
-    """
-    if not (form := _ONE_CLASS.fullmatch(pattern)):
-        return None
-    members = bytes(
-        code for code in range(128) if compile_pattern(pattern).fullmatch(bytes([code]))
-    )
-    if not members or not literal:
-        return lambda text: text.translate(None, members)
-    return functools.partial(re.compile(b"[%s]%s" % (re.escape(members), form[2])).sub, literal)
+    return replace_in

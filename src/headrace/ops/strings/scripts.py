@@ -8,7 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from headrace.dtypes import INT32, Array
-from headrace.ops.registry import host_kernel
+from headrace.ir.core import Value
+from headrace.ir.routine import Span, Vector, int32, routine
+from headrace.ops.builder import OpBuilder
+from headrace.ops.registry import lowering
 
 TABLE = Path(__file__).with_name("scripts.txt")
 """Where each run of code points starts, and ICU's code for it. See generate_unicode_tables.py."""
@@ -22,7 +25,20 @@ def _runs() -> tuple[Array, Array]:
     return starts, np.array([_INVALID, *map(int, fields[1::2])], INT32)
 
 
-@host_kernel("UnicodeScript")
-def unicode_script(code_points: Array) -> Array:
-    starts, codes = _runs()
-    return np.asarray(codes[starts.searchsorted(code_points, "right")])
+@routine
+def _look_up(
+    code_points: Span[int32], starts: Span[int32], codes: Span[int32], out: Vector[int32]
+) -> None:
+    for code_point in code_points:
+        low, high = 0, len(starts)
+        while low < high:
+            middle = low + high >> 1
+            low, high = (middle + 1, high) if starts[middle] <= code_point else (low, middle)
+        out.append(codes[low])
+
+
+@lowering("UnicodeScript")
+def unicode_script(b: OpBuilder, code_points: Value) -> Value:
+    return b.routine(_look_up, code_points, *map(b.constant, _runs()), shapes=[code_points.shape])[
+        0
+    ]

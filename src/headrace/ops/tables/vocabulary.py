@@ -8,11 +8,10 @@ from headrace import dtypes
 from headrace.dtypes import INT64, STRING, Array, DType
 from headrace.errors import InvalidArgumentError, OutOfRangeError, ResourceExhaustedError
 from headrace.formats.snapshot import digest_of_content
-from headrace.ir import spans
 from headrace.ir.core import Value
+from headrace.ir.strings import Strings
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
-from headrace.ops.host_arrays import elements
 from headrace.ops.parsing.files import content_of
 from headrace.ops.registry import host_kernel
 from headrace.ops.tables.building import Entries, Words
@@ -72,9 +71,10 @@ class _Lines:
         if dtype == dtypes.BOOL or (index == _WHOLE_LINE and not dtypes.is_integer(dtype)):
             what = "whole lines" if index == _WHOLE_LINE else "a column"
             raise InvalidArgumentError(f"{what} cannot be read as {dtypes.name(dtype)}")
-        from headrace.ops.strings.numbers import parse_numbers
+        from headrace.ops.strings.numbers import string_to_number
 
-        numbers = parse_numbers(elements(spans.decode(*self.texts(index, delimiter))), dtype)
+        texts = Strings(*map(b.constant, self.texts(index, delimiter)))
+        numbers = b.unwrap(string_to_number(b, texts, out_type=dtype))
         return Words.of(b, numbers + np.int64(offset) if dtype == dtypes.INT32 else numbers)
 
 

@@ -29,7 +29,9 @@ def emit_failures(
         f.fail_if(is_unknown, Status.INTERNAL, "the program stopped with the status %d", number)
         groups: dict[tuple[DType, ...], int] = {}
         fields: list[int | str] = []
-        for failure, types in checks:
+        for failure, given in checks:
+            slots = (kind for _, slot, kind, _ in Formatter().parse(failure.template) if slot == "")
+            types = [dtypes.STRING if is_text else x for x, is_text in zip(given, slots)]
             group = groups.setdefault(tuple(types), len(groups))
             fields += group, _status(failure.error), f.module.string(_template(failure, types))
         table = Reg(f, f.module.record(fields), "ptr")
@@ -54,11 +56,15 @@ def _template(failure: Failure, types: Sequence[DType]) -> str:
 def _conversion(dtype: DType) -> str:
     if dtype == dtypes.FLOAT64:
         return "%.17g"
+    if dtype == dtypes.STRING:  # a `text_word`
+        return "%.8s"
     return {"c": "(%g%+gj)", "b": "%s", "i": "%lld", "u": "%llu"}.get(dtype.kind, "%.9g")
 
 
 def _printed(f: CFunction, address: Reg, dtype: DType) -> list[Reg]:
     """The arguments for its conversion."""
+    if dtype == dtypes.STRING:
+        return [address]
     if dtypes.is_complex(dtype):
         part = dtypes.real_part(dtype)
         return [x for at in (0, part.itemsize) for x in _printed(f, f.at(address, "i8", at), part)]

@@ -19,6 +19,7 @@ from headrace.cache.folder import Folder
 from headrace.cache.keys import digest, environment
 from headrace.dtypes import Array, DType
 from headrace.errors import ResourceExhaustedError
+from headrace.ir.failure import filled
 from headrace.ir.routine import Routine
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
@@ -63,7 +64,7 @@ class Compiled:
         if status:
             error, template, dtypes = self._failures[status - 1]
             places = space.array[Context.DETAILS :].reshape(-1, 2)
-            raise error(template.format(*(str(x.view(t)[0]) for x, t in zip(places, dtypes))))
+            raise error(filled(template, [x.view(t)[0] for x, t in zip(places, dtypes)]))
         return [*map(published, blocks[:, [Block.DATA, Block.LENGTH]], self._outputs)]
 
 

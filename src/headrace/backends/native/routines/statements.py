@@ -6,11 +6,12 @@ import ast
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
+from typing import cast
 
 from headrace.backends.native.llvm.assembler import Reg
 from headrace.backends.native.routines import operators
 from headrace.backends.native.routines.code import Cell, Code, FailureKind
-from headrace.backends.native.routines.containers import Changeable, Container
+from headrace.backends.native.routines.containers import Changeable, Container, SpanValue
 from headrace.backends.native.routines.expressions import Expressions
 from headrace.backends.native.routines.values import (
     OutsideSubset,
@@ -21,8 +22,9 @@ from headrace.backends.native.routines.values import (
     Variable,
     scalar,
 )
+from headrace.dtypes import UINT8
 from headrace.errors import Error
-from headrace.ir.failure import literal
+from headrace.ir.failure import EXCERPT_WORDS, TEXT_SLOT, literal, text_word
 from headrace.ir.routine.faults import Fault
 from headrace.ir.routine.python_form import parse, where
 from headrace.ir.routine.scalars import DTYPES
@@ -205,6 +207,14 @@ class Body(Expressions):
         count = f.select(low < high, f.binary("udiv", high - low - 1, stride) + 1, 0)
         return lambda: count, lambda turn: Scalar(int, start + turn * step)
 
+    def _excerpt(self, text: SpanValue) -> list[Scalar]:
+        f, words = self.f, self.f.alloca("i64", EXCERPT_WORDS)
+        with f.loop(0, EXCERPT_WORDS) as each:
+            operands = text, Scalar(int, each.index), Scalar(int, f.const(EXCERPT_WORDS))
+            word = scalar(self.inline(cast(FunctionType, text_word), operands))
+            f.store(word.x, f.at(words, "i64", each.index))
+        return [Scalar(int, f.load(f.at(words, "i64", i), "i64")) for i in range(EXCERPT_WORDS)]
+
     def _raise(self, error: Value, message: ast.expr) -> None:
         kind = error.object if isinstance(error, Static) else None
         if not (isinstance(kind, type) and issubclass(kind, Error)):
@@ -219,6 +229,9 @@ class Body(Expressions):
                 part = part.value
             if isinstance(value := self.value(part), Static) and isinstance(value.object, str):
                 template += literal(value.object)
+            elif isinstance(value, SpanValue) and value.dtype == UINT8:
+                template += TEXT_SLOT * EXCERPT_WORDS
+                details += self._excerpt(value)
             else:
                 template += "{}"
                 details.append(scalar(value))
