@@ -1,5 +1,7 @@
 """Decoding loops: TensorFlow's tokens from one program, which never copies the cache."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,6 +11,7 @@ from saved_models import assert_close, ints, serving
 
 from headrace.backends.native import compiler
 from headrace.backends.native.guard_pages import GuardedBackend
+from headrace.backends.native.plan.arena import Arena
 from headrace.backends.native.plan.loops import Copy, Nest, Rows, While, accesses, iterations
 from headrace.backends.reference import ReferenceBackend
 from headrace.ir import sizes
@@ -96,6 +99,15 @@ def test_a_loop_computes_its_row_of_a_large_table():
 
     nests = [x for x in everything_in(planned(sweep, [normal(30, 2)])) if isinstance(x, Nest)]
     assert max(load.memory.size for nest in nests for load in nest.loads()) == 1200
+
+
+def test_memory_grows_no_faster_than_the_cache(plans, tmp_path):
+    decoder, ids = Decoder("apart"), np.ones((1, 2), np.int32)
+    for count in 150, 1500:
+        generate = functools.partial(decoder.generate, count=count)
+        serving(tmp_path / str(count), generate, ids=ints(1, 2))(ids=ids)
+    short, long = (Arena(steps).offsets({})[-1] for steps in plans)
+    assert 5 * short < long < 10 * short
 
 
 def random_search(rng):

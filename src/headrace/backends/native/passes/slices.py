@@ -120,7 +120,7 @@ class _Narrower(Cutter):
         for value in (x for each in program.body.walk() for x in each.results):
             if value.op == "slice" and self._wastes_a_product(value):
                 self.passable[value] = self._has_one_use
-            elif value.op == "dynamic_slice" and self._reads_a_large_table(value):
+            elif value.op in ("slice", "dynamic_slice") and self._reads_a_large_table(value):
                 self.passable[value] = self._generated.__contains__
             elif value.op == "dynamic_update_slice" and value.depth:
                 parts = (x for x in value.operands[:2] if _is_slice_of_moves(x))
@@ -143,8 +143,9 @@ class _Narrower(Cutter):
     def _reads_a_large_table(self, part: Value) -> bool:
         """Such as a bias for each pair of positions, of which an iteration needs one row."""
         table = part.operands[0]
-        is_large = sizes.high(table.size) > _LARGE_TABLE
-        return table in self._generated and table.depth < part.depth and is_large
+        if not (part.depth and table in self._generated and sizes.high(table.size) > _LARGE_TABLE):
+            return False
+        return any(sizes.same(span.length, 1) for span in (spans_of(part) or {}).values())
 
     def pure(self, old: Value, operands: list[Value], attrs: dict[str, Any]) -> Value:
         if old in self.passable and (spans := spans_of(old)):
