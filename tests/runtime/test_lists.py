@@ -169,6 +169,15 @@ def rewrites_elements(x):
     return repeat(count(x) * 4, step, start).concat()
 
 
+def collects_in_a_callee(x):
+    @tf.function(autograph=False)
+    def collect(x):
+        start = tf.TensorArray(tf.float32, count(x) + 1, infer_shape=False)
+        return repeat(count(x) + 1, lambda i, a: a.write(i, x[:i]), start).concat()
+
+    return tf.concat([collect(x), collect(-x)], 0)
+
+
 def words(x):
     start = tf.TensorArray(tf.string, 0, dynamic_size=True, element_shape=[])
     table = tf.constant(["a", "", "ccc"])
@@ -189,7 +198,7 @@ def with_gradient(forward):
 CASES = [
     *((f, style) for f in DIFFERENTIABLE for style in ("tf1", "tf2")),
     *((with_gradient(f), style) for f in DIFFERENTIABLE for style in ("tf1", "tf2")),
-    *((f, "tf2") for f in (work_list, rewrites_elements, words)),
+    *((f, "tf2") for f in (work_list, rewrites_elements, collects_in_a_callee, words)),
 ]
 
 

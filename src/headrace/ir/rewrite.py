@@ -34,6 +34,7 @@ class Rewriter:
         self.live = Liveness(body)
         self.new = _Replacements()
         self._sizes = dict(solved or {})
+        self._names: dict[str, str] = {}
         self._is_in_own_program = builder is not None and builder.computes_sizes
 
     def run(self, program: Program) -> Program:
@@ -73,6 +74,8 @@ class Rewriter:
         return [self.new[block.results[i]] for i in positions]
 
     def sized(self, attr: Any) -> Any:
+        if self._names:
+            attr = sizes.map_sizes(attr, partial(sizes.renamed, new=self._names))
         if not self._sizes:
             return attr
         return sizes.map_sizes(attr, partial(sizes.substitute, values=self._sizes))
@@ -84,7 +87,7 @@ class Rewriter:
         new = [
             self.b.new_symbol(low=sizes.low(x), high=sizes.high(x), hint=x.hint) for x in old.binds
         ]
-        self._sizes.update((x.key, symbol) for x, symbol in zip(old.binds, new))
+        self._names.update((x.key, symbol.key) for x, symbol in zip(old.binds, new))
         return new
 
     def _like(self, old: Value) -> Value:

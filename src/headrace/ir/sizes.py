@@ -453,6 +453,19 @@ def substitute(size: Size, values: Mapping[str, Size]) -> Size:
     return map_atoms(size, replace)
 
 
+def renamed(size: Size, new: Mapping[str, str]) -> Size:
+    """With other names for run-time sizes. Each use keeps the bounds that checks had shown."""
+
+    def replace(atom: Atom) -> Size | None:
+        if atom.names.isdisjoint(new):
+            return None
+        if atom.function:
+            return FUNCTIONS[atom.function](*(renamed(x, new) for x in atom.arguments))
+        return computed_symbol(new[atom.key], atom.hint, atom.judge, atom.low, atom.high)
+
+    return map_atoms(size, replace)
+
+
 def evaluate(size: Size, values: Mapping[str, int]) -> int:
     if not isinstance(size, Sym):
         return size
