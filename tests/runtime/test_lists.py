@@ -255,6 +255,18 @@ def test_a_step_copies_no_list(tmp_path, forward, style):
     assert not any(sizes.computed(copy.source.size) for copy in copies)
 
 
+def test_lists_that_a_gradient_saves_and_never_reads_take_no_room(tmp_path):
+    def collects_many(x):
+        start = growing(infer_shape=False, element_shape=[None, 4])
+        return repeat(count(x) * 5000, lambda i, a: a.write(i, x[: i % 2]), start).concat()
+
+    x = ROWS[2]
+    model = headrace.load(written(tmp_path, with_gradient(collects_many))[1])
+    (got,) = model.run(["out:0"], {"x:0": x})
+    assert_close(got[:-36], np.tile(x[0], 22500))
+    np.testing.assert_allclose(got[-36:-32], 22500 * np.cos(x[0]), rtol=1e-3)
+
+
 def test_a_callee_that_takes_a_list_is_lowered_once(tmp_path, monkeypatch):
     def doubles_rows(x):
         @tf.function(autograph=False)

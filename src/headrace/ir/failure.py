@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 TEXT_SLOT = "{:t}"
 """In a template, the place of a detail that is a `text_word`."""
 EXCERPT_WORDS = 12
+TOO_LARGE = "a tensor would have more than the limit of 2147483647 elements"
+"""A check with this message only protects memory, so it goes if the tensor does."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from headrace.ir import sizes
 from headrace.ir.core import Block, Instruction, Value
+from headrace.ir.failure import TOO_LARGE
+from headrace.ir.primitives import ELEMENTWISE
 
 _EFFECTS = frozenset({"check", "write", "call"})
 
@@ -17,7 +19,13 @@ class Liveness:
         self._owner: dict[Value, tuple[Instruction, int]] = {}
         self._binders = {x.key: each for each in body.walk() for x in each.binds}
         self._work: list[Value | Instruction] = list(body.results)
-        self._scan(body)
+        self._size_checks: list[tuple[Instruction, ...]] = []  # each with what encloses it
+        self._scan(body, ())
+        self._drain()
+        while self._size_checks and self._keep_size_checks():
+            self._drain()
+
+    def _drain(self) -> None:
         while self._work:
             item = self._work.pop()
             if isinstance(item, Instruction):
@@ -26,19 +34,26 @@ class Liveness:
                 self.values.add(item)
                 self._visit(item)
 
-    def _scan(self, block: Block) -> bool:
-        """Keep the effects of a block, and say whether it has any."""
-        has_effects = False
+    def _scan(self, block: Block, around: tuple[Instruction, ...]) -> None:
+        """Keep the effects of a block, and the loops and branches around them."""
         for instruction in block.instructions:
-            inner = [self._scan(nested) for nested in instruction.blocks]
-            for holder in instruction.blocks:
-                self._owner.update((x, (instruction, i)) for i, x in enumerate(holder.parameters))
+            for nested in instruction.blocks:
+                self._scan(nested, (instruction, *around))
+                self._owner.update((x, (instruction, i)) for i, x in enumerate(nested.parameters))
             if instruction.blocks:
                 self._owner.update((x, (instruction, i)) for i, x in enumerate(instruction.results))
-            if any(inner) or instruction.op in _EFFECTS:
-                has_effects = True
-                self._keep(instruction)
-        return has_effects
+            if instruction.op == "check" and instruction.attrs["failure"].template == TOO_LARGE:
+                self._size_checks.append((instruction, *around))
+            elif instruction.op in _EFFECTS:
+                self._work += instruction, *around
+
+    def _keep_size_checks(self) -> bool:
+        """Those on sizes that live tensors have. A gradient may save lists that nothing reads."""
+        in_use = sizes.computed_in(tuple(x.shape for x in self.values))
+        for check, *around in self._size_checks:
+            if check not in self.instructions and _sizes_behind(check.operands[0]) <= in_use:
+                self._work += check, *around
+        return bool(self._work)
 
     def _keep(self, instruction: Instruction) -> None:
         if instruction not in self.instructions:
@@ -62,3 +77,9 @@ class Liveness:
             self._keep(value.producer)
         else:  # a parameter, whose size another one may give
             self._work += (self._binders[name] for name in sizes.computed_in(value.shape))
+
+
+def _sizes_behind(x: Value) -> frozenset[str]:
+    if x.op == "size":
+        return sizes.computed(x.attrs["size"])
+    return frozenset().union(*map(_sizes_behind, x.operands if x.op in ELEMENTWISE else ()))

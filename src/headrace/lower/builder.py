@@ -27,6 +27,7 @@ from headrace.graph.dead import DEAD
 from headrace.graph.model import Function, FunctionRef, Port
 from headrace.ir import known, sizes
 from headrace.ir.core import SIZE_LIMIT, Block, NotCompilable, Role, Value
+from headrace.ir.failure import TOO_LARGE
 from headrace.ir.guards import Guards
 from headrace.ir.rewrite import Rewriter
 from headrace.ir.sizes import Shape, Size, Sym
@@ -123,9 +124,8 @@ class ProgramBuilder(OpBuilder):
         room = -(-SIZE_LIMIT // math.prod(max(n, 1) for n in shape if type(n) is int))
         if len(unsigned) > 1:
             unsigned = [self.maximum(self.convert(x, dtypes.FLOAT64), 1) for x in unsigned]
-        problem = f"a tensor would have more than the limit of {SIZE_LIMIT - 1} elements"
         count = functools.reduce(operator.mul, unsigned)
-        self.check(count < room, problem, error=ResourceExhaustedError)
+        self.check(count < room, TOO_LARGE, error=ResourceExhaustedError)
 
     def sizes(self, value: Value) -> list[Size]:
         if self._profile.is_generic and dtypes.is_integer(value.dtype):
