@@ -65,7 +65,8 @@ def random_sequence(rng):
 def damaged(rng, record):
     at = rng.randrange(len(record) + 1)
     nearby = bytes((x + rng.choice([-2, -1, 1, 2, 4])) % 256 for x in record[at : at + 1])
-    new = rng.choice([b"", b"\0", b"\n", b"\x12", b"\x1a", b"\xff" * 11, rng.randbytes(1), nearby])
+    marks = [bytes([x]) for x in b'\0\n\x12\x1a",']
+    new = rng.choice([b"", b"", b"\xff" * 11, rng.randbytes(1), nearby, nearby, *marks])
     return record[:at] + new + record[at + rng.choice([0, 1, 1, 1, 999]) :]
 
 
@@ -77,7 +78,22 @@ def load(folder, build, rank):
     return graph, headrace.load(folder / "graph.pb"), fetches
 
 
+def random_line(rng):
+    numbers = ["", "NA", "7", " -3 ", '"12"']
+    texts = ["", "NA", "a b", '""', '"x,""y""\n"', "0"]
+    return ",".join(map(rng.choice, [numbers, texts, numbers, texts, ["1.5", "2e3"]])).encode()
+
+
+def parse_csv(x, **options):
+    defaults = [[9], ["none"], [0.5], [""], tf.constant([], tf.float64)]
+    defaults = [defaults[i] for i in options.get("select_cols", range(5))]
+    return io.decode_csv(x, defaults, na_value="NA", **options)
+
+
 KINDS = {
+    "csv": (parse_csv, 1, random_line),
+    "some_columns": (lambda x: parse_csv(x, select_cols=[1, 2]), 1, random_line),
+    "raw": (lambda x: io.decode_raw(x, tf.int16, False), 1, lambda rng: rng.randbytes(6)),
     "examples": (lambda x: io.parse_example(x, FEATURES | PADDED), 1, random_example),
     "one_example": (lambda x: io.parse_single_example(x, FEATURES | PADDED), 0, random_example),
     "sequences": (lambda x: io.parse_sequence_example(x, FEATURES, LISTS), 1, random_sequence),

@@ -324,7 +324,8 @@ class Emitter:
         lengths = [self.new_symbol() for _ in kinds] if lengths is None else lengths
         like = [self.placeholder(dtype, (length,)) for dtype, length in zip(kinds, lengths)]
         self._scopes[-1].has_checks = True
-        attrs = {"callee": callee, "op": self.node_op} | ({"names": tuple(names)} if names else {})
+        attrs: dict[str, Any] = {"callee": callee, "op": self.node_op}
+        attrs |= {"names": tuple(names)} if names else {}
         return self._ordered("call", operands, like, binds=lengths, **attrs)
 
     def shaped(self, vector: Value, shape: Sequence[Size]) -> Value:

@@ -127,9 +127,7 @@ class Columns:
         b, words = self._b, self.words(start, *shape)
         if dtype != STRING:
             return from_words(b, words, dtype)
-        if words.constant is not None:
-            return strings.packed(b, words, self._data)
-        return strings.Strings(words, self._data, is_compact=False)
+        return strings.packed(b, words, self._data, is_compact=False)
 
     def sparse(self, feature: int, dtype: DType, rank: int) -> tuple[Value, Value, Value]:
         """`rank` counts the axes after that of the batch."""

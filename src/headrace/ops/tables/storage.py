@@ -178,9 +178,10 @@ class StaticTable(NativeTable):
         if table[layout.COUNT] < entries.keys.words.size:
             keys = entries.keys.to_array(b, self.key_dtype).ravel()
             values = entries.values.to_array(b, self.value_dtype).ravel()
-            _, groups, counts = np.unique(keys, return_inverse=True, return_counts=True)
-            found = self._find_in(b, *map(b.wrap, (table, keys, values)), keys.shape)
-            if (clashes := (b.unwrap(found) != values) & (counts[groups] > 1)).any():
+            found = self._find_in(b, b.wrap(table), b.wrap(keys), b.wrap(values), keys.shape)
+            kept = b.unwrap(found)
+            both_nan = (kept != kept) & (values != values)
+            if (clashes := (kept != values) & ~both_nan).any():
                 key = keys.item(clashes.argmax())
                 raise FailedPreconditionError(f"the key {key!r} has two different values")
         return table
