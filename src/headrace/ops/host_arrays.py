@@ -104,16 +104,6 @@ def row_lengths(splits: Array, value_count: int | None = None) -> Array:
     return lengths
 
 
-def flat_positions(indices: Array, shape: Sequence[int]) -> Array | None:
-    """In a row-major array, for each row of a matrix of indices. None if one is outside it."""
-    if indices.ndim != 2 or not 0 < indices.shape[1] == len(shape):
-        return None
-    try:
-        return np.asarray(np.ravel_multi_index(tuple(indices.T), shape))
-    except (ValueError, TypeError):
-        return None
-
-
 def require_below(limit: int, indices: Array, what: str) -> None:
     # Unlike min and max, these two are not built on the slow machinery of reductions.
     if indices.size and (

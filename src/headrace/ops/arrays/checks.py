@@ -77,12 +77,22 @@ def check_range(
 
     `work` counts the elements that one index moves. Where it is 0, TensorFlow does not look.
     """
+    if not isinstance(limit, Value) and _are_positions_in(indices, limit):
+        return
     # Without its sign, a negative index is the largest.
     unsigned = b.bitcast(indices, np.dtype(f"u{indices.dtype.itemsize}"))
     worst = b.convert(b.bitcast(b.reduce("max", unsigned), indices.dtype), dtypes.INT64)
     bound = b.operand(limit, dtypes.INT64)
     valid = ((worst >= 0) & (worst < bound)) | is_empty(b, work * indices.size)
     b.check(valid, name + " {} is not in [0, {})", worst, bound)
+
+
+def _are_positions_in(indices: Value, count: Size) -> bool:
+    """Whether `Builder.nonzero` found them in a mask of that size, as in `tf.boolean_mask`."""
+    while indices.op == "reshape" or (indices.op, indices.dtype) == ("convert", dtypes.INT64):
+        indices = indices.operands[0]
+    found = indices.operands[0] if indices.op == "slice" else indices
+    return found.op == "nonzero" and sizes.same(found.size, count)
 
 
 def preceding(b: OpBuilder, x: Value, first: int) -> Value:

@@ -7,10 +7,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from headrace import dtypes
-from headrace.dtypes import Array
-from headrace.ir import sizes
+from headrace.dtypes import INT64, Array
+from headrace.ir import sizes, strings
 from headrace.ir.core import Operand, Value
+from headrace.ir.routine import Span, Vector, routine, uint8
 from headrace.ir.sizes import Size
+from headrace.ir.strings import span_of, text_of
+from headrace.ops.arrays.grouping import sort_by_group
 from headrace.ops.builder import OpBuilder
 
 RowRule = Callable[[list[Value], Value], Sequence[Value]]
@@ -24,7 +27,7 @@ def scatter(
     if kind == "sub":
         return b.scatter("add", x, -updates, *indices, in_range=in_range)
     if kind == "add" and x.dtype == dtypes.STRING:
-        return b.emit("scatter", [x, updates, *indices], kind=kind)
+        return _appended(b, x, updates, indices)
     if kind != "div" and not (kind == "mul" and dtypes.is_complex(x.dtype)):
         return b.scatter(kind, x, updates, *indices, in_range=in_range)
     (index,) = indices
@@ -33,6 +36,40 @@ def scatter(
         b, [x], b.reshape(index, [index.size]), rows, lambda old, y: [b.elementwise(kind, *old, y)]
     )
     return result
+
+
+@routine
+def _join_groups(
+    spans: Span[int],
+    data: Span[uint8],
+    owners: Span[int],
+    count: int,
+    out: Vector[int],
+    text: Vector[uint8],
+) -> None:
+    """The last group is left out."""
+    order: Vector[int] = Vector(INT64)
+    splits: Vector[int] = Vector(INT64)
+    sort_by_group(owners, count + 1, order, splits)
+    for group in range(count):
+        start = len(text)
+        for position in range(splits[group], splits[group + 1]):
+            text.extend(text_of(spans[order[position]], data))
+        out.append(span_of(start, len(text)))
+
+
+def _appended(b: OpBuilder, x: Value, updates: Value, indices: Sequence[Value]) -> Value:
+    """Strings, each followed by the updates for it."""
+    own = b.iota(x.size, INT64)
+    targets = b.gather(b.reshape(own, x.shape), *indices)
+    for index, size in zip(indices, x.shape):
+        is_inside = ((index >= 0) & (index < size))[(..., *[None] * (x.rank - len(indices)))]
+        targets = b.select(is_inside, targets, x.size)
+    parts = (b.reshape(y, [y.size]) for y in (x, b.broadcast_to(updates, targets.shape)))
+    texts = strings.unpacked(b, b.concat([*parts]))
+    owners, count = b.concat([own, b.reshape(targets, [targets.size])]), b.const(x.size, INT64)
+    joined = b.routine(_join_groups, texts.spans, texts.data, owners, count, shapes=[x.shape, None])
+    return strings.packed(b, *joined)
 
 
 def scatter_into(
@@ -66,7 +103,7 @@ def update_rows(
     def step(i: Value, *tables: Value) -> list[Value]:
         return [i + 1, *apply(tables, b.gather(indices, i), b.gather(updates, i))]
 
-    start = b.const(0, dtypes.INT64)
+    start = b.const(0, INT64)
     return b.while_loop(lambda i, *_: i < indices.shape[0], step, [start, *tables])[1:]
 
 

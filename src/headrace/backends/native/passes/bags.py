@@ -10,6 +10,7 @@ replaced, so the dense product stays, in a branch that is not taken.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from typing import Any
 
 from headrace import dtypes
@@ -60,6 +61,8 @@ class _Lookups(Rewriter):
             is_plain = (dot.attrs["batch"], dot.attrs["contract"], weights.rank) == (0, 1, 2)
             if is_plain and weights in self._fixed and dtypes.is_float(dot.dtype):
                 self.products |= {dot} if self._is_bag(left, dot.depth) else set()
+        starts = Counter(x.operands[0] for x in self._dense if x.op == "scatter")
+        self._deferred = self._dense | {x for x, count in starts.items() if self._uses[x] == count}
 
     def _is_bag(self, x: Value, depth: int) -> bool:
         if self._uses[x] != 1 or x.depth != depth or not x.rank or x in self._fixed:
@@ -103,7 +106,7 @@ class _Lookups(Rewriter):
 
     def pure(self, old: Value, operands: list[Value], attrs: dict[str, Any]) -> Value:
         b = self.b
-        if old in self._dense:
+        if old in self._deferred:
             return self._like(old)
         if old not in self.products:
             return super().pure(old, operands, attrs)
@@ -124,7 +127,7 @@ class _Lookups(Rewriter):
         return own + [y for part in x.operands if part in self._dense for y in self._scales(part)]
 
     def _built(self, x: Value) -> Value:
-        if x not in self._dense:
+        if x not in self._deferred:
             return self.new[x]
         return self.b.emit(x.op, [*map(self._built, x.operands)], **x.attrs)
 
