@@ -1,5 +1,7 @@
 """Models with run-time sizes, strings and composite tensors, called from C."""
 
+import shutil
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -167,3 +169,44 @@ def test_sparse_and_ragged_tensors_by_their_parts(tmp_path, compiled):
             "twice.dense_shape": [5, 3],
         }
     assert "s_dense_shape;" in (library.folder / "model.h").read_text()
+
+
+def test_a_click_model_from_examples_to_scores(tmp_path, compiled):
+    v1, columns, rng = tf.compat.v1, tf.feature_column, np.random.default_rng(0)
+    vocabulary = tmp_path / "sites.txt"
+    vocabulary.write_text("".join(f"site{i}\n" for i in range(50)))
+    with tf.Graph().as_default(), v1.Session() as session:
+        v1.set_random_seed(1)
+        site = columns.categorical_column_with_vocabulary_file("site", str(vocabulary), 50, 2)
+        tags = columns.categorical_column_with_hash_bucket("tags", 30)
+        age = columns.numeric_column("age", default_value=1.0)
+        crossed = columns.crossed_column([site, columns.bucketized_column(age, [2, 5])], 17)
+        wanted = [age, columns.indicator_column(crossed)]
+        wanted += (columns.embedding_column(x, 4) for x in (site, tags))
+        examples = v1.placeholder(tf.string, [None])
+        features = tf.io.parse_example(examples, columns.make_parse_example_spec(wanted))
+        click = tf.sigmoid(v1.feature_column.input_layer(features, wanted) @ normal(26, 1))
+        session.run([v1.global_variables_initializer(), v1.tables_initializer()])
+        signature = {"examples": examples}, {"click": click}
+        v1.saved_model.simple_save(
+            session, str(tmp_path / "m"), *signature, v1.tables_initializer()
+        )
+        library = compiled(tmp_path / "m")
+        vocabulary.unlink()
+        shutil.rmtree(tmp_path / "m")
+
+        def example():
+            record = tf.train.Example()
+            for key, most in ("site", 1), ("tags", 3):
+                drawn = rng.integers(0, 60, rng.integers(most + 1))
+                record.features.feature[key].bytes_list.value.extend(b"site%d" % x for x in drawn)
+            record.features.feature["age"].float_list.value.append(rng.uniform(0, 7))
+            return record.SerializeToString()
+
+        with library.caller() as call:
+            for batch in 1, 40, 1, 4:
+                given = [example() for _ in range(batch)]
+                want = session.run(click, {examples: given})
+                assert_matches(call(examples=given)["click"], want, 1e-5)
+            with pytest.raises(library.Error, match=r"INVALID_ARGUMENT: .*ParseExample"):
+                call(examples=[given[0][:-1]])
