@@ -85,6 +85,17 @@ def test_ops_that_cannot_take_every_size_say_which(save, compiled):
             call(x=normal(2, 65, 65))
 
 
+def test_sampling_takes_any_batch(save, compiled):
+    def model(x):
+        return {"class": tf.random.categorical(x * 1e4, 1)[:, 0], "rows": tf.random.shuffle(x)}
+
+    with compiled(save(f=(model, spec("x", None, 5)))).caller() as call:
+        for x in np.eye(5, dtype=np.float32)[:0], np.eye(5, dtype=np.float32)[[3, 1, 4]]:
+            got = call(x=x)
+            assert got["class"].tolist() == x.argmax(1).tolist()
+            assert sorted(got["rows"].tolist()) == sorted(x.tolist())
+
+
 @pytest.fixture(scope="module")
 def words(save, compiled):
     suffixes = tf.Variable([b"", b"s\0"])

@@ -134,14 +134,15 @@ def permutation(stream: Stream, count: Size) -> Value:
         return b.const(order, dtypes.INT64)
 
     def swap(place: Value, order: Value) -> list[Value]:
-        pair = b.stack([place, b.gather(partners, place)])
-        return [place + 1, b.scatter("set", order, b.gather(order, b.reverse(pair, [0])), pair)]
+        pair = b.stack([place, b.gather(partners, place, in_range=True)])
+        swapped = b.gather(order, b.reverse(pair, [0]), in_range=True)
+        return [place + 1, b.scatter("set", order, swapped, pair, in_range=True)]
 
     return b.while_loop(lambda place, _: place < count, swap, [b.const(0, dtypes.INT64), places])[1]
 
 
 def shuffled(stream: Stream, x: Value) -> Value:
-    return stream.b.gather(x, permutation(stream, x.shape[0])) if x.rank else x
+    return stream.b.gather(x, permutation(stream, x.shape[0]), in_range=True) if x.rank else x
 
 
 def multinomial_shape(b: OpBuilder, logits: Value, num_samples: Value) -> Shape:
@@ -162,7 +163,7 @@ def multinomial(stream: Stream, logits: Value, shape: Shape, dtype: DType) -> Va
 
     def halve(left: Value, first: Value) -> list[Value]:
         half = left // 2
-        passed = b.take_along_axis(totals, first + (half - 1), 1) <= targets
+        passed = b.take_along_axis(totals, first + (half - 1), 1, in_range=True) <= targets
         return [left - half, b.select(passed, first + half, first)]
 
     initial = [b.const(x.shape[1] + 1, dtypes.INT32), b.zeros(shape, dtypes.INT32)]
