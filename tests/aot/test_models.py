@@ -188,7 +188,9 @@ def test_a_click_model_from_examples_to_scores(tmp_path, compiled):
     vocabulary.write_text("".join(f"site{i}\n" for i in range(50)))
     with tf.Graph().as_default(), v1.Session() as session:
         v1.set_random_seed(1)
-        site = columns.categorical_column_with_vocabulary_file("site", str(vocabulary), 50, 2)
+        site = columns.categorical_column_with_vocabulary_file(
+            "site", str(vocabulary), num_oov_buckets=2
+        )
         tags = columns.categorical_column_with_hash_bucket("tags", 30)
         age = columns.numeric_column("age", default_value=1.0)
         crossed = columns.crossed_column([site, columns.bucketized_column(age, [2, 5])], 17)
