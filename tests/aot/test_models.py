@@ -182,6 +182,20 @@ def test_sparse_and_ragged_tensors_by_their_parts(tmp_path, compiled):
     assert "s_dense_shape;" in (library.folder / "model.h").read_text()
 
 
+def test_a_mutable_table_ships_for_reading_only(save, compiled, refusal):
+    table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.string, "?")
+    table.insert(tf.constant([7, 9], tf.int64), ["seven", "nine"])
+    keys = spec("keys", None, dtype=tf.int64)
+    model = save(
+        [table],
+        find=(lambda keys: {"words": table.lookup(keys)}, keys),
+        drop=(lambda keys: {"words": (table.remove(keys), table.lookup(keys))[1]}, keys),
+    )
+    with compiled(model, "--signature", "find").caller() as call:
+        assert call(keys=[9, 8, 7])["words"].tolist() == [b"nine", b"?", b"seven"]
+    assert "(LookupTableRemoveV2)" in refusal(model, "--signature", "drop")
+
+
 def test_a_click_model_from_examples_to_scores(tmp_path, compiled):
     v1, columns, rng = tf.compat.v1, tf.feature_column, np.random.default_rng(0)
     vocabulary = tmp_path / "sites.txt"

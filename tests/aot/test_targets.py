@@ -105,6 +105,18 @@ def test_neon(compiled, model, tool):
     check(compiled(model, "--target", "aarch64"), cpu=tool("qemu-aarch64") and "cortex-a53")
 
 
+def test_routines_and_strings_on_another_architecture(save, compiled):
+    def hashed(text):
+        words = tf.unique(tf.strings.split(text).values).y
+        return {"words": words, "buckets": tf.strings.to_hash_bucket_fast(words, 1000)}
+
+    model = save(f=(hashed, tf.TensorSpec([None], tf.string, "text")))
+    with compiled(model, "--target", "aarch64").caller() as call:
+        got = call(text=(text := [b"to be or", b"", b"not to be" + b"e" * 99]))
+    for name, want in hashed(text).items():
+        assert got[name].tolist() == want.numpy().tolist()
+
+
 def test_sse2(compiled, model):
     check(compiled(model, "--target", "x86-64"), cpu="Opteron_G1")
 
