@@ -152,6 +152,16 @@ def test_strings_last_until_the_second_run_and_bad_ones_are_refused(words):
     words[0].run_c(EXPECT + source)
 
 
+def test_an_assertion_shows_its_text(save, compiled):
+    def model(text):
+        with tf.control_dependencies([tf.Assert(tf.equal(text, "yes"), ["got", text])]):
+            return {"same": tf.identity(text)}
+
+    library = compiled(save(f=(model, spec("text", dtype=tf.string))))
+    with library.caller() as call, pytest.raises(library.Error, match=r"\[100%s not that\]"):
+        call(text=b"100%s not that")
+
+
 def test_sparse_and_ragged_tensors_by_their_parts(tmp_path, compiled):
     v1 = tf.compat.v1
     with tf.Graph().as_default(), v1.Session() as session:
@@ -237,3 +247,7 @@ def test_a_click_model_from_examples_to_scores(tmp_path, compiled):
                 assert_matches(call(examples=given)["click"], want, 1e-5)
             with pytest.raises(library.Error, match=r"INVALID_ARGUMENT: .*ParseExample"):
                 call(examples=[given[0][:-1]])
+            wrong = tf.train.Example()
+            wrong.features.feature["tags"].int64_list.value.append(1)
+            with pytest.raises(library.Error, match=r"INVALID_ARGUMENT: .*ParseExample.*\btags\b"):
+                call(examples=[wrong.SerializeToString()])
