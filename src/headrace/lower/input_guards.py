@@ -64,7 +64,7 @@ class ShapeProfile:
     declared_open: Iterable[InputDim] = ()
     open: set[InputDim] = field(default_factory=set)
     has_host: bool = False
-    """Whether Python is there for what cannot be compiled, unlike in a C library."""
+    """Whether Python is there for what cannot be compiled, unlike in a JAX function."""
     computes_sizes: bool = False
     """Whether the back end takes sizes that the program computes."""
     is_generic: bool = False
