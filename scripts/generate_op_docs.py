@@ -28,6 +28,14 @@ NumPy, which the program calls. A node of a compiled op still runs on the host i
 known while compiling; `headrace explain MODEL` says which nodes do. TF1's `Enter`, `Exit` and
 `NextIteration` are not counted: they become compiled loops where they can.
 
+These string ops are compiled only in their usual forms:
+
+| Ops | Run on the host for |
+|---|---|
+| `StringLower`, `StringUpper` | `encoding="utf-8"` |
+| `UnicodeDecode`, `UnicodeDecodeWithOffsets`, `UnicodeTranscode` | Input that is not in UTF-8 |
+| `StaticRegexFullMatch`, `StaticRegexReplace` | Patterns with flags, `\\b`, an anchor inside a group, or an automaton of over 64 states. Replacing with a part of the match, or with a pattern that can match nothing. |
+
 ## Beside XLA
 
 XLA compiles {xla} ops on the CPU in TensorFlow {version}.

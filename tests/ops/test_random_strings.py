@@ -224,6 +224,7 @@ def test_reading_numbers(dtype):
 
 def _pattern(rng, depth=0):
     atoms = [*"aabé,.", r"\.", r"\s", r"\W", r"\d", "[^a]", "[a-b,]", r"[^\w\s]", "[[:punct:]]"]
+    atoms += [r"\pL", r"\P{Ll}", "[^é]", r"[\x{80}-\x{d800}]", r"[\p{So}€]", r"\x61"]
     repeats = ["", "", "", "", "+", "*", "?", "+?", "*?", "??", "{2}", "{1,2}", "{2,}?"]
 
     def term():
@@ -240,7 +241,8 @@ def _pattern(rng, depth=0):
 
 def test_regular_expressions():
     rng = random.Random(1)
-    patterns = [r"^\s+|\s+$", "<[^>]*>", "([.,])", *(_pattern(rng) for _ in range(2 * ROUNDS))]
+    patterns = [r"^\s+|\s+$", "<[^>]*>", "([.,])", "é|[^é]", r"\p{Cc}|\p{Cf}"]
+    patterns += [_pattern(rng) for _ in range(2 * ROUNDS)]
     whole, inside = (
         [p for p in patterns if automaton(p.encode(), is_whole=x) is not None]
         for x in (True, False)

@@ -1,54 +1,55 @@
-"""Small automata over bytes, for the regular expressions that models mostly use.
+"""Small automata, for the regular expressions that models mostly use.
 
-A pattern may have literals, classes that treat all that is not ASCII alike, groups, alternatives
-and repeats, and anchors at the ends of its outermost alternatives. RE2 has checked its syntax, and
-says what is in each class. As in RE2, the leftmost match wins, and then the earlier alternative.
+A pattern may have literals, classes, groups, alternatives and repeats, and anchors at the ends of
+its outermost alternatives. RE2 has checked its syntax. As in RE2, the leftmost match wins, and then
+the earlier alternative.
+
+An automaton reads *symbols*: one for each ASCII character, and one for each set of other characters
+that the pattern treats alike.
 """
 
 from __future__ import annotations
 
+import bisect
 import functools
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from headrace.dtypes import Array
-from headrace.errors import InvalidArgumentError
+from headrace.ops.strings.character_sets import ODD_FORM, Bounds, compile_pattern, members
 
-END, ACCEPTS, COLUMNS = 256, 257, 258
-"""A state has the next one for each byte and for the end of the text, and then a flag."""
+NO_CHARACTER, END, ACCEPTS, COLUMNS = range(255, 259)
+"""A state has the next one for each symbol and for the end of the text, and then a flag."""
 DEAD, AT_START, INSIDE = range(3)
 MOST_STATES = 64
 _MOST_NODES = 200
 
 _TOKEN = re.compile(
-    rb"(?P<set>\[\^?+\]?+(?:\[:\^?\w+:\]|\\[^pPx0-9\x80-\xff]|[^\]\\\x80-\xff])*+\]"
-    rb"|\\[dswDSWafnrtv]|\.)"
+    rb"(?P<set>\[\^?+\]?+(?:\[:\^?\w+:\]|\\.|[^\]\\])*+\]|\\[dswDSWafnrtv]|\."
+    rb"|\\[pPx]\{\^?\w+\}|\\[pP]\w|\\x\w\w)"
     rb"|(?P<repeat>(?:[*+?]|\{(?:0|[1-9]\d?)(?:,(?:0|[1-9]\d?)?)?\})\??)"
     rb"|(?P<open>\((?:\?:|(?!\?)))|(?P<mark>[|)^$])"
     rb"|(?P<literal>\\[ -/:-@[-`{-~]|[\xc0-\xff][\x80-\xbf]+|[^\\[{(\x80-\xff])"
 )
 _COUNTS = {b"*": b"{0,}", b"+": b"{1,}", b"?": b"{0,1}"}
-_TAIL = frozenset(range(0x80, 0xC0))
-# Where any character will do, RE2 lets pass some forms that are too long or too high.
-_BEYOND_ASCII = [
-    [frozenset(range(low, high)), *[_TAIL] * count]
-    for count, (low, high) in enumerate([(0xC2, 0xE0), (0xE0, 0xF0), (0xF0, 0xF5)], 1)
-]
 
 
-@functools.lru_cache(maxsize=128)
-def compile_pattern(pattern: bytes) -> Any:
-    import re2
+class Automaton(NamedTuple):
+    table: Array
+    starts: Array
+    """Of the ranges of code points beyond ASCII."""
+    symbols: Array
+    """Of each range."""
 
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        raise InvalidArgumentError(f"the pattern {pattern!r} is not valid: {error}") from None
+
+class _Set(NamedTuple):
+    bounds: Bounds
+
+    def holds(self, code_point: int) -> bool:
+        return bisect.bisect(self.bounds, code_point) % 2 == 1
 
 
 class _NotSimple(Exception):
@@ -66,8 +67,8 @@ class _Repeat(NamedTuple):
     is_greedy: bool
 
 
-_Term = frozenset[int] | _Choice | _Repeat
-_START, _STOP = frozenset({-1}), frozenset({END})
+_Term = _Set | _Choice | _Repeat
+_START, _STOP = _Set((-2, -1)), _Set((-1, 0))
 
 
 def _may_be_empty(term: _Term) -> bool:
@@ -76,13 +77,6 @@ def _may_be_empty(term: _Term) -> bool:
     if isinstance(term, _Repeat):
         return term.least == 0
     return term in (_START, _STOP)
-
-
-def _class(source: bytes) -> _Choice:
-    matches = compile_pattern(source).fullmatch
-    members = frozenset(code for code in range(128) if matches(bytes([code])))
-    options: list[Any] = [[members], *_BEYOND_ASCII] if matches("é".encode()) else [[members]]
-    return _Choice(options)
 
 
 def _repeat(term: _Term, source: bytes) -> _Repeat:
@@ -103,9 +97,10 @@ def _parse(pattern: bytes) -> _Choice:
         if _STOP in terms[-1:] and source != b"|":
             raise _NotSimple
         if token["set"]:
-            terms.append(_class(source))
+            terms.append(_Set(members(source)))
         elif token["literal"]:
-            terms.append(_Choice([[frozenset({x}) for x in source.removeprefix(b"\\")]]))
+            code_point = ord(source.removeprefix(b"\\").decode(errors="surrogatepass"))
+            terms.append(_Set((code_point, code_point + 1)))
         elif token["repeat"]:
             terms.append(_repeat(terms.pop(), source))
         elif token["open"]:
@@ -123,14 +118,14 @@ def _parse(pattern: bytes) -> _Choice:
 
 
 class _Nodes:
-    """Thompson's construction. A node reads a symbol, or forks in order of preference."""
+    """Thompson's construction. A node reads a character, or forks in order of preference."""
 
     MATCH = 0
 
     def __init__(self) -> None:
-        self.nodes: list[tuple[frozenset[int] | None, list[int]]] = [(frozenset(), [])]
+        self.nodes: list[tuple[_Set | None, list[int]]] = [(_Set(()), [])]
 
-    def add(self, symbols: frozenset[int] | None, following: list[int]) -> int:
+    def add(self, symbols: _Set | None, following: list[int]) -> int:
         if len(self.nodes) > _MOST_NODES:
             raise _NotSimple
         self.nodes.append((symbols, following))
@@ -140,7 +135,7 @@ class _Nodes:
         return functools.reduce(lambda rest, term: self._term(term, rest), terms[::-1], then)
 
     def _term(self, term: _Term, then: int) -> int:
-        if isinstance(term, frozenset):
+        if isinstance(term, _Set):
             return self.add(term, [then])
         if isinstance(term, _Choice):
             firsts = [self.sequence(option, then) for option in term.options]
@@ -162,25 +157,44 @@ class _Nodes:
                 stack += self.nodes[node][1][::-1] if self.nodes[node][0] is None else []
         return tuple(node for node in seen if self.nodes[node][0] is not None)
 
-    def table(self, at_start: list[int], inside: list[int]) -> Array:
+    def _alphabet(self) -> tuple[dict[_Set, list[int]], Array, Array]:
+        """The symbols in each set, and the last two fields of an `Automaton`."""
+        sets = [*dict.fromkeys(x for x, _ in self.nodes if x is not None)]
+        starts = sorted(
+            {0x80, ODD_FORM, *(n for x in sets for n in x.bounds if 0x80 < n < ODD_FORM)}
+        )
+        kinds = [tuple(x.holds(start) for x in sets) for start in starts]
+        examples = dict(zip(kinds, starts))
+        # RE2 merges alternatives, and so may let odd forms pass where no one class does.
+        picky = [i for i, holds in enumerate(kinds[-1]) if not holds]
+        covers_all = all(any(kind[i] for i in picky) for kind in kinds[:-1])
+        if covers_all or 0x80 + len(examples) > NO_CHARACTER:
+            raise _NotSimple
+        characters = [*range(0x80), *examples.values()]
+        inside = {x: [i for i, code in enumerate(characters) if x.holds(code)] for x in sets}
+        symbols = [characters.index(examples[kind]) for kind in kinds]
+        return inside | {_STOP: [END]}, np.array(starts, np.int32), np.array(symbols, np.int32)
+
+    def automaton(self, at_start: list[int], inside: list[int]) -> Automaton:
         """The subset construction."""
+        symbols_in, starts, symbols = self._alphabet()
         states, rows = [(), self.closure(at_start), self.closure(inside)], []
         for state in states:
             ways: list[tuple[int, ...]] = [()] * ACCEPTS
-            for symbols, following in map(self.nodes.__getitem__, state):
-                for symbol in symbols or ():
+            for wanted, following in map(self.nodes.__getitem__, state):
+                for symbol in symbols_in[wanted] if wanted else ():
                     ways[symbol] += (*following,)
             targets = {way: self.closure(way) for way in dict.fromkeys(ways)}
             states += [x for x in dict.fromkeys(targets.values()) if x not in states]
             if len(states) > MOST_STATES:
                 raise _NotSimple
             rows.append([*(states.index(targets[way]) for way in ways), self.MATCH in state])
-        return np.array(rows, np.uint8)
+        return Automaton(np.array(rows, np.uint8), starts, symbols)
 
 
 @functools.lru_cache(maxsize=128)
-def automaton(pattern: bytes, *, is_whole: bool) -> Array | None:
-    """A row for each state, or None if the pattern needs RE2.
+def automaton(pattern: bytes, *, is_whole: bool) -> Automaton | None:
+    """None if the pattern needs RE2.
 
     With `is_whole` it matches whole texts. Otherwise it must never match nothing.
     """
@@ -195,6 +209,6 @@ def automaton(pattern: bytes, *, is_whole: bool) -> Array | None:
             first = nodes.sequence(terms, stop if is_whole or _STOP in option else nodes.MATCH)
             at_start.append(first)
             inside += [] if is_whole or _START in option else [first]
-        return nodes.table(at_start, inside)
-    except _NotSimple:
+        return nodes.automaton(at_start, inside)
+    except (_NotSimple, UnicodeDecodeError):
         return None

@@ -10,11 +10,13 @@ from headrace.errors import InvalidArgumentError, OutOfRangeError, ResourceExhau
 from headrace.ir import sizes, strings
 from headrace.ir.core import SIZE_LIMIT, Value
 from headrace.ir.routine import Span, Vector, routine, uint8
-from headrace.ir.strings import span_since, text_of
+from headrace.ir.strings import span_of, span_since, text_of
 from headrace.ops.builder import OpBuilder
 from headrace.ops.host_arrays import require_rank
 from headrace.ops.registry import lowering
 from headrace.ops.strings.operands import check_splits, integer, literal_bytes, new_strings, parts
+
+_MOST_PADDING = 1 << 24
 
 
 @routine
@@ -124,6 +126,10 @@ def unsorted_segment_join(
     return new_strings(b, _join_segments, [count, *inner], *operands)
 
 
+def _padding(width: int, pad_width: int) -> int:
+    return width - 1 if pad_width < 0 else min(pad_width, width - 1)
+
+
 @routine
 def _ngrams(
     spans: Span[int],
@@ -139,33 +145,37 @@ def _ngrams(
     text: Vector[uint8],
     ends: Vector[int],
 ) -> None:
+    """Each row is padded and joined once, and its n-grams point into that."""
     if len(splits):
         check_splits(splits, len(spans))
     ends.resize(len(splits))
+    starts: Vector[int] = Vector(INT64)
     for row in range(1, len(splits) if len(spans) else 0):
-        tokens = spans[splits[row - 1] : splits[row]]
-        for turn in range(len(widths) + 1):
-            if turn < len(widths):
-                width = widths[turn]
-                pad = width - 1 if pad_width < 0 else min(pad_width, width - 1)
-            elif keeps_short and len(tokens) > 0 and len(out) == ends[row - 1]:
-                if pad_width < 0:
-                    raise InvalidArgumentError("a short sequence needs a pad_width of 0 or more")
-                width, pad = len(tokens) + 2 * pad_width, pad_width
-            else:
-                break
-            count = len(tokens) + 2 * pad - width + 1
-            if float(count) * float(width) >= SIZE_LIMIT:
-                raise ResourceExhaustedError(f"{count} n-grams of {width} tokens are too many")
-            for first in range(-pad, count - pad):
-                start = len(text)
-                for i in range(first, first + width):
-                    if i > first:
-                        for byte in separator:  # faster than a call of memcpy
-                            text.append(byte)
-                    is_token = 0 <= i < len(tokens)
-                    text.extend(text_of(tokens[i], data) if is_token else left if i < 0 else right)
-                out.append(span_since(start, text))
+        tokens, most = spans[splits[row - 1] : splits[row]], -1
+        for width in widths:
+            if len(tokens) + 2 * _padding(width, pad_width) >= width:
+                most = max(most, _padding(width, pad_width))
+        is_short = most < 0 and keeps_short and len(tokens) > 0
+        if is_short and pad_width < 0:
+            raise InvalidArgumentError("a short sequence needs a pad_width of 0 or more")
+        most, first = pad_width if is_short else max(most, 0), len(text)
+        if most > _MOST_PADDING:
+            raise ResourceExhaustedError(f"{most} tokens of padding are too many")
+        starts.clear()
+        for i in range(-most, len(tokens) + most):
+            starts.append(len(text))
+            is_token = 0 <= i < len(tokens)
+            text.extend(text_of(tokens[i], data) if is_token else left if i < 0 else right)
+            for byte in separator:  # faster than a call of memcpy
+                text.append(byte)
+        starts.append(len(text))
+        whole = span_since(first, text)
+        if is_short:
+            out.append(whole - span_of(0, len(separator)))
+        for width in widths:
+            unused = most - _padding(width, pad_width)
+            for i in range(unused, len(starts) - unused - width):
+                out.append(span_of(starts[i], starts[i + width] - len(separator)))
         ends[row] = len(out)
 
 

@@ -81,3 +81,12 @@ def stripped(text: Span[uint8]) -> tuple[int, int]:
     while start < end and is_space(text[end - 1]):
         end -= 1
     return start, end
+
+
+def count_up_to(ordered: Span[int], limit: int) -> int:
+    """For routines: a binary search."""
+    low, high = 0, len(ordered)
+    while low < high:
+        middle = low + high >> 1
+        low, high = (middle + 1, high) if ordered[middle] <= limit else (low, middle)
+    return low

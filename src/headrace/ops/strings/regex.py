@@ -13,7 +13,7 @@ from headrace.dtypes import Array
 from headrace.ops import host_shapes
 from headrace.ops.host_arrays import map_elements, scalar
 from headrace.ops.registry import host_kernel
-from headrace.ops.strings.automata import compile_pattern
+from headrace.ops.strings.character_sets import compile_pattern
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 _ONE_CHARACTER = re.compile(

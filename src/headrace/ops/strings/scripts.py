@@ -12,6 +12,7 @@ from headrace.ir.core import Value
 from headrace.ir.routine import Span, Vector, int32, routine
 from headrace.ops.builder import OpBuilder
 from headrace.ops.registry import lowering
+from headrace.ops.strings.operands import count_up_to
 
 TABLE = Path(__file__).with_name("scripts.txt")
 """Where each run of code points starts, and ICU's code for it. See generate_unicode_tables.py."""
@@ -30,11 +31,7 @@ def _look_up(
     code_points: Span[int32], starts: Span[int32], codes: Span[int32], out: Vector[int32]
 ) -> None:
     for code_point in code_points:
-        low, high = 0, len(starts)
-        while low < high:
-            middle = low + high >> 1
-            low, high = (middle + 1, high) if starts[middle] <= code_point else (low, middle)
-        out.append(codes[low])
+        out.append(codes[count_up_to(starts, code_point)])
 
 
 @lowering("UnicodeScript")

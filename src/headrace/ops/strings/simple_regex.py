@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 
-import numpy as np
-
 from headrace import dtypes
 from headrace.ir.core import Value
 from headrace.ir.routine import Span, Vector, routine, uint8
@@ -19,22 +17,53 @@ from headrace.ops.strings.automata import (
     DEAD,
     END,
     INSIDE,
+    NO_CHARACTER,
     automaton,
 )
-from headrace.ops.strings.operands import new_strings, parts
+from headrace.ops.strings.character_sets import ODD_FORM
+from headrace.ops.strings.operands import count_up_to, new_strings, parts
 
 _THE_MATCH = -1
 _ONE_GROUP = re.compile(rb"\((?!\?)[^()]*\)")
 
 
+def _symbol(text: Span[uint8], at: int, starts: Span[int], symbols: Span[int]) -> tuple[int, int]:
+    """And where its character ends."""
+    lead = text[at]
+    if lead < 0x80:
+        return lead, at + 1
+    count = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
+    if not 0xC2 <= lead <= 0xF4 or at + count > len(text):
+        return NO_CHARACTER, at + 1
+    code = lead & 0x7F >> count
+    for byte in text[at + 1 : at + count]:
+        if byte & 0xC0 != 0x80:
+            return NO_CHARACTER, at + 1
+        code = code << 6 | byte & 63
+    is_too_long = count > 2 and code < (0x800 if count == 3 else 0x10000)
+    return symbols[count_up_to(starts, ODD_FORM if is_too_long else code) - 1], at + count
+
+
+def _tables(b: OpBuilder, pattern: bytes, *, is_whole: bool) -> list[Value]:
+    found = automaton(pattern, is_whole=is_whole)
+    assert found
+    return [*map(b.constant, found)]
+
+
 @routine
-def _full_match(spans: Span[int], data: Span[uint8], table: Span[uint8], out: Vector[bool]) -> None:
+def _full_match(
+    spans: Span[int],
+    data: Span[uint8],
+    table: Span[uint8],
+    starts: Span[int],
+    symbols: Span[int],
+    out: Vector[bool],
+) -> None:
     for span in spans:
-        state = AT_START
-        for byte in text_of(span, data):
-            state = table[state * COLUMNS + byte]
-            if state == DEAD:
-                break
+        text, state, at = text_of(span, data), AT_START, 0
+        while at < len(text) and state != DEAD:
+            symbol, at = _symbol(text, at, starts, symbols)
+            state = table[state * COLUMNS + symbol]
         out.append(table[state * COLUMNS + END] != DEAD)
 
 
@@ -44,24 +73,32 @@ def _can_match(*, pattern: bytes) -> bool:
 
 @lowering("StaticRegexFullMatch", when=_can_match)
 def static_full_match(b: OpBuilder, x: Value, *, pattern: bytes) -> Value:
-    table = b.const(automaton(pattern, is_whole=True))
-    return b.routine(_full_match, *parts(b, x), table, shapes=[x.shape])[0]
+    tables = _tables(b, pattern, is_whole=True)
+    return b.routine(_full_match, *parts(b, x), *tables, shapes=[x.shape])[0]
 
 
-def _match_end(text: Span[uint8], start: int, table: Span[uint8], visited: Vector[int]) -> int:
+def _match_end(
+    text: Span[uint8],
+    start: int,
+    table: Span[uint8],
+    starts: Span[int],
+    symbols: Span[int],
+    visited: Vector[int],
+) -> int:
     """`start` if nothing matches there.
 
     `visited` has a bit for each state at each place. An earlier try that came by the same way found
     nothing further on, so this one stops, and the time stays linear.
     """
-    state, end = AT_START if start == 0 else INSIDE, start
-    for at in range(start, len(text)):
-        state = table[state * COLUMNS + text[at]]
-        if state == DEAD or visited[at] >> state & 1 != 0:
+    state, at, end = AT_START if start == 0 else INSIDE, start, start
+    while at < len(text):
+        symbol, at = _symbol(text, at, starts, symbols)
+        state = table[state * COLUMNS + symbol]
+        if state == DEAD or visited[at - 1] >> state & 1 != 0:
             return end
-        visited[at] |= 1 << state
+        visited[at - 1] |= 1 << state
         if table[state * COLUMNS + ACCEPTS]:
-            end = at + 1
+            end = at
     return end if table[state * COLUMNS + END] == DEAD else len(text)
 
 
@@ -70,6 +107,8 @@ def _replace(
     spans: Span[int],
     data: Span[uint8],
     table: Span[uint8],
+    starts: Span[int],
+    symbols: Span[int],
     rewrite: Span[int],
     everywhere: bool,
     out: Vector[int],
@@ -82,7 +121,7 @@ def _replace(
         visited.clear()
         visited.resize(len(text))
         while at < len(text):
-            end = _match_end(text, at, table, visited)
+            end = _match_end(text, at, table, starts, symbols, visited)
             if end > at:
                 result.extend(text[copied:at])
                 for item in rewrite:
@@ -94,7 +133,7 @@ def _replace(
                 if not everywhere:
                     break
             at = max(end, at + 1)
-            while at < len(text) and may_start[text[at]] == DEAD:
+            while at < len(text) and text[at] < 0x80 and may_start[text[at]] == DEAD:
                 at += 1
         result.extend(text[copied:])
         out.append(span_since(first, result))
@@ -118,7 +157,6 @@ def _can_replace(*, pattern: bytes, rewrite: bytes) -> bool:
 def static_replace(
     b: OpBuilder, x: Value, *, pattern: bytes, rewrite: bytes, replace_global: bool
 ) -> Value:
-    table, items = automaton(pattern, is_whole=False), np.array(_items(pattern, rewrite), np.int64)
-    return new_strings(
-        b, _replace, x.shape, *parts(b, x), *map(b.const, (table, items, replace_global))
-    )
+    tables = _tables(b, pattern, is_whole=False)
+    options = b.const(_items(pattern, rewrite), dtypes.INT64), b.const(replace_global)
+    return new_strings(b, _replace, x.shape, *parts(b, x), *tables, *options)
