@@ -21,6 +21,11 @@ from headrace.runtime.tuples import picker
 
 T = TypeVar("T")
 
+_Take = Callable[[Mapping[str, Any]], Sequence[Any]]
+"""Gives a call's arguments. None stands for the keywords' values as they come."""
+_Route = tuple[Callable[[Sequence[Any]], list[Array]], _Take | None, Call]
+"""A plain tuple with a bound method, as Python's fast paths for these show in a small model."""
+
 
 class SparseArray(NamedTuple):
     """A sparse input or output, as in `tf.SparseTensor`."""
@@ -65,8 +70,8 @@ class Signature:
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         if self._defaults:
             inputs = self._defaults | inputs
-        call, take = self._routes.get(tuple(inputs)) or self._route_for(tuple(inputs))
-        results = call([*inputs.values()] if take is None else take(inputs))
+        run, take, _ = self._routes.get(tuple(inputs)) or self._route_for(tuple(inputs))
+        results = run([*inputs.values()] if take is None else take(inputs))
         if not self._is_dense:
             parts = iter(results)
             return {key: assemble(info, parts) for key, info in self.outputs.items()}
@@ -134,21 +139,21 @@ class Signature:
         return f"signature {self.name!r} {problem}; it takes {_listed(self.inputs) or 'no inputs'}"
 
     def _call_for(self, keys: tuple[str, ...]) -> Call:
-        return (self._routes.get(keys) or self._route_for(keys)).call
+        return (self._routes.get(keys) or self._route_for(keys))[2]
 
     def _route_for(self, keys: tuple[str, ...]) -> _Route:
         """One call serves every order of the same keywords."""
         self._refuse_unknown(keys)
         ordered = [key for key in self.inputs if key in keys]
         known = self._routes.copy()  # another thread may add to it
-        like = (route.call for other, route in known.items() if set(other) == set(keys))
+        like = (call for other, (*_, call) in known.items() if set(other) == set(keys))
         call = next(like, None) or self._build(ordered)
-        take: Callable[[Mapping[str, Any]], Sequence[Any]] | None
+        take: _Take | None
         if any(self.inputs[key].components for key in keys) or len(call.ports) < len(keys):
             take = functools.partial(self._arguments, call)
         else:
             take = None if list(keys) == ordered else picker(ordered)
-        return self._routes.setdefault(keys, _Route(call, take))
+        return self._routes.setdefault(keys, (call.__call__, take, call))
 
     def _arguments(self, call: Call, inputs: Mapping[str, Any]) -> list[Any]:
         by_port: dict[Port, Any] = {}
@@ -166,12 +171,6 @@ class Signature:
                 problem = f"was not given {', '.join(map(repr, missing))}"
                 raise InvalidArgumentError(self._expectation(problem)) from None
             raise
-
-
-class _Route(NamedTuple):
-    call: Call
-    take: Callable[[Mapping[str, Any]], Sequence[Any]] | None
-    """Gives the call's arguments, unless they are the keywords' values as they come."""
 
 
 def require_open(part: T | None) -> T:

@@ -10,8 +10,9 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from threading import RLock
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from numpy import ndarray
 
@@ -49,7 +50,8 @@ class Compiler(Protocol):
     def link(self, executable: Executable) -> Specialization: ...
 
 
-class Choice(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Choice:
     run: Run
     is_self_contained: bool
     specialization: Specialization
@@ -75,15 +77,20 @@ class Dispatcher:
         self._blame: Counter[str | Variable] = Counter()
         self._barred: dict[str, str] = {}
 
-    def find(self, arguments: Sequence[Any], *, key_only: bool = False) -> Any:
-        """The `Choice` that was made for arguments like these, or None."""
+    def find(self, arguments: Sequence[Any]) -> Choice | None:
+        """What was chosen for arguments like these."""
+        if len(arguments) == 1 and type(x := arguments[0]) is ndarray and not self._by_element:
+            return self._choices.get((x.dtype, x.shape))
+        return self._choices.get(self._key(arguments))
+
+    def _key(self, arguments: Sequence[Any]) -> Hashable:
         key: list[Hashable] = []
         for x in arguments:
             key += (x.dtype, x.shape) if type(x) is ndarray else (identity_of(x),)
         for position in self._by_element:
             x = arguments[position]
             key.append(x.tobytes() if isinstance(x, ndarray) and x.size <= SMALL else None)
-        return tuple(key) if key_only else self._choices.get(tuple(key))
+        return tuple(key)
 
     def forget_choices(self) -> None:
         self._choices = {}
@@ -103,7 +110,7 @@ class Dispatcher:
         choice = Choice(
             specialization.bind(symbols), specialization.is_self_contained, specialization
         )
-        choices[self.find(arguments, key_only=True)] = choice
+        choices[self._key(arguments)] = choice
         return choice
 
     def compile_ahead(

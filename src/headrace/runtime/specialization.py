@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from threading import RLock
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,7 +32,8 @@ Run = Callable[[Sequence[Any], Deadline], list[Any] | None]
 _CHEAP_TO_PACK = 1 << 18  # bytes. Packing a smaller variable after each write beats compiling again
 
 
-class _Weights(NamedTuple):
+@dataclass(slots=True)
+class _Weights:
     epoch: int
     contents: list[Any]
     prepared: Any
@@ -70,9 +72,13 @@ class Specialization:
         for source, role, _ in self._others:
             if role is Role.STATE and isinstance(source, Variable):
                 source.is_written_often = True
+        # Plain tuples, as reading an enum or a named tuple takes as long as a small kernel.
+        self._sources = [(x.source, x.role is Role.STATE, x.is_strings) for x in self._others]
         self._upload = code.upload if isinstance(code, OnDevice) else None
         self._weights = _Weights(-1, [], None)
-        self._returns_arrays = all(kind is Kind.ARRAY for kind, _ in executable.results)
+        self._returns_arrays = all(
+            kind is Kind.ARRAY and what == i for i, (kind, what) in enumerate(executable.results)
+        )
         self.is_self_contained = not (executable.host_calls or executable.rest) and all(
             kind in (Kind.ARRAY, Kind.STRINGS) for kind, _ in executable.results
         )
@@ -103,11 +109,12 @@ class Specialization:
     def prepare(self, deadline: Deadline) -> bool:
         """Pack the weights again if they have changed. False if the variables no longer fit."""
         with self._store.lock:
-            epoch, (known, before, prepared) = self._store.epoch, self._weights
+            epoch, before = self._store.epoch, self._weights
             if variable_miss(self.executable):
                 return False
             contents = [self._content(x.source) for x in self._packed]
-        if known < 0 or any(a is not b for a, b in zip(contents, before)):
+        prepared = before.prepared
+        if before.epoch < 0 or any(a is not b for a, b in zip(contents, before.contents)):
             with deadline.paused(), self._compile_lock:
                 pairs = zip(contents, self._packed)
                 prepared = self._code.prepare(
@@ -138,36 +145,37 @@ class Specialization:
         store, executable = self._store, self.executable
         if self._weights.epoch != store.epoch and not self.prepare(deadline):
             return None
-        slots = [*arguments, *[None] * (executable.slots - len(arguments))]
-        host = partial(self._call_host, slots, overlap) if self._kernels else None
+        slots, host = arguments, None
+        if self._kernels:
+            slots = [*arguments, *[None] * (executable.slots - len(arguments))]
+            host = partial(self._call_host, slots, overlap)
         loans: list[Callable[[], None]] = []
         if not self._has_variables:
             results = launch(self._weights.prepared, self._given(arguments, loans), deadline, host)
-            return _collect(executable.results, results, slots)
+            return results if self._returns_arrays else _collect(executable.results, results, slots)
         try:
             with store.lock:
                 if self._weights.epoch != store.epoch and not self.prepare(deadline):
                     return None
                 prepared, given = self._weights.prepared, self._given(arguments, loans)
                 if self._writes:
-                    # Its own writes change no shape and no weight.
-                    self._weights = self._weights._replace(epoch=store.epoch)
+                    self._weights.epoch = store.epoch  # its own writes change no shape or weight
                     results = launch(prepared, given, deadline, host)
             if not self._writes:
                 results = launch(prepared, given, deadline, host)
         finally:
             for end in loans:
                 end()
-        return _collect(executable.results, results, slots)
+        return results if self._returns_arrays else _collect(executable.results, results, slots)
 
     def _given(self, arguments: Sequence[Any], loans: list[Callable[[], None]]) -> list[Any]:
         given: list[Any] = []
-        for source, role, is_strings in self._others:
+        for source, is_state, is_strings in self._sources:
             if isinstance(source, int):
                 given += _parts(arguments[source], True) if is_strings else (arguments[source],)
             elif self._upload:
-                given.append(source if role is Role.STATE else source.on_device(self._upload))
-            elif role is Role.STATE:
+                given.append(source if is_state else source.on_device(self._upload))
+            elif is_state:
                 given.append(source.buffer())
             else:
                 content, end = source.borrow()
@@ -202,7 +210,7 @@ def _parts(content: Array, is_strings: bool) -> tuple[Array, ...]:
     return spans.parameters(content) if is_strings else (content,)
 
 
-def _collect(sources: Sequence[Source], arrays: list[Array], slots: list[Any]) -> list[Any]:
+def _collect(sources: Sequence[Source], arrays: list[Array], slots: Sequence[Any]) -> list[Any]:
     values = []
     for kind, what in sources:
         if kind is Kind.ARRAY:

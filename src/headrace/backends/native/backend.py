@@ -44,7 +44,6 @@ if TYPE_CHECKING:  # code that comes from the cache needs neither the compiler n
     from headrace.backends.native.plan.arena import Arena
 
 _MAX_BYTES = 1 << 47
-_NOTHING = Needs(0, 0, 0)
 
 
 @dataclass
@@ -127,7 +126,7 @@ class Linked:
         *offsets, capacity = arena if isinstance(arena, list) else arena.offsets(symbols)
         if capacity > _MAX_BYTES:
             raise ResourceExhaustedError(f"the call needs {capacity} bytes of memory")
-        needs = Needs(capacity, details := self._details, blocks := binary.blocks)
+        needs = Needs(capacity, self._details, blocks := binary.blocks)
         given = (symbols[name] for name in binary.symbols)
         table = np.array([*given, *self._routines, *offsets], np.int64)
         types = [
@@ -147,10 +146,9 @@ class Linked:
             nonlocal is_large
             try:
                 space = (workspaces.large if is_large else workspaces.small).pop()
-                has = space.needs
             except IndexError:
-                space, has = None, _NOTHING
-            if space is None or has[0] < capacity or has[1] < details or has[2] < blocks:
+                space = None
+            if space is None or space.last_needs is not needs:
                 space = workspaces.fitting(needs, space)
             results = [*starmap(empty, types)] if dtype is None else [empty(shape, dtype)]
             if space.deadline is not deadline:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import operator
 import threading
 import time
 import weakref
@@ -58,6 +59,7 @@ class Workspace:
         self.context[Context.BLOCKS] = ctypes.addressof(self.blocks)
         self.array = np.frombuffer(memoryview(self.context), np.int64)
         self.deadline: Deadline | None = None
+        self.last_needs = needs
         self.has_pool = False
         self.last_used = 0.0
         if needs.blocks:  # not at exit, when a daemon thread may still be using them
@@ -116,7 +118,13 @@ class Workspaces:
         self._timer: threading.Timer | None = None
 
     def fitting(self, needs: Needs, old: Workspace | None) -> Workspace:
-        return Workspace(Needs(*map(max, needs, old.needs)) if old else needs, self._allocator)
+        """`old` itself, if it has the room."""
+        if old and all(map(operator.le, needs, old.needs)):
+            space = old
+        else:
+            space = Workspace(Needs(*map(max, needs, old.needs)) if old else needs, self._allocator)
+        space.last_needs = needs
+        return space
 
     def keep_a_while(self, space: Workspace) -> None:
         space.last_used = time.monotonic()
