@@ -114,7 +114,10 @@ class BufferList(TensorList, Bundle):
         if other.are_set is not None:
             wider = wider._with_presence(b)
         if other.slots and self._is_blank:
-            wider = wider._with(slots=other.slots.blank(b, wider._capacity))
+            slots = other.slots.blank(b, wider._capacity)
+            if self.slots:  # its form must not get narrower, or a loop would never settle
+                slots = replace(slots.widened_to(b, self.slots, wider._capacity), are_lost=False)
+            wider = wider._with(slots=slots)
         elif other.slots and self.slots:
             wider = wider._with(slots=self.slots.widened_to(b, other.slots, wider._capacity))
         if isinstance(self.length, Value) or isinstance(other.length, Value):
