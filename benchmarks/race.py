@@ -20,21 +20,13 @@ from pathlib import Path
 from typing import Any
 
 from engines import ENGINES, applies, convert
-from timing import timed_round
+from timing import peak_megabytes, timed_round
 from workloads import Workload, find
 
 Result = dict[str, Any]
 
 _PATIENCE_SECONDS = 300
 _SETTLE_SECONDS = 0.1  # lets the previous engine's threads stop spinning
-
-
-def _peak_megabytes() -> float:
-    """Linux only. Elsewhere it is NaN."""
-    status = Path("/proc/self/status")
-    if not status.exists():
-        return float("nan")
-    return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def _serve(pipe: Connection, engine: str, folder: Path, cache: str) -> None:
@@ -56,7 +48,7 @@ def _serve(pipe: Connection, engine: str, folder: Path, cache: str) -> None:
         kind = "missing" if isinstance(error, ImportError) else "refused"
         pipe.send({"failed": kind, "why": " ".join(str(error).split())[:200]})
         return
-    pipe.send(failure(first) or {"megabytes": _peak_megabytes()})
+    pipe.send(failure(first) or {"megabytes": peak_megabytes()})
     while pipe.recv():
         seconds, last = timed_round(run)
         pipe.send((None if workload.is_stateful else failure(last)) or {"seconds": seconds})

@@ -46,16 +46,19 @@ class Workload:
         return cls(folder, inputs, np.load(folder / "expected.npy"), record["is_stateful"])
 
     def difference(self, got: np.ndarray) -> str | None:
-        """Integers must be equal. Floats may be off by 0.1%, plus 0.1% of the answer's RMS."""
-        want = self.expected
-        if (got.dtype, got.shape) != (want.dtype, want.shape):
-            return f"{got.dtype}{list(got.shape)}, expected {want.dtype}{list(want.shape)}"
-        if want.dtype.kind == "f":
-            scale = np.sqrt(np.mean(np.square(want, dtype=float)))
-            same = np.isclose(got, want, _TOLERANCE, _TOLERANCE * scale, equal_nan=True)
-        else:
-            same = got == want
-        return None if same.all() else f"{np.count_nonzero(~same)} of {same.size} elements differ"
+        return difference(got, self.expected)
+
+
+def difference(got: np.ndarray, want: np.ndarray) -> str | None:
+    """Integers must be equal. Floats may be off by 0.1%, plus 0.1% of the answer's RMS."""
+    if (got.dtype, got.shape) != (want.dtype, want.shape):
+        return f"{got.dtype}{list(got.shape)}, expected {want.dtype}{list(want.shape)}"
+    if want.dtype.kind == "f":
+        scale = np.sqrt(np.mean(np.square(want, dtype=float)))
+        same = np.isclose(got, want, _TOLERANCE, _TOLERANCE * scale, equal_nan=True)
+    else:
+        same = got == want
+    return None if same.all() else f"{np.count_nonzero(~same)} of {same.size} elements differ"
 
 
 def find(root: Path) -> Iterator[Path]:

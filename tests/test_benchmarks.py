@@ -29,3 +29,15 @@ def test_symbolic_times_one_program_of_each_kind(script, tmp_path):
     for is_symbolic in (False, True):
         [program] = script("symbolic").compiled(workload, 1, is_symbolic=is_symbolic).compilations
         assert bool(program.symbols) == is_symbolic
+
+
+def test_a_stream_of_requests_is_replayed_and_checked(script, tmp_path):
+    script("scaling").save_vocabulary(tmp_path, 1000)
+    result = script("traffic").replay(tmp_path, rounds=1)
+    assert min(result["headrace"], result["tensorflow"], result["warm_up"]) > 0
+    starts = [script("scaling").start(tmp_path, engine) for engine in ("headrace", "tensorflow")]
+    got, expected = (start.answers for start in starts)
+    script("streams").require_same(tmp_path, got, expected)
+    got[4]["ids"][7] += 1
+    with pytest.raises(ValueError, match="request 4: ids is wrong: 1 of"):
+        script("streams").require_same(tmp_path, got, expected)
