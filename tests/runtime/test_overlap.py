@@ -14,6 +14,7 @@ from saved_models import assert_close, floats, normal, save, serving
 import headrace
 from headrace.errors import DeadlineExceededError, InvalidArgumentError
 from headrace.ops.images import jpeg
+from headrace.ops.strings import regex
 
 FILES, FILE = tf.TensorSpec([None], tf.string), tf.TensorSpec([], tf.string)
 PATIENCE = 30  # seconds, after which a thread that never came fails the test
@@ -52,6 +53,10 @@ def cropped(files):
     windows = tf.range(tf.size(files))[:, None] + [0, 0, 64, 64]
     crop = lambda x: tf.image.resize(tf.io.decode_and_crop_jpeg(*x, channels=3), (5, 7))  # noqa: E731
     return tf.map_fn(crop, (files, windows), fn_output_signature=tf.float32)
+
+
+def nested(files):
+    return tf.map_fn(mapped, tf.reshape(files, [2, -1]), fn_output_signature=tf.float32)
 
 
 class Decodes:
@@ -93,12 +98,13 @@ def load(model, **options):
     [
         (mapped, 6),
         (cropped, 6),
+        (nested, 6),
         (looped(lambda n: n - 1, lambda i, n: i >= 0, -1), 6),
         (looped(lambda n: 1, lambda i, n: i < n, 2), 3),
         (looped(lambda n: 0, lambda i, n: i < n, 1, in_branch), 6),
         (lambda files: sum(thumbnail(files[i]) * (i + 1) for i in range(3)), 3),
     ],
-    ids=["map", "crops", "backwards", "strided", "in_branch", "unrolled"],
+    ids=["map", "crops", "nested", "backwards", "strided", "in_branch", "unrolled"],
 )
 def test_images_are_decoded_side_by_side_and_once(tmp_path, decodes, function, count):
     signature, files = serving(tmp_path, function, {"threads": 2}, files=FILES), jpegs(6)
@@ -133,6 +139,23 @@ def test_decompositions_overlap(tmp_path, monkeypatch):
 
     monkeypatch.setattr(np.linalg, "svd", waiting)
     assert_close(signature(x=x)["out"], function(x))
+
+
+def test_matches_on_long_texts_overlap(tmp_path, monkeypatch):
+    def function(files):
+        found = [tf.strings.regex_full_match(files, rf"(?s).*\b{word}\b.*") for word in ("a", "bc")]
+        return tf.stack(found)
+
+    def meeting(*arguments):
+        places.append(barrier.wait())
+        return matcher(*arguments)
+
+    barrier, matcher, places = threading.Barrier(2, timeout=PATIENCE), regex._matcher, []
+    monkeypatch.setattr(regex, "_matcher", meeting)
+    texts = np.array([b"ab " * 4000 + end for end in (b"a", b"bc", b"")], object)
+    signature = serving(tmp_path, function, {"threads": 2}, files=FILES)
+    np.testing.assert_array_equal(signature(files=texts)["out"], function(texts))
+    assert sorted(places) == [0, 1]
 
 
 def test_a_cached_program_overlaps_for_any_batch(model, decodes):

@@ -15,6 +15,8 @@ from headrace.ops.host_arrays import map_elements, scalar
 from headrace.ops.registry import host_kernel
 from headrace.ops.strings.character_sets import compile_pattern
 
+# Bytes. The binding takes the GIL again for each match, so only full matches of long text overlap.
+_LONG = 1 << 13
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 _ONE_CHARACTER = re.compile(
     rb"[\xc2-\xdf][\x80-\xbf]"
@@ -47,13 +49,15 @@ def _check_pattern(*, pattern: bytes) -> None:
     compile_pattern(pattern)
 
 
-@host_kernel("StaticRegexFullMatch", validate=_check_pattern, shapes=host_shapes.like_first)
+@host_kernel(
+    "StaticRegexFullMatch", validate=_check_pattern, shapes=host_shapes.like_first, heavy_from=_LONG
+)
 def static_full_match(x: Array, *, pattern: bytes) -> Array:
     match = _matcher(pattern, "ANCHOR_BOTH")
     return map_elements(lambda text: match(text, 0, len(text))[0][0] == 0, x, dtypes.BOOL)
 
 
-@host_kernel("RegexFullMatch", shapes=host_shapes.like_first)
+@host_kernel("RegexFullMatch", shapes=host_shapes.like_first, heavy_from=_LONG)
 def full_match(x: Array, pattern: Array) -> Array:
     return static_full_match(x, pattern=scalar(pattern, "pattern"))
 
