@@ -23,6 +23,8 @@ from workloads import Tensors
 LOOKUPS = 10_000
 """The words in a request. One in eleven is unknown."""
 
+_MODULES = {"headrace": "headrace.model", "tensorflow": "tensorflow.compat.v1"}
+
 
 class Start(NamedTuple):
     first_answer: float
@@ -64,7 +66,7 @@ def load_headrace(folder: Path) -> Server:
 
 
 def start(folder: Path, engine: str) -> Start:
-    importlib.import_module(engine)
+    importlib.import_module(_MODULES[engine])
     requests, began = requests_of(folder), time.perf_counter()
     serve = (load_headrace if engine == "headrace" else load_tensorflow)(folder)
     serve(requests[0])
