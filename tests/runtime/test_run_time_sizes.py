@@ -212,6 +212,17 @@ def test_sparse_and_ragged_ops_do_not_branch_on_sizes(tmp_path, name):
     assert not [x.node for x in program.body.walk() if x.op == "case"]
 
 
+def test_repeating_an_open_count_of_rows_does_not_branch(tmp_path):
+    def function(x):
+        return tf.repeat(tf.range(tf.size(x) - 1), x[1:] - x[:-1], 0)
+
+    signature = serving(tmp_path, function, {"backend": "reference"}, x=ints(None))
+    signature._session.settings.keep_programs = True
+    for x in np.int32([0, 2, 2, 5]), np.int32([0, 1, 3]):
+        assert_close(signature(x=x)["out"], function(x))
+    assert not [x for p in signature._log.programs for x in p.body.walk() if x.op == "case"]
+
+
 def test_an_error_gives_the_sizes_that_the_call_had(tmp_path):
     signature = serving(tmp_path, MAY_FAIL["fixed_reshape"], x=floats(9, 4))
     with pytest.raises(headrace.InvalidArgumentError, match=r"Reshape.*reshape \[9, 4\] to \[4\]"):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -189,7 +191,7 @@ class ShapingBuilder(Emitter):
         """One size may be -1, for "the rest"."""
         new = list(as_shape(shape))
         problem = f"cannot reshape {list(x.shape)} to {new}"
-        negative = [axis for axis, size in enumerate(new) if size < 0]
+        negative = [i for i, size in enumerate(new) if not _joins_axes(size, x.shape) and size < 0]
         if len(negative) > 1 or any(new[axis] != -1 for axis in negative):
             raise InvalidArgumentError(problem)
         if negative:
@@ -388,6 +390,12 @@ def has_empty_axis(x: Value, indices: Sequence[Value], in_range: bool) -> bool:
         for n in x.shape[: len(indices)]
         if not (in_range and isinstance(n, Sym) and (n.computed or has_run_time_count))
     )
+
+
+def _joins_axes(size: Size, shape: Shape) -> bool:
+    """Whether a run-time size is a product of leading sizes of a tensor, and so not negative."""
+    products = itertools.accumulate(shape, operator.mul) if sizes.computed(size) else ()
+    return any(sizes.same(size, product) for product in products)
 
 
 def _slice_fits(size: Size, start: Size, count: Size, step: int) -> bool:
