@@ -102,12 +102,16 @@ def test_bench_profiles_each_kernel(cli):
     assert "GFLOP/s" in cli(*command).out
 
 
-def test_explain(cli, saved):
-    report = cli("explain", saved, "--signature", "words", "--json").json
-    assert {"Cast", "Sqrt"} <= {node["op"] for node in report["compiled"]}
+def test_explain(cli, write_graph):
+    def build():
+        text = tf.strings.upper(tf.compat.v1.placeholder(tf.string, [2], "text"), "utf-8")
+        tf.sqrt(tf.cast(tf.strings.length(text), tf.float32), "root")
+
+    report = cli("explain", graph := write_graph(build), "--json").json
+    assert {"StringLength", "Cast", "Sqrt"} <= {node["op"] for node in report["compiled"]}
     reasons = {node["op"]: node["reason"] for node in report["host"]}
-    assert reasons["StringUpper"] == "its op is a host kernel"
-    assert "StringUpper" in cli("explain", saved, "--signature", "words").out
+    assert reasons == {"StringUpper": "its op is a host kernel"}
+    assert "StringUpper" in cli("explain", graph).out
 
 
 def test_explain_reports_up_to_a_failed_assertion(cli, saved):

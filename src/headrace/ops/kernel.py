@@ -157,11 +157,9 @@ class Kernel:
             returned = self._host(*self._grouped(inputs))
             if self._has_one_output and type(returned) is ndarray:
                 return [returned]
-            outputs = None if returned is NotImplemented else self._flatten(returned)
+            outputs = self._flatten(returned)
         except _FAILURES as error:
             raise self._located(error, inputs) from error.__cause__ or _unless_ours(error)
-        if outputs is None:
-            return self._run_lowering(inputs)
         return [_as_array(x) if isinstance(x, _SCALARS) else x for x in outputs]
 
     def _run_lowering(self, inputs: Sequence[Any]) -> list[Any]:

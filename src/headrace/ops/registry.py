@@ -73,9 +73,7 @@ def lowering(*ops: str, **options: Unpack[Options]) -> Callable[[F], F]:
 def host_kernel(*ops: str, **options: Unpack[Options]) -> Callable[[F], F]:
     """Define ops on NumPy arrays, which the function must neither change nor keep.
 
-    One that has state or effects takes a `Context` first, in a parameter named `context`. Where
-    the op has a lowering too, the function may serve the usual case alone, and return
-    NotImplemented for the rest and for errors.
+    One that has state or effects takes a `Context` first, in a parameter named `context`.
     """
     return _register(ops, True, options)
 
