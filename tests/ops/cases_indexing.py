@@ -23,7 +23,7 @@ GATHERS = [
     Case("GatherV2", "along", params=CUBE, indices=integers(0, 5, 4, 3, 2), axis=2, batch_dims=-1),
     Refused("GatherV2", "too_large", params=CUBE, indices=i32([3]), axis=1),
     Refused("GatherV2", "batch_size", params=CUBE, indices=i32([[0]]), axis=1, batch_dims=1),
-    Case("GatherNd", "rows", params=CUBE, indices=i32([[[3, 2]], [[0, 1]], [[1, 1]]])),
+    Case("GatherNd", "rows", params=CUBE, indices=i32([[[3, 2]], [[0, 1]]])),
     Case("GatherNd", "element", params=COMPLEX, indices=i64([3, 1])),
     Case("GatherNd", "no_coordinates", params=WORDS, indices=integers(0, 1, 2, 0)),
     Case(

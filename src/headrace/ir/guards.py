@@ -19,6 +19,8 @@ class Guard:
     relation: str
     node: str
     """The graph node whose lowering asked. Empty for the limit on a tensor's size."""
+    is_pin: bool = False
+    """Whether it needed the size as an int, which no branch at run time can stand in for."""
 
     def holds(self, values: Mapping[str, int]) -> bool:
         value = sizes.evaluate(self.size, values)
@@ -57,14 +59,15 @@ class Guards:
         return size.hint >= 0
 
     def pin(self, size: Sym) -> int:
-        self._record(size - size.hint, "==")
+        self._record(size - size.hint, "==", is_pin=True)
         return size.hint
 
-    def _record(self, size: Size, relation: str) -> None:
+    def _record(self, size: Size, relation: str, *, is_pin: bool = False) -> None:
         if self._frozen:
             raise InternalError(f"a pass depends on the value of the symbolic size {size}")
         assert isinstance(size, Sym)
-        self.recorded.setdefault(f"{size} {relation}", Guard(size, relation, self.node))
+        if (key := f"{size} {relation}") not in self.recorded or is_pin:
+            self.recorded[key] = Guard(size, relation, self.node, is_pin)
 
     def freeze(self) -> dict[str, Size]:
         """End lowering. Returns the symbols that the equality guards determine."""

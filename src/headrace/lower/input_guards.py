@@ -148,7 +148,7 @@ class InputGuards:
                 where = (f"{name} is {self.places[name]}" for name in sorted(guard.size.names))
                 needs = f"node {guard.node!r} needs" if guard.node else "the limit on sizes is"
                 reason = f"{needs} {guard} ({', '.join(where)})"
-                return Miss(reason, guard.node, is_guard=bool(guard.node))
+                return Miss(reason, guard.node, is_guard=bool(guard.node) and not guard.is_pin)
         return symbols
 
     def changed_variable(self) -> Variable | None:
