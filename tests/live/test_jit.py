@@ -168,6 +168,17 @@ def test_tables():
     assert seen.lookup(["a", "b"]).numpy().tolist() == [5, 9]
 
 
+def test_tables_whose_keys_or_values_are_vectors():
+    rows = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, [0.0, 1.0])
+    pairs = tf.lookup.experimental.DenseHashTable(tf.int64, tf.float32, 7.0, [0, 0], [0, 1])
+    keys = tf.constant([[1, 2], [3, 4], [5, 6]], tf.int64)
+    rows.insert(keys[0], [[2.0, 3.0], [4.0, 5.0]])
+    pairs.insert(keys[1:2], [9.0])
+    for table in rows, pairs:
+        fast = headrace.jit(lambda keys, table=table: table.lookup(keys) * 2)
+        np.testing.assert_equal(fast(keys).numpy(), table.lookup(keys).numpy() * 2, strict=True)
+
+
 @pytest.mark.parametrize("package", ["keras", "tf_keras"])
 def test_keras(package):
     keras = pytest.importorskip(package)

@@ -111,6 +111,8 @@ def sequences():
         yield case(f"ragged_{label}", ragged, records)
     yield case("required", ({}, {"xy": io.FixedLenSequenceFeature([2], tf.float32)}), error=True)
     yield case("count", ({}, {"w": io.FixedLenSequenceFeature([], tf.string)}), error=True)
+    overlong = strings([sequence({}, w=[bytes]).replace(b"\n\2\n\0", b"\n\2\n\5")])
+    yield case("empty_step_with_a_length", ({}, {"w": lists["w"]}), overlong, error=True)
     shared = {
         "context_dense_defaults": [i64(-1)],
         "context_sparse_types": [tf.string],

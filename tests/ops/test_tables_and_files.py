@@ -9,6 +9,7 @@ import tensorflow as tf
 from op_cases import strings
 
 import headrace
+from headrace.ir.builder import Builder
 from headrace.mapping import mapped_file
 from headrace.ops.tables import building, layout
 
@@ -35,6 +36,14 @@ class Store(tf.Module):
         return {"found": self.names.lookup(keys), "size": self.names.size()}
 
     @tf.function(input_signature=[NUMBERS], autograph=False)
+    def spell(self, keys):
+        def step(i, text):
+            name = tf.cond(keys[i] > 0, lambda: self.names.lookup(keys[i]), lambda: "")
+            return i + 1, text + tf.reshape(name, [])
+
+        return {"text": tf.while_loop(lambda i, _: i < tf.size(keys), step, (0, ""))[1]}
+
+    @tf.function(input_signature=[NUMBERS], autograph=False)
     def tally(self, keys):
         def step(i):
             self.names.insert(keys[i], self.names.lookup(keys[i]) + "|")
@@ -46,7 +55,7 @@ class Store(tf.Module):
 @pytest.fixture(scope="module")
 def saved_store(tmp_path_factory):
     store, folder = Store(), tmp_path_factory.mktemp("store")
-    names = "insert", "remove", "find", "tally"
+    names = "insert", "remove", "find", "spell", "tally"
     tf.saved_model.save(store, str(folder), {name: getattr(store, name) for name in names})
     return folder
 
@@ -87,6 +96,8 @@ def test_a_loop_sees_its_own_inserts(saved_store):
     model = headrace.load(saved_store)
     model.signatures["tally"](keys=np.int64([1, 2, 1, 1]))
     assert found(model, [1, 2, 3]) == [b"?|||", b"?|", b"?"]
+    assert model.signatures["spell"](keys=np.int64([2, 0, 3, 1]))["text"] == b"?|??|||"
+    assert not model.signatures["spell"]._log.on_host
 
 
 def test_inserts_are_in_place_and_churn_takes_no_more_memory(saved_store):
@@ -100,6 +111,12 @@ def test_inserts_are_in_place_and_churn_takes_no_more_memory(saved_store):
         moves, table = moves + (words_of(model) is not table), words_of(model)
     assert moves < 20
     assert len(table) < 30_000
+
+
+def test_no_program_may_change_a_value_in_place():
+    b = Builder(eager=True)
+    with pytest.raises(headrace.InternalError, match="would change a value"):
+        b.routine(layout.update, *[b.const(0)] * 6)
 
 
 def test_threads_lose_no_entries(saved_store):

@@ -137,6 +137,8 @@ def read_feature_lists(
             at, end = start_of(span), end_of(span)
             while at < end:
                 require(data[at] == FIRST, record)
+                if at + 1 < end and data[at + 1] == 2:  # a step of two bytes must be an empty list
+                    require(at + 3 < end and data[at + 3] == 0, record)
                 (at, stop), before = message_at(data, at, end, record), len(words)
                 if at < stop:
                     at = decode_list(data, span_of(at, stop), kind, True, feature, record, words)

@@ -19,14 +19,14 @@ from headrace.ops.tables.layout import BUCKET_BITS, BUCKETS_USED, DENSE_BUCKETS,
 from headrace.ops.words import from_words, to_words
 
 _MAX_LOAD = 5 / 8
-_NO_DATA = np.zeros(0, np.uint8)
+NO_DATA = np.zeros(0, np.uint8)
 
 
 class Words(NamedTuple):
     """Keys or values. Strings are spans of `data`."""
 
     words: Array
-    data: Array = _NO_DATA
+    data: Array = NO_DATA
 
     @classmethod
     def of(cls, b: OpBuilder, x: Array) -> Words:

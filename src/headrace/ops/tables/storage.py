@@ -140,7 +140,7 @@ class NativeTable(Table):
 
 def _as_words(b: OpBuilder, x: Value) -> tuple[Value, Value]:
     if x.dtype != STRING:
-        return to_words(b, x), b.zeros([0], dtypes.UINT8)
+        return to_words(b, x), b.constant(building.NO_DATA)
     texts = strings.unpacked(b, x)
     return texts.spans, texts.data
 
