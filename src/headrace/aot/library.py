@@ -78,6 +78,8 @@ def _weight_parameters(
         if role is Role.WEIGHT and isinstance(source, Variable):
             if source not in contents:
                 content = source.read()
-                contents[source] = spans.parameters(content) if is_strings else [content]
+                contents[source] = (
+                    spans.parameters(*spans.encode(content)) if is_strings else [content]
+                )
             arrays += contents[source]
     return arrays

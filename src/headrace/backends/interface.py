@@ -70,6 +70,25 @@ class OnDevice(Protocol):
     def upload(self, array: Array) -> Any: ...
 
 
+class NotBytes(TypeError):
+    """An element of a string tensor is of another type."""
+
+
+class StringCodec(Protocol):
+    """As the functions of `ir/spans.py`."""
+
+    def encode(self, strings: Array) -> tuple[Array, Array]: ...
+
+    def decode(self, spans: Array, data: Array) -> Array: ...
+
+
+@runtime_checkable
+class ConvertsStrings(Protocol):
+    """Compiled code with a quicker codec, whose `encode` raises `NotBytes` for a wrong element."""
+
+    def string_codec(self) -> StringCodec: ...
+
+
 class Backend(Protocol):
     def compile(self, program: Program) -> Compiled: ...
 

@@ -11,20 +11,23 @@ from headrace.ir.core import SIZE_LIMIT
 _LOW_HALF = 0xFFFFFFFF
 
 
+def too_long() -> ResourceExhaustedError:
+    return ResourceExhaustedError(f"a tensor's strings are over the limit of {SIZE_LIMIT} bytes")
+
+
 def encode(strings: Array) -> tuple[Array, Array]:
     """The spans, in the shape of `strings`, and the bytes."""
     items = strings.ravel().tolist()
     lengths = np.fromiter(map(len, items), np.int64, len(items))
     ends = np.add.accumulate(lengths)
     if items and ends[-1] >= SIZE_LIMIT:
-        raise ResourceExhaustedError(f"a tensor's strings are over the limit of {SIZE_LIMIT} bytes")
+        raise too_long()
     spans = (ends + lengths * _LOW_HALF).reshape(strings.shape)
     return spans, np.frombuffer(b"".join(items), np.uint8)
 
 
-def parameters(strings: Array) -> tuple[Array, Array, Array]:
+def parameters(spans: Array, data: Array) -> tuple[Array, Array, Array]:
     """As a program takes them: the spans, the number of bytes, and the bytes."""
-    spans, data = encode(strings)
     return spans, np.array(data.size, np.int64), data
 
 

@@ -83,6 +83,15 @@ class Executable:
     """The sizes that were known to vary."""
     is_generic: bool
 
+    @property
+    def has_strings(self) -> bool:
+        """Whether any enter or leave the program."""
+        calls = self.host_calls.values()
+        edges = *self.results, *(x for call in calls for x in (*call.inputs, *call.outputs))
+        return any(x.is_strings for x in self.parameters) or any(
+            x.kind is Kind.STRINGS for x in edges
+        )
+
 
 @dataclass(eq=False)
 class FunctionRecord:

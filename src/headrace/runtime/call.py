@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from headrace.backends.interface import Deadline
+from headrace.backends.interface import Deadline, NotBytes
 from headrace.dtypes import Array
 from headrace.errors import (
     PYTHON_ERRORS,
@@ -65,9 +65,8 @@ class Call:
                 open_sizes=self._open_sizes,
             )
         self.feeds = [*map(session.feed, feeds, labels)]
-        # The elements of strings need looking at, and a timeout needs a deadline.
-        is_plain = not (session.settings.timeout or any(x.dtype.hasobject for x in self.feeds))
-        self._find = self.compiled.first.find if is_plain and not on_host else lambda _: None
+        is_plain = not (on_host or session.settings.timeout)  # which needs a deadline
+        self._find = self.compiled.first.find if is_plain else lambda _: None
 
     @property
     def compiled(self) -> CompiledFunction:
@@ -114,10 +113,12 @@ class Call:
         """The results belong to the caller."""
         try:
             choice = self._find(arguments)  # arrays of these dtypes and shapes have been checked
-            if choice and choice.is_self_contained:
-                results: list[Array] | None = choice.run(arguments, NO_DEADLINE)
-                if results is not None:
-                    return results
+            if choice and choice.needs_no_checks:
+                try:
+                    if (results := choice.run(arguments, NO_DEADLINE)) is not None:
+                        return results
+                except NotBytes:
+                    pass  # they are converted below, or refused
             return self._in_context([*map(Feed.convert, self.feeds, arguments)] or arguments)
         except UnimplementedError as error:
             raise (self._unsupported() or error) from None

@@ -20,7 +20,7 @@ from headrace.backends.interface import Deadline
 from headrace.graph.model import Port
 from headrace.ir.core import SMALL
 from headrace.lower.executable import Executable, Part
-from headrace.lower.input_guards import InputDim, Miss, ShapeProfile, identity_of
+from headrace.lower.input_guards import InputDim, Miss, ShapeProfile, identity_of, is_tensor
 from headrace.ops.resources import Variable
 from headrace.runtime.specialization import Run, Specialization, variable_miss
 
@@ -54,6 +54,8 @@ class Compiler(Protocol):
 class Choice:
     run: Run
     is_self_contained: bool
+    needs_no_checks: bool
+    """It is self-contained, and looks at the elements of every string tensor itself."""
     specialization: Specialization
 
 
@@ -107,9 +109,10 @@ class Dispatcher:
         self._specializations[specialization] = next(self._clock)
         if len(choices) >= _MAX_REMEMBERED_CALLS:
             choices.clear()
-        choice = Choice(
-            specialization.bind(symbols), specialization.is_self_contained, specialization
-        )
+        strings = {i for i, x in enumerate(arguments) if is_tensor(x) and x.dtype.hasobject}
+        is_whole = specialization.is_self_contained
+        needs_no_checks = is_whole and strings <= specialization.checked_strings
+        choice = Choice(specialization.bind(symbols), is_whole, needs_no_checks, specialization)
         choices[self._key(arguments)] = choice
         return choice
 

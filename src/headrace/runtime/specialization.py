@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from headrace.backends.interface import Compiled, Deadline, Launch, OnDevice
+from headrace.backends.interface import (
+    Compiled,
+    ConvertsStrings,
+    Deadline,
+    Launch,
+    OnDevice,
+    StringCodec,
+)
 from headrace.dtypes import Array
 from headrace.errors import InternalError
 from headrace.graph.model import Port
@@ -83,6 +90,12 @@ class Specialization:
             kind in (Kind.ARRAY, Kind.STRINGS) for kind, _ in executable.results
         )
         """Whether it is the whole function, needs no Python, and gives only new arrays."""
+        self._strings: StringCodec = spans
+        self.checked_strings: frozenset[int | Variable] = frozenset()
+        """The arguments for which it raises `NotBytes` before it has done anything."""
+        if isinstance(code, ConvertsStrings) and executable.has_strings:
+            self._strings = code.string_codec()
+            self.checked_strings = frozenset(x.source for x in self._others if x.is_strings)
 
     def match(self, arguments: Mapping[Port, Any]) -> dict[str, int] | Miss:
         return variable_miss(self.executable) or self.executable.guards.match(arguments)
@@ -118,7 +131,7 @@ class Specialization:
             with deadline.paused(), self._compile_lock:
                 pairs = zip(contents, self._packed)
                 prepared = self._code.prepare(
-                    [y for x, p in pairs for y in _parts(x, p.is_strings)]
+                    [y for x, p in pairs for y in (self._parts(x) if p.is_strings else [x])]
                 )
         self._weights = _Weights(epoch, contents, prepared)
         return True
@@ -152,7 +165,11 @@ class Specialization:
         loans: list[Callable[[], None]] = []
         if not self._has_variables:
             results = launch(self._weights.prepared, self._given(arguments, loans), deadline, host)
-            return results if self._returns_arrays else _collect(executable.results, results, slots)
+            return (
+                results
+                if self._returns_arrays
+                else self._collect(executable.results, results, slots)
+            )
         try:
             with store.lock:
                 if self._weights.epoch != store.epoch and not self.prepare(deadline):
@@ -166,13 +183,15 @@ class Specialization:
         finally:
             for end in loans:
                 end()
-        return results if self._returns_arrays else _collect(executable.results, results, slots)
+        return (
+            results if self._returns_arrays else self._collect(executable.results, results, slots)
+        )
 
     def _given(self, arguments: Sequence[Any], loans: list[Callable[[], None]]) -> list[Any]:
         given: list[Any] = []
         for source, is_state, is_strings in self._sources:
             if isinstance(source, int):
-                given += _parts(arguments[source], True) if is_strings else (arguments[source],)
+                given += self._parts(arguments[source]) if is_strings else (arguments[source],)
             elif self._upload:
                 given.append(source if is_state else source.on_device(self._upload))
             elif is_state:
@@ -188,7 +207,7 @@ class Specialization:
         self, slots: list[Any], overlap: Overlap | None, number: int, operands: list[Array]
     ) -> list[Array]:
         call, results, found = self.executable.host_calls[number], list[Array](), list[int]()
-        inputs = _collect(call.inputs, operands, slots)
+        inputs = self._collect(call.inputs, operands, slots)
         if call.announces is not None:
             if overlap:
                 overlap.announce(call.announces, inputs)
@@ -199,24 +218,24 @@ class Specialization:
                 slots[slot] = x
             elif isinstance(x, np.ndarray) and fits(x.shape, shape):
                 found += (size for size, declared in zip(x.shape, shape) if declared is None)
-                results += spans.encode(x) if kind is Kind.STRINGS else (x,)
+                results += self._strings.encode(x) if kind is Kind.STRINGS else (x,)
             else:
                 problem = f"a bug in headrace: it gives shape {np.shape(x)}, not {shape}"
                 raise InternalError(problem).at_node(call.node.name, call.node.op)
         return [*results, np.array(found, np.int64)] if found else results
 
+    def _parts(self, strings: Array) -> tuple[Array, ...]:
+        return spans.parameters(*self._strings.encode(strings))
 
-def _parts(content: Array, is_strings: bool) -> tuple[Array, ...]:
-    return spans.parameters(content) if is_strings else (content,)
-
-
-def _collect(sources: Sequence[Source], arrays: list[Array], slots: Sequence[Any]) -> list[Any]:
-    values = []
-    for kind, what in sources:
-        if kind is Kind.ARRAY:
-            values.append(arrays[what])
-        elif kind is Kind.STRINGS:
-            values.append(spans.decode(arrays[what], arrays[what + 1]))
-        else:
-            values.append(slots[what] if kind is Kind.SLOT else what)
-    return values
+    def _collect(
+        self, sources: Sequence[Source], arrays: list[Array], slots: Sequence[Any]
+    ) -> list[Any]:
+        values = []
+        for kind, what in sources:
+            if kind is Kind.ARRAY:
+                values.append(arrays[what])
+            elif kind is Kind.STRINGS:
+                values.append(self._strings.decode(arrays[what], arrays[what + 1]))
+            else:
+                values.append(slots[what] if kind is Kind.SLOT else what)
+        return values

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 import numpy as np
 
 from headrace import dtypes
-from headrace.backends.interface import Deadline, Host, Launch
+from headrace.backends.interface import Deadline, Host, Launch, StringCodec
 from headrace.backends.native import signals
 from headrace.backends.native.builtins import builtin
 from headrace.backends.native.cores import usable_cores
@@ -119,6 +119,11 @@ class Linked:
 
     def prepare(self, weights: Sequence[Array]) -> Prepared:
         return self._backend.weights.prepare(self.binary.recipes, weights)
+
+    def string_codec(self) -> StringCodec:
+        from headrace.backends.native.strings import native_strings
+
+        return native_strings(self._backend.folder)
 
     def specialize(self, symbols: Mapping[str, int]) -> Launch:
         binary, workspaces, pool = self.binary, self._backend.workspaces, self._pool

@@ -21,20 +21,21 @@ REFUSED = -2
 
 
 class Builtin(Function):
-    """It trusts its caller for the number and the kinds of its arguments, and returns an int."""
+    """It trusts its caller for the number and the kinds of its arguments."""
 
     def __init__(self, module: Module) -> None:
         super().__init__(module, ["ptr", "ptr", "i64"], "ptr")
 
     def export(self, name: str, result: Number = 0) -> None:
+        """`result` is an integer, or a new reference to an object."""
         (number,) = self.alike(result)
         self._return(number)
         self.start("refused")
         self._return(self.const(REFUSED))
         self.module.export(name, self)
 
-    def _return(self, number: Reg) -> None:
-        self.do(f"ret {self.call('PyLong_FromSsize_t', 'ptr', [number])}")
+    def _return(self, x: Reg) -> None:
+        self.do(f"ret {x if x.kind == 'ptr' else self.call('PyLong_FromSsize_t', 'ptr', [x])}")
 
     def require(self, condition: Reg) -> None:
         self.branch(condition, label := self.fresh("holds"), "refused")
