@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from headrace import dtypes
-from headrace.backends.native.c_abi.interface import MESSAGE_BYTES, Status
+from headrace.backends.cpu.c_abi.interface import MESSAGE_BYTES, Status
 
 _SOURCE = Path(__file__).with_name("caller.c")
 

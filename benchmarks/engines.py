@@ -12,7 +12,7 @@ from typing import Any
 import generation
 from workloads import Tensors
 
-from headrace.backends.native.cores import usable_cores
+from headrace.backends.cpu.cores import usable_cores
 
 Run = Callable[[], Any]
 

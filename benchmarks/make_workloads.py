@@ -19,7 +19,7 @@ import tensorflow as tf
 from workloads import Tensors, Workload
 
 from headrace.cli.oracle import Oracle
-from headrace.formats.model_file import read_model
+from headrace.formats.saved_model.model_file import read_model
 
 Built = tuple[Callable[..., Any], Tensors]
 WORKLOADS: dict[str, tuple[str, Callable[[], Built]]] = {}

@@ -18,8 +18,8 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 from tensorflow.python.grappler import tf_optimizer
 
-from headrace.formats.model_file import read_model
-from headrace.optimize.whole_model import Request, optimize_model
+from headrace.export.whole_model import Request, optimize_model
+from headrace.formats.saved_model.model_file import read_model
 
 WIDTH = 8
 FLOAT = tf.float32.as_datatype_enum

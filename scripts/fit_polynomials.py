@@ -1,4 +1,4 @@
-"""Print the coefficients in backends/native/llvm/vector_math.py, lowest power first.
+"""Print the coefficients in backends/cpu/codegen/vector_math.py, lowest power first.
 
 Each is a near-minimax fit in relative error, by Lawson's reweighted least squares.
 """

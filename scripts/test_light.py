@@ -8,7 +8,7 @@ TESTS = (
     "tests/guest",
     "tests/graph/test_opdef.py",
     "tests/ir",
-    "tests/native",
+    "tests/cpu",
     "tests/cache/test_folder.py",
     "tests/cache/test_linker.py",
     "tests/test_public_interface.py",

@@ -29,13 +29,15 @@ from PIL import Image
 
 import headrace
 from headrace import cli
-from headrace.formats import bundle, example, schema, table, tensor_proto
-from headrace.formats.checkpoint import open_checkpoint, write_checkpoint
+from headrace.formats import schema, tensor_proto
+from headrace.formats.checkpoints import bundle, table
+from headrace.formats.checkpoints.checkpoint import open_checkpoint, write_checkpoint
+from headrace.formats.checkpoints.slices import TensorSlice
 from headrace.formats.encoding import masked_crc, varint
+from headrace.formats.filesystem.streams import read_lines
 from headrace.formats.messages import parse_text
-from headrace.formats.slices import TensorSlice
-from headrace.formats.streams import read_lines
-from headrace.formats.tfrecord import read_records
+from headrace.formats.records import example
+from headrace.formats.records.tfrecord import read_records
 from headrace.ops.audio.wav import encode_wav
 from headrace.ops.images import libraries
 

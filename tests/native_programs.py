@@ -3,14 +3,19 @@
 import numpy as np
 from arrays import normal as normal
 
+from headrace.backends.cpu.backend import NativeBackend
+from headrace.backends.cpu.codegen import launcher, nests
+from headrace.backends.cpu.compiler import plan_of
+from headrace.backends.cpu.passes import reductions
+from headrace.backends.cpu.schedule import (
+    batch_parallel_loops,
+    double_buffering,
+    pad_concat_elision,
+    tile_and_fuse,
+)
+from headrace.backends.cpu.schedule.loops import Slabs, blocks_of
+from headrace.backends.cpu.target import host_target
 from headrace.backends.interface import Deadline
-from headrace.backends.native.backend import NativeBackend
-from headrace.backends.native.compiler import plan_of
-from headrace.backends.native.llvm import launcher, nests
-from headrace.backends.native.passes import reductions
-from headrace.backends.native.plan import ensembles, pieces, slabs, swaps
-from headrace.backends.native.plan.loops import Slabs, blocks_of
-from headrace.backends.native.target import host_target
 from headrace.backends.reference import ReferenceBackend
 from headrace.ir.builder import Builder
 from headrace.ir.core import Role
@@ -38,13 +43,13 @@ def treat_small_as_large(monkeypatch):
     monkeypatch.setattr(nests, "PARALLEL_CYCLES", 20)
     monkeypatch.setattr(launcher, "PARALLEL_CYCLES", 20)
     monkeypatch.setattr(nests, "_CYCLES_PER_CHUNK", 5)
-    monkeypatch.setattr(slabs, "_CACHE_BYTES", 64)
-    monkeypatch.setattr(slabs, "_ENOUGH_SLABS", 2)
-    monkeypatch.setattr(pieces, "_MIN_ELEMENTS", 0)
-    monkeypatch.setattr(pieces, "_MIN_ROW", 0)
-    monkeypatch.setattr(ensembles, "_MIN_WORK", 0)
-    monkeypatch.setattr(ensembles, "_MAX_COMMON", 1)
-    monkeypatch.setattr(swaps, "_MIN_BYTES", 0)
+    monkeypatch.setattr(tile_and_fuse, "_CACHE_BYTES", 64)
+    monkeypatch.setattr(tile_and_fuse, "_ENOUGH_SLABS", 2)
+    monkeypatch.setattr(pad_concat_elision, "_MIN_ELEMENTS", 0)
+    monkeypatch.setattr(pad_concat_elision, "_MIN_ROW", 0)
+    monkeypatch.setattr(batch_parallel_loops, "_MIN_WORK", 0)
+    monkeypatch.setattr(batch_parallel_loops, "_MAX_COMMON", 1)
+    monkeypatch.setattr(double_buffering, "_MIN_BYTES", 0)
     monkeypatch.setattr(reductions, "_LARGE", 64)
     monkeypatch.setattr(reductions, "_ROWS_OF_A_COLUMN", 4)
 

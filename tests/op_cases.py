@@ -21,10 +21,10 @@ from wrong_inputs import wrong_calls, wrong_graphs
 
 import headrace
 from headrace import dtypes
+from headrace.artifact.input_guards import InputDim
 from headrace.errors import MODEL_ERRORS
-from headrace.formats.graph_def import parse_graph
+from headrace.formats.saved_model.graph_def import parse_graph
 from headrace.graph.traversal import parse_port
-from headrace.lower.input_guards import InputDim
 from headrace.ops.kernel import chosen
 from headrace.ops.registry import definitions
 from headrace.runtime.call import Call

@@ -13,7 +13,7 @@ SCRIPT = str(Path(__file__).parent.parent / "scripts" / "fuzz_graphs.py")
 # Seed 0 crashes. After it, native code is one off in the last element of each result.
 SABOTAGE = """
 import faulthandler, os, resource, runpy, sys
-from headrace.backends.native.backend import Linked
+from headrace.backends.cpu.backend import Linked
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 right, forks = Linked.specialize, []

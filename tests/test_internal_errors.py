@@ -8,13 +8,13 @@ import pytest
 import tensorflow as tf
 
 import headrace
-from headrace.backends.native import compiler
-from headrace.cache.entry import Writer
+from headrace.artifact.cache.entry import Writer
+from headrace.backends.cpu import compiler
 from headrace.errors import OpInternalError
-from headrace.formats.model_file import read_model
+from headrace.export.whole_model import Request, optimize_model
+from headrace.formats.saved_model.model_file import read_model
+from headrace.graph.passes import bodies
 from headrace.ops.registry import definitions
-from headrace.optimize import bodies
-from headrace.optimize.whole_model import Request, optimize_model
 from headrace.vectorizer import registry, rules  # noqa: F401
 
 v1 = tf.compat.v1

@@ -93,7 +93,7 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_named_files_exist():
-    roots = ROOT, *(ROOT / "src/headrace" / x for x in ("", "backends/native"))
+    roots = ROOT, *(ROOT / "src/headrace" / x for x in ("", "backends/cpu"))
     named = re.findall(r"`((?:[\w.]+/)+[\w*]+\.py|(?:src|tests)/[\w/]+/)`", MANUAL)
     assert named
     assert [path for path in named if not any(any(root.glob(path)) for root in roots)] == []

@@ -13,9 +13,9 @@ import click
 
 import headrace
 from headrace.cli import COMMANDS, group
-from headrace.formats.header import TensorInfo
-from headrace.live.function import Jitted
+from headrace.formats.saved_model.header import TensorInfo
 from headrace.runtime.log import Compilation
+from headrace.tf_jit.function import Jitted
 
 PINNED = Path(__file__).with_name("public_interface.txt")
 DIGITS = Path(__file__).parents[1] / "examples" / "digits" / "model"

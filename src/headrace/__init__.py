@@ -27,9 +27,9 @@ from headrace.errors import (
 if TYPE_CHECKING:
     from headrace import data
     from headrace.graph.custom import register_op
-    from headrace.live.function import jit
     from headrace.model import Model, load
     from headrace.signature import RaggedArray, Signature, SparseArray
+    from headrace.tf_jit.function import jit
 
 __all__ = [
     "AlreadyExistsError",

@@ -21,10 +21,9 @@ from headrace.errors import (
     translate_errors,
 )
 from headrace.forking import new_lock
-from headrace.formats.file_access import require_own_graph
-from headrace.formats.origin import Origin
+from headrace.formats.filesystem.file_access import require_own_graph
+from headrace.formats.filesystem.origin import Origin
 from headrace.graph.model import parse_port
-from headrace.ops.resources import Variable
 from headrace.runtime import dropped
 from headrace.runtime.cached_model import CachedModel, open_model
 from headrace.runtime.call import Call
@@ -34,10 +33,11 @@ from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings, absolute_paths, as_path
 from headrace.runtime.tuples import picker
 from headrace.signature import Signature, require_open
+from headrace.state.resources import Variable
 
 if TYPE_CHECKING:  # a warm start does without protobuf
-    from headrace.formats.checkpoint import Entry
-    from headrace.formats.model_file import ModelFile
+    from headrace.formats.checkpoints.checkpoint import Entry
+    from headrace.formats.saved_model.model_file import ModelFile
 
 PathLike = str | os.PathLike[str]
 
@@ -228,7 +228,7 @@ class Model:
     @translate_errors()
     def save(self, path: PathLike) -> None:
         """Write a SavedModel with the current values of the variables and tables."""
-        from headrace.formats.model_file import write_saved_model
+        from headrace.formats.saved_model.model_file import write_saved_model
 
         entries: list[Entry] = []
         # A model that came with no checkpoint may have been given its values since.

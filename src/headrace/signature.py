@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from headrace.backends.xla import require_jax
 from headrace.dtypes import Array
 from headrace.errors import FailedPreconditionError, InvalidArgumentError
-from headrace.formats.header import SignatureDef, TensorInfo
+from headrace.formats.saved_model.header import SignatureDef, TensorInfo
 from headrace.graph.model import Port, parse_port
 from headrace.runtime.call import Call, UnfedError
 from headrace.runtime.feeds import describe, fits

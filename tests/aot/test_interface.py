@@ -14,7 +14,7 @@ import tensorflow as tf
 from op_cases import assert_matches, f32, i32, normal
 
 import headrace
-from headrace.backends.native.cores import usable_cores
+from headrace.backends.cpu.cores import usable_cores
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits"

@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 from op_cases import SPECIAL, assert_matches, integers, normal
 
-from headrace.backends.native.c_abi import cpu
-from headrace.backends.native.llvm import toolchain
+from headrace.backends.cpu.c_abi import cpu
+from headrace.backends.cpu.codegen import toolchain
 
 SPECS = [
     tf.TensorSpec([None, 30, 29, 3], name="image"),

@@ -5,9 +5,9 @@ import shutil
 import numpy as np
 import pytest
 
-from headrace.cache import copies
-from headrace.cache.copies import Copies
-from headrace.cache.folder import Folder
+from headrace.artifact.cache import copies
+from headrace.artifact.cache.copies import Copies
+from headrace.artifact.cache.folder import Folder
 from headrace.mapping import FileIdentity
 
 SIZE = (1 << 20) + 3

@@ -7,8 +7,8 @@ import pytest
 
 import headrace
 from headrace import dtypes
-from headrace.cache import entry, keys
-from headrace.cache.folder import Folder, configured_folder
+from headrace.artifact.cache import entry, keys
+from headrace.artifact.cache.folder import Folder, configured_folder
 from headrace.mapping import mapped_file
 
 LARGE = np.arange(1 << 13, dtype=np.float32)

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from headrace.backends.native.linker import Image, link
-from headrace.backends.native.llvm import toolchain
-from headrace.backends.native.target import host_target
+from headrace.backends.cpu.codegen import toolchain
+from headrace.backends.cpu.linker import Image, link
+from headrace.backends.cpu.target import host_target
 
 # A constant, a variable, a table of addresses, a call into libm and a libm function's address.
 TEXT = """

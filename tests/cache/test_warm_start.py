@@ -12,12 +12,12 @@ import tensorflow as tf
 from arrays import normal
 
 import headrace
-from headrace.backends.native.llvm import toolchain
-from headrace.backends.native.prepare import Recipe
-from headrace.cache import entry, keys
-from headrace.cache.folder import configured_folder
+from headrace.artifact.cache import entry, keys
+from headrace.artifact.cache.folder import configured_folder
+from headrace.backends.cpu.codegen import toolchain
+from headrace.backends.cpu.prepare import WeightTransform
 from headrace.cli import main
-from headrace.formats import model_file
+from headrace.formats.saved_model import model_file
 from headrace.graph import custom
 from headrace.lower import region
 from headrace.runtime.scheduler import Scheduler
@@ -88,7 +88,7 @@ def forbidden(*stages):
         "schedule": (Scheduler, "schedule"),
         "lower": (region, "lower_region"),
         "llvm": (toolchain, "object_code"),
-        "pack": (Recipe, "compute"),
+        "pack": (WeightTransform, "compute"),
     }
     with pytest.MonkeyPatch.context() as patch:
         for stage in stages or work:

@@ -216,7 +216,7 @@ def test_ctrl_c(cli, saved, monkeypatch):
 
 ENDLESS = """
 import os, signal, threading
-from headrace.backends.native.backend import Compiled
+from headrace.backends.cpu.backend import Compiled
 from headrace.cli import main
 
 def prepare(self, weights, original=Compiled.prepare):

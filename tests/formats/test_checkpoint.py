@@ -6,8 +6,8 @@ from formats.samples import DTYPE_NAMES, assert_same, sample
 
 from headrace import errors
 from headrace.formats import schema
-from headrace.formats.checkpoint import open_checkpoint, write_checkpoint
-from headrace.formats.table import encode_table, read_table
+from headrace.formats.checkpoints.checkpoint import open_checkpoint, write_checkpoint
+from headrace.formats.checkpoints.table import encode_table, read_table
 
 EVERY_DTYPE = [
     (f"{name}/{len(shape)}", "", sample(name, shape))

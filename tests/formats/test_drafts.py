@@ -7,7 +7,7 @@ import pytest
 from kills import contents, states_during
 
 from headrace import errors
-from headrace.formats.drafts import replacing_in, write_file
+from headrace.formats.filesystem.drafts import replacing_in, write_file
 
 OLD = {"a": b"old a", "part/b": b"old b", "part/c.0": b"old c", "part/mine": b"1", "mine": b"2"}
 NEW = {"a": b"new a", "part/b": b"new b", "part/c.1": b"new c", "other/d": b"new d"}

@@ -4,7 +4,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 
 from headrace import dtypes, errors
-from headrace.formats.graph_def import parse_graph
+from headrace.formats.saved_model.graph_def import parse_graph
 from headrace.graph import op_table
 from headrace.graph.model import ARGUMENT, Function, FunctionRef, Port
 
@@ -146,10 +146,10 @@ def test_lists_and_placeholders():
 
 
 def test_a_few_bytes_cannot_ask_for_endless_arguments_or_edges(monkeypatch):
-    monkeypatch.setattr("headrace.formats.function_def.MAX_ARGUMENTS", 100)
+    monkeypatch.setattr("headrace.formats.saved_model.function_def.MAX_ARGUMENTS", 100)
     with pytest.raises(errors.ResourceExhaustedError, match="arguments"):
         function_of(GENERIC, N=1000)
-    monkeypatch.setattr("headrace.formats.function_def.MAX_EDGES", 15)
+    monkeypatch.setattr("headrace.formats.saved_model.function_def.MAX_EDGES", 15)
     with pytest.raises(errors.ResourceExhaustedError, match="edges"):
         function_of(GENERIC, N=10)
 

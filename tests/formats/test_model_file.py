@@ -10,8 +10,8 @@ from formats.samples import save_tf1_model, tf1
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from headrace import dtypes, errors
-from headrace.formats.checkpoint import open_checkpoint
-from headrace.formats.model_file import TensorInfo, read_model, write_saved_model
+from headrace.formats.checkpoints.checkpoint import open_checkpoint
+from headrace.formats.saved_model.model_file import TensorInfo, read_model, write_saved_model
 from headrace.graph import op_table
 from headrace.graph.model import FunctionRef
 
@@ -236,7 +236,7 @@ def test_damage_raises_only_our_errors(tf2_model):
 def test_reading_imports_nothing_heavy(tf2_model):
     program = """if True:
         import sys
-        from headrace.formats.model_file import read_model
+        from headrace.formats.saved_model.model_file import read_model
         graph = read_model(sys.argv[1]).graph
         for node in graph.nodes.values():
             graph.library.find_op(node.op).validate(node, graph.producer)

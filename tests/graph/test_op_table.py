@@ -3,7 +3,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from headrace.formats.messages import parse_binary
-from headrace.formats.op_list import decode_op_def
+from headrace.formats.saved_model.op_list import decode_op_def
 from headrace.graph import op_table
 
 

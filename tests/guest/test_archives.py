@@ -20,7 +20,7 @@ from text_graphs import DIGITS
 
 import headrace
 from headrace.cli import main
-from headrace.formats import archive
+from headrace.formats.filesystem import archive
 
 MODEL = DIGITS / "model"
 FILES = {str(x.relative_to(MODEL)): x.read_bytes() for x in MODEL.rglob("*") if x.is_file()}

@@ -109,7 +109,7 @@ def run(script, *arguments):
 
 @pytest.mark.parametrize(
     "module",
-    ["formats.model_file", "runtime.support", "backends.native.compiler"],
+    ["formats.saved_model.model_file", "runtime.support", "backends.cpu.compiler"],
     ids=["loading", "planning", "compiling"],
 )
 def test_during_a_first_call(graph, module):

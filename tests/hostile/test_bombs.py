@@ -12,9 +12,10 @@ from PIL import Image
 
 import headrace
 from headrace.data import stored
-from headrace.formats import streams, table
+from headrace.formats.checkpoints import table
 from headrace.formats.encoding import masked_crc, varint
-from headrace.formats.tfrecord import read_records
+from headrace.formats.filesystem import streams
+from headrace.formats.records.tfrecord import read_records
 from headrace.ops.images.decoding import decode_gif, decode_still
 from headrace.ops.parsing.binary import decode_compressed
 

@@ -11,7 +11,7 @@ from saved_models import save
 
 import headrace
 from headrace.cli import main
-from headrace.formats.file_access import require_readable
+from headrace.formats.filesystem.file_access import require_readable
 
 DIGITS = Path(__file__).parents[2] / "examples/digits/model"
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 from op_cases import i32, normal
 
 import headrace
-from headrace.formats.graph_def import parse_graph
+from headrace.formats.saved_model.graph_def import parse_graph
 from headrace.graph.traversal import parse_port
 from headrace.runtime.call import Call
 from headrace.runtime.session import Session

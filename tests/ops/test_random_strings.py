@@ -11,7 +11,7 @@ from op_cases import i32, i64, strings
 from oracle import plain_session
 
 from headrace.errors import MODEL_ERRORS
-from headrace.formats.graph_def import parse_graph
+from headrace.formats.saved_model.graph_def import parse_graph
 from headrace.graph.traversal import parse_port
 from headrace.ops.strings.automata import automaton
 from headrace.runtime.call import Call

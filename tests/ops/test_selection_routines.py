@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from headrace.backends.native.routines.direct import run_compiled
+from headrace.backends.cpu.routines.direct import run_compiled
 from headrace.ops.arrays import distinct
 from headrace.ops.images import greedy
 from headrace.subnormals import flushing

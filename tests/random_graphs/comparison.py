@@ -7,11 +7,11 @@ import pytest
 from native_programs import treat_small_as_large
 
 import headrace
-from headrace.backends.native.passes import winograd
-from headrace.formats.graph_def import parse_graph
+from headrace.artifact.input_guards import InputDim
+from headrace.backends.cpu.passes import winograd
+from headrace.formats.saved_model.graph_def import parse_graph
 from headrace.graph.model import Port
 from headrace.graph.traversal import parse_port
-from headrace.lower.input_guards import InputDim
 from headrace.runtime.call import Call
 from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings

@@ -6,7 +6,7 @@ import tensorflow as tf
 from saved_models import assert_close, ints, normal, serving
 
 import headrace
-from headrace.backends.native.passes.bags import look_up_bags
+from headrace.backends.cpu.passes.bags import look_up_bags
 
 TABLE = normal(12, 5)
 SPARSE = {

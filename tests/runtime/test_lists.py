@@ -8,9 +8,9 @@ from random_programs import control_flow_style
 from saved_models import assert_close, normal
 
 import headrace
-from headrace.backends.native.compiler import plan_of
-from headrace.backends.native.plan.loops import Copy, While, all_steps
-from headrace.backends.native.target import host_target
+from headrace.backends.cpu.compiler import plan_of
+from headrace.backends.cpu.schedule.loops import Copy, While, all_steps
+from headrace.backends.cpu.target import host_target
 from headrace.ir import sizes
 from headrace.lower.builder import ProgramBuilder
 

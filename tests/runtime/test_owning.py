@@ -10,8 +10,8 @@ import pytest
 import tensorflow as tf
 
 import headrace
-from headrace.cache.folder import configured_folder
-from headrace.formats import model_file
+from headrace.artifact.cache.folder import configured_folder
+from headrace.formats.saved_model import model_file
 from headrace.mapping import mapped_file
 
 v1 = tf.compat.v1

@@ -11,9 +11,9 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.distribute.sharded_variable import ShardedVariable
 
 import headrace
-from headrace.formats.model_file import read_model
-from headrace.optimize.pipeline import NAMES
-from headrace.optimize.whole_model import Request, optimize_model
+from headrace.export.pipeline import NAMES
+from headrace.export.whole_model import Request, optimize_model
+from headrace.formats.saved_model.model_file import read_model
 
 v1 = tf.compat.v1
 tables = tf.lookup.experimental

@@ -6,9 +6,9 @@ import tensorflow as tf
 from saved_models import assert_close, floats, ints, normal, serving
 
 import headrace
-from headrace.backends.native.compiler import plan_of
-from headrace.backends.native.plan.loops import Copy, While, all_steps
-from headrace.backends.native.target import host_target
+from headrace.backends.cpu.compiler import plan_of
+from headrace.backends.cpu.schedule.loops import Copy, While, all_steps
+from headrace.backends.cpu.target import host_target
 from headrace.ir import sizes
 
 ROWS = [normal(9, 4), -np.abs(normal(9, 4)), np.abs(normal(9, 4)), normal(9, 4) - 1]

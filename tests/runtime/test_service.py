@@ -12,8 +12,8 @@ from saved_models import assert_close, floats, ints, normal, save, serving
 
 import headrace
 from headrace.backends import interface
-from headrace.backends.native import workspace
-from headrace.backends.native.backend import NativeBackend
+from headrace.backends.cpu import workspace
+from headrace.backends.cpu.backend import NativeBackend
 
 
 def test_warm_calls_go_on_while_another_compiles(tmp_path, monkeypatch):

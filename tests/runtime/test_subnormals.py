@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import headrace
-from headrace.formats.graph_def import parse_graph
+from headrace.formats.saved_model.graph_def import parse_graph
 from headrace.graph.traversal import parse_port
 from headrace.runtime.call import Call
 from headrace.runtime.session import Session

@@ -10,8 +10,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from headrace.aot.lowering import Method, Tensor
-from headrace.backends.native.c_abi import areas
-from headrace.backends.native.c_abi.c_function import (
+from headrace.artifact.executable import Executable, Kind, Parameter
+from headrace.artifact.input_guards import InputDim
+from headrace.backends.cpu.c_abi import areas
+from headrace.backends.cpu.c_abi.c_function import (
     BaselineModule,
     CFunction,
     field,
@@ -20,26 +22,24 @@ from headrace.backends.native.c_abi.c_function import (
     literal,
     put,
 )
-from headrace.backends.native.c_abi.exports import call_system
-from headrace.backends.native.c_abi.failures import emit_failures
-from headrace.backends.native.c_abi.handle import Handle
-from headrace.backends.native.c_abi.interface import Library, Status
-from headrace.backends.native.c_abi.weights_file import WeightsFile
-from headrace.backends.native.compiler import Generated
-from headrace.backends.native.llvm.assembler import Reg
-from headrace.backends.native.llvm.convention import Block, Context
-from headrace.backends.native.llvm.conversions import memory_kind, resize
-from headrace.backends.native.llvm.frame import Frame
-from headrace.backends.native.plan.loops import Buffer
+from headrace.backends.cpu.c_abi.exports import call_system
+from headrace.backends.cpu.c_abi.failures import emit_failures
+from headrace.backends.cpu.c_abi.handle import Handle
+from headrace.backends.cpu.c_abi.interface import Library, Status
+from headrace.backends.cpu.c_abi.weights_file import WeightsFile
+from headrace.backends.cpu.codegen.assembler import Reg
+from headrace.backends.cpu.codegen.convention import Block, Context
+from headrace.backends.cpu.codegen.conversions import memory_kind, resize
+from headrace.backends.cpu.codegen.frame import Frame
+from headrace.backends.cpu.compiler import Generated
+from headrace.backends.cpu.schedule.loops import Buffer
 from headrace.dtypes import DType
 from headrace.errors import InternalError
 from headrace.ir import sizes
 from headrace.ir.core import SIZE_LIMIT, Role
 from headrace.ir.guards import Guard
 from headrace.ir.sizes import Atom, Shape, Size
-from headrace.lower.executable import Executable, Kind, Parameter
-from headrace.lower.input_guards import InputDim
-from headrace.ops.resources import Variable
+from headrace.state.resources import Variable
 
 _MAX_BYTES, _MAX_EXACT = 2.0**47, 2.0**62
 _TESTS = {"==": "eq", "!=": "ne", ">=": "ge"}

@@ -14,10 +14,10 @@ from pathlib import Path
 from headrace.aot import sources
 from headrace.aot.library import library_code
 from headrace.aot.lowering import Method, lower_signatures
-from headrace.backends.native.c_abi import cpu
+from headrace.backends.cpu.c_abi import cpu
 from headrace.errors import InvalidArgumentError
-from headrace.formats.drafts import replacing_in
-from headrace.formats.signature_def import SignatureDef
+from headrace.formats.filesystem.drafts import replacing_in
+from headrace.formats.saved_model.signature_def import SignatureDef
 from headrace.runtime.session import Session
 
 

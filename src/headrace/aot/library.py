@@ -9,18 +9,18 @@ import numpy as np
 
 from headrace.aot.dispatcher import Dispatcher, Shipped
 from headrace.aot.lowering import Method, states_of
-from headrace.backends.native.c_abi.c_function import BaselineModule
-from headrace.backends.native.c_abi.exports import State, export_open, export_run, system_text
-from headrace.backends.native.c_abi.weights_file import WeightsFile
-from headrace.backends.native.compiler import generate
-from headrace.backends.native.llvm import toolchain
-from headrace.backends.native.prepare import Cache, Weight
-from headrace.backends.native.target import Target
+from headrace.artifact.executable import Executable
+from headrace.backends.cpu.c_abi.c_function import BaselineModule
+from headrace.backends.cpu.c_abi.exports import State, export_open, export_run, system_text
+from headrace.backends.cpu.c_abi.weights_file import WeightsFile
+from headrace.backends.cpu.codegen import toolchain
+from headrace.backends.cpu.compiler import generate
+from headrace.backends.cpu.prepare import Cache, Weight
+from headrace.backends.cpu.target import Target
 from headrace.dtypes import Array
 from headrace.ir import spans
 from headrace.ir.core import Role
-from headrace.lower.executable import Executable
-from headrace.ops.resources import Variable
+from headrace.state.resources import Variable
 
 
 def library_code(
@@ -42,7 +42,7 @@ def library_code(
             )
             programs.append(Shipped(executable, generated, entry, len(weights)))
             given = _weight_parameters(executable, contents)
-            weights += (recipe.weight(given, cache) for recipe in generated.recipes)
+            weights += (transform.weight(given, cache) for transform in generated.transforms)
         dispatcher = Dispatcher(module, method, states, file)
         export_run(module, f"{method.prefix}_run", dispatcher.emit(programs[first:]))
         area_count = max(area_count, dispatcher.area_count)

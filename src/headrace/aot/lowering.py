@@ -10,22 +10,22 @@ import numpy as np
 
 from headrace import dtypes
 from headrace.aot.c_names import identifiers
+from headrace.artifact.executable import Executable, Kind
+from headrace.artifact.input_guards import InputDim, Miss, ShapeProfile
 from headrace.dtypes import Array, DType
 from headrace.errors import Error, InvalidArgumentError, UnimplementedError
-from headrace.formats.signature_def import SignatureDef, TensorInfo
+from headrace.formats.saved_model.signature_def import SignatureDef, TensorInfo
 from headrace.graph.model import Port
 from headrace.graph.traversal import parse_port
 from headrace.ir import sizes
 from headrace.ir.core import SMALL, Role
 from headrace.ir.guards import Guard
-from headrace.lower.executable import Executable, Kind
-from headrace.lower.input_guards import InputDim, Miss, ShapeProfile
 from headrace.lower.region import Region
-from headrace.ops.resources import Variable
 from headrace.runtime.call import Call
 from headrace.runtime.session import Session
 from headrace.runtime.warm_up import typical_shape
 from headrace.runtime.whole_call import failure_of, host_nodes, lower_whole, needs_host
+from headrace.state.resources import Variable
 
 _TYPICAL_ELEMENT = 4  # of an integer input, which may give a size
 

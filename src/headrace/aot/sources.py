@@ -10,7 +10,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.aot.c_names import element_type, identifiers, quoted
 from headrace.aot.lowering import Method, Tensor, states_of
-from headrace.backends.native.c_abi.interface import MESSAGE_BYTES, Status
+from headrace.backends.cpu.c_abi.interface import MESSAGE_BYTES, Status
 from headrace.runtime.feeds import describe
 from headrace.runtime.warm_up import typical_shape
 

@@ -14,14 +14,14 @@ from headrace import dtypes
 from headrace.backends.xla import require_jax
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, UnimplementedError
-from headrace.formats.drafts import replacing_in
-from headrace.formats.signature_def import SignatureDef, TensorInfo
+from headrace.formats.filesystem.drafts import replacing_in
+from headrace.formats.saved_model.signature_def import SignatureDef, TensorInfo
 from headrace.graph.traversal import parse_port
-from headrace.ops.resources import Variable
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import describe
 from headrace.runtime.session import Session
 from headrace.runtime.standalone import Standalone
+from headrace.state.resources import Variable
 
 VERSION = 1
 

@@ -16,8 +16,9 @@ from headrace.batch.parsing import Columns
 from headrace.batch.reading import RECORDS, Batch, InputFile
 from headrace.dtypes import Array
 from headrace.errors import Error, InvalidArgumentError, UnimplementedError
-from headrace.formats.example import parse_examples
-from headrace.formats.signature_def import SignatureDef, TensorInfo
+from headrace.formats.records.example import parse_examples
+from headrace.formats.saved_model.signature_def import SignatureDef, TensorInfo
+from headrace.graph.passes.prune import extract
 from headrace.graph.traversal import reachable_nodes
 from headrace.invocation import input_files
 from headrace.invocation.random_inputs import parses_examples
@@ -25,7 +26,6 @@ from headrace.invocation.request import Request
 from headrace.invocation.signatures import chosen_signature, describe_info, tensor_info
 from headrace.model import Model
 from headrace.ops.registry import those_that_write
-from headrace.optimize.prune import extract
 from headrace.signature import Signature, ports_of
 
 DEFAULT_BATCH_SIZE = 128

@@ -13,8 +13,8 @@ from headrace import dtypes
 from headrace.batch.reading import JSON_LINES, Batch
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
-from headrace.formats.example import feature_values, parse_examples
-from headrace.formats.signature_def import TensorInfo
+from headrace.formats.records.example import feature_values, parse_examples
+from headrace.formats.saved_model.signature_def import TensorInfo
 from headrace.invocation import input_files, json_tensors
 from headrace.invocation.json_tensors import UNNAMED
 from headrace.runtime.feeds import describe

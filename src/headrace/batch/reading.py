@@ -18,9 +18,9 @@ import numpy as np
 from headrace.dtypes import Array
 from headrace.errors import DataLossError, InvalidArgumentError, NotFoundError
 from headrace.formats.encoding import masked_crc
-from headrace.formats.files import translate_os_errors
-from headrace.formats.streams import read_blocks, read_lines
-from headrace.formats.tfrecord import read_records
+from headrace.formats.filesystem.files import translate_os_errors
+from headrace.formats.filesystem.streams import read_blocks, read_lines
+from headrace.formats.records.tfrecord import read_records
 from headrace.invocation.json_tensors import UNNAMED
 
 JSON_LINES, RECORDS, ARRAYS = "JSON Lines", "TFRecord", "NumPy"

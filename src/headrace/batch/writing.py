@@ -15,7 +15,7 @@ import numpy as np
 from headrace.batch.job import Answer
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
-from headrace.formats.drafts import replacing
+from headrace.formats.filesystem.drafts import replacing
 from headrace.invocation import json_tensors, output_files
 
 FORMS = (".jsonl", ".npz")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from headrace.cache.folder import Usage, configured_folder
+from headrace.artifact.cache.folder import Usage, configured_folder
 from headrace.cli.options import json_option
 from headrace.cli.output import byte_size, counted, say, say_json, say_table
 from headrace.errors import PermissionDeniedError

@@ -13,11 +13,11 @@ from headrace.aot.c_names import identifiers
 from headrace.aot.folder import Written, write_library
 from headrace.aot.lowering import Tensor, by_parts
 from headrace.aot.stablehlo import write_stablehlo
-from headrace.backends.native.c_abi import cpu
+from headrace.backends.cpu.c_abi import cpu
 from headrace.cli.options import PATH, comma_separated, json_option, loaded, model_to_read
 from headrace.cli.output import byte_size, say, say_json, say_table
 from headrace.errors import InvalidArgumentError
-from headrace.formats.signature_def import SignatureDef
+from headrace.formats.saved_model.signature_def import SignatureDef
 from headrace.invocation.signatures import chosen_signature, describe_info, shape_option
 from headrace.invocation.source import Source
 from headrace.runtime.feeds import describe, fits

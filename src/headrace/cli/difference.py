@@ -13,11 +13,11 @@ from headrace.dtypes import Array, DType
 from headrace.errors import Error
 from headrace.graph.control_flow import ENTER, EXIT, MERGE, SWITCH
 from headrace.graph.model import ARGUMENT, Node, Port
+from headrace.graph.passes.calls import callee_of, is_call
 from headrace.graph.traversal import predecessors, topological_order
 from headrace.invocation.request import Invocation
 from headrace.invocation.source import Source
 from headrace.model import Model
-from headrace.optimize.calls import callee_of, is_call
 from headrace.runtime.feeds import describe
 
 _TOLERANCE = 1e-4

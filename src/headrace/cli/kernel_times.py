@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from headrace.backends.native.cores import usable_cores
-from headrace.backends.native.peaks import measure_peaks
+from headrace.backends.cpu.cores import usable_cores
+from headrace.backends.cpu.peaks import measure_peaks
 from headrace.cli.output import counted, duration, say, say_table
 from headrace.invocation.request import Invocation
 from headrace.runtime.call import Call

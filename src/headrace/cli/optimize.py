@@ -15,9 +15,9 @@ from headrace.cli.options import (
     model_to_read,
 )
 from headrace.cli.output import counted, duration, progress, say, say_json, say_table
+from headrace.export.pipeline import NAMES, chosen_passes
+from headrace.export.whole_model import FOLD_SECONDS, Report, Request, optimize_model
 from headrace.invocation.source import Source
-from headrace.optimize.pipeline import NAMES, chosen_passes
-from headrace.optimize.whole_model import FOLD_SECONDS, Report, Request, optimize_model
 
 
 def _names(flag: str, description: str) -> Decorator:

@@ -13,7 +13,7 @@ import click
 
 from headrace.cli.interrupts import interruptible
 from headrace.cli.output import progress
-from headrace.formats.drafts import input_among, protect_model
+from headrace.formats.filesystem.drafts import input_among, protect_model
 from headrace.invocation import input_files
 from headrace.invocation.request import Request
 from headrace.invocation.source import Source

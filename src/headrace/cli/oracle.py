@@ -12,9 +12,9 @@ import numpy as np
 
 from headrace import errors
 from headrace.dtypes import Array
-from headrace.formats.model_file import ModelFile
+from headrace.formats.saved_model.model_file import ModelFile
 from headrace.graph.model import Node, Port
-from headrace.optimize.calls import is_call
+from headrace.graph.passes.calls import is_call
 
 
 class Oracle:

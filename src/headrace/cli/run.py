@@ -21,7 +21,7 @@ from headrace.cli.options import (
 from headrace.cli.output import say, say_json
 from headrace.cli.run_batch import BatchRequest, batch_options, run_batch
 from headrace.dtypes import Array
-from headrace.formats.drafts import replacing
+from headrace.formats.filesystem.drafts import replacing
 from headrace.invocation import json_tensors, output_files
 from headrace.invocation.request import Request, prepare
 from headrace.invocation.source import Source

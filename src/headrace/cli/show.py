@@ -13,13 +13,13 @@ from headrace import dtypes
 from headrace.cli.options import json_option, model_to_read
 from headrace.cli.output import byte_size, counted, say, say_json, say_table
 from headrace.errors import Error
-from headrace.formats.model_file import ModelFile, SignatureDef, TensorInfo
+from headrace.formats.saved_model.model_file import ModelFile, SignatureDef, TensorInfo
 from headrace.graph.expansion import require_modest_expansion
 from headrace.graph.model import ARGUMENT, Function, Node
+from headrace.graph.passes.prune import extract
 from headrace.graph.traversal import parse_port, reachable_nodes
 from headrace.invocation.signatures import describe_info, implied_signature
 from headrace.invocation.source import Source
-from headrace.optimize.prune import extract
 from headrace.runtime.support import unsupported_nodes
 from headrace.signature import ports_of
 

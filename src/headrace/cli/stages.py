@@ -29,8 +29,8 @@ def texts(stage: str, session: Session, call: Function, programs: Sequence[Progr
         return ["\n".join(map(printable, _lines(f))) + "\n" for f in dict.fromkeys(reached)]
     if stage == "ir":
         return [to_text(program) for program in programs]
-    from headrace.backends.native.backend import NativeBackend
-    from headrace.backends.native.llvm import toolchain
+    from headrace.backends.cpu.backend import NativeBackend
+    from headrace.backends.cpu.codegen import toolchain
 
     backend = session.backend
     if not isinstance(backend, NativeBackend):

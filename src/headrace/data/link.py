@@ -9,10 +9,10 @@ from typing import Any
 import tensorflow as tf
 
 from headrace.dtypes import Array
-from headrace.live.state import Bound, LiveResource, State
 from headrace.ops.builder import OpBuilder
-from headrace.ops.resources import Variable
 from headrace.runtime.session import Session
+from headrace.state.resources import Variable
+from headrace.tf_jit.state import Bound, LiveResource, State
 
 
 class Link:

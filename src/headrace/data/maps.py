@@ -9,7 +9,7 @@ from headrace import dtypes
 from headrace.data.live import graph_with_shapes, name_of, tensorflow
 from headrace.data.replay import Replay
 from headrace.dtypes import DType
-from headrace.formats.graph_def import parse_graph
+from headrace.formats.saved_model.graph_def import parse_graph
 from headrace.graph.model import FunctionRef, PartialShape
 from headrace.vectorizer.effects import draws_by_seed
 from headrace.vectorizer.emitter import Emitter

@@ -20,17 +20,17 @@ from headrace.errors import (
     UnimplementedError,
     translate_errors,
 )
-from headrace.formats.drafts import input_among
-from headrace.formats.graph_def import parse_graph
+from headrace.formats.filesystem.drafts import input_among
+from headrace.formats.saved_model.graph_def import parse_graph
+from headrace.graph.passes.prune import extract
 from headrace.graph.traversal import parse_port, reachable_nodes
 from headrace.ops.datasets.reader import dataset_of
 from headrace.ops.registry import those_that_write
-from headrace.ops.resources import Variable
-from headrace.optimize.prune import extract
 from headrace.runtime.log import Log
 from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings, absolute_paths, as_path
 from headrace.runtime.support import unsupported_in
+from headrace.state.resources import Variable
 from headrace.vectorizer.effects import is_seeded
 
 if TYPE_CHECKING:

@@ -94,7 +94,7 @@ def _decoded(state: Any) -> tuple[list[str], Any]:
 
 def _settle_cache(graph: _Graph, node: Any) -> None:
     """A cache that is still empty has fixed nothing, but has to before its elements are split."""
-    from headrace.live.tensors import our_errors  # it imports TensorFlow
+    from headrace.tf_jit.tensors import our_errors  # it imports TensorFlow
 
     tf = tensorflow()
     in_file = graph.tensor(node, 1).numpy()

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from headrace.data.structure import Structure, assembler
 from headrace.dtypes import Array
 from headrace.errors import AlreadyExistsError, DataLossError, UnimplementedError
-from headrace.formats.drafts import replacing
-from headrace.formats.files import translate_os_errors
+from headrace.formats.filesystem.drafts import replacing
+from headrace.formats.filesystem.files import translate_os_errors
 from headrace.formats.tensor_proto import parse_tensor, serialize_tensor
 
 VERSION = 1

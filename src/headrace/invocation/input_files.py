@@ -19,8 +19,8 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
-from headrace.formats.files import translate_os_errors
-from headrace.formats.header import TensorInfo
+from headrace.formats.filesystem.files import translate_os_errors
+from headrace.formats.saved_model.header import TensorInfo
 from headrace.graph.model import Port
 from headrace.invocation import json_tensors
 from headrace.invocation.json_tensors import UNNAMED

@@ -97,7 +97,7 @@ def _examples(rows: Any, context: Any) -> list[bytes]:
     """For the requests to classify and to regress. A row's feature beats the context's."""
     if not rows or not isinstance(rows, list) or {*map(type, [*rows, context])} != {dict}:
         raise InvalidArgumentError('"examples" must be one or more objects, and "context" one')
-    from headrace.formats.example import serialize_example
+    from headrace.formats.records.example import serialize_example
 
     return [
         serialize_example({k: x if type(x) is list else [x] for k, x in (context | row).items()})

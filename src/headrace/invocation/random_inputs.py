@@ -11,7 +11,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError, ResourceExhaustedError
-from headrace.formats.header import TensorInfo
+from headrace.formats.saved_model.header import TensorInfo
 from headrace.runtime.feeds import describe, fits
 from headrace.signature import RaggedArray, SparseArray
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from headrace.errors import InvalidArgumentError
-from headrace.formats.header import SignatureDef, TensorInfo
+from headrace.formats.saved_model.header import SignatureDef, TensorInfo
 from headrace.graph.model import Function, Port
+from headrace.graph.passes.prune import extract
 from headrace.graph.traversal import reachable_nodes
 from headrace.invocation import input_files, random_inputs
 from headrace.invocation.signatures import (
@@ -21,7 +22,6 @@ from headrace.invocation.signatures import (
     tensor_info,
 )
 from headrace.model import Model
-from headrace.optimize.prune import extract
 from headrace.signature import Signature, ports_of, split
 
 

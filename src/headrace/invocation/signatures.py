@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 from headrace import dtypes
 from headrace.errors import InvalidArgumentError, NotFoundError
-from headrace.formats.header import SignatureDef, TensorInfo
+from headrace.formats.saved_model.header import SignatureDef, TensorInfo
 from headrace.graph.model import PLACEHOLDERS, Graph, Port
+from headrace.graph.passes.editing import port_dtype
+from headrace.graph.passes.prune import extract
 from headrace.graph.traversal import ancestors, parse_port, predecessors
 from headrace.model import DEFAULT_SIGNATURE, Model
-from headrace.optimize.editing import port_dtype
-from headrace.optimize.prune import extract
 from headrace.runtime.feeds import Feed, describe
 from headrace.signature import ports_of
 
 if TYPE_CHECKING:
-    from headrace.formats.model_file import ModelFile
+    from headrace.formats.saved_model.model_file import ModelFile
 
 _NO_OUTPUTS = PLACEHOLDERS | {"Const", "PlaceholderWithDefault", "Variable", "VariableV2"}
 _HOUSEKEEPING = ("Assign", "Save", "Restore", "Apply", "Summary", "IsVariableInit", "VarIsInit")

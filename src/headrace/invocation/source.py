@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from headrace.errors import InvalidArgumentError, NotFoundError
-from headrace.formats.files import translate_os_errors
-from headrace.formats.locate import companion_files, find_model_file
-from headrace.formats.origin import Origin
-from headrace.formats.snapshot import Snapshot
+from headrace.formats.filesystem.files import translate_os_errors
+from headrace.formats.filesystem.locate import companion_files, find_model_file
+from headrace.formats.filesystem.origin import Origin
+from headrace.formats.filesystem.snapshot import Snapshot
 from headrace.model import Model
 from headrace.runtime.cached_model import open_model
 from headrace.runtime.settings import Settings, absolute_paths
 
 if TYPE_CHECKING:  # a warm start does without protobuf
-    from headrace.formats.model_file import ModelFile
+    from headrace.formats.saved_model.model_file import ModelFile
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Source:
 
     def read(self) -> ModelFile:
         """The graph alone: nothing of the model runs."""
-        from headrace.formats.model_file import decode_model
+        from headrace.formats.saved_model.model_file import decode_model
 
         self._run_plugins()
         with self.origin.reading() as path:

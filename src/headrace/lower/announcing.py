@@ -14,13 +14,13 @@ from itertools import islice
 from typing import Any
 
 from headrace import dtypes
+from headrace.artifact.executable import MAX_AHEAD
 from headrace.ir import counting, primitives, sizes
 from headrace.ir.builder import Builder
 from headrace.ir.core import Block, HostFunction, Instruction, Value
 from headrace.ir.rewrite import Rewriter
 from headrace.ir.sizes import Size, Sym
 from headrace.ir.strings import Strings
-from headrace.lower.executable import MAX_AHEAD
 from headrace.lower.host_calls import HostCalls
 
 _MOVES = primitives.VIEWS | {"gather"}

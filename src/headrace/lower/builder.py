@@ -14,6 +14,15 @@ from typing import Any
 import numpy as np
 
 from headrace import dtypes
+from headrace.artifact.executable import Kind, Source
+from headrace.artifact.input_guards import (
+    InputDim,
+    InputGuards,
+    ShapeProfile,
+    form_of,
+    identity_of,
+    is_tensor,
+)
 from headrace.dtypes import Array, DType
 from headrace.errors import (
     MODEL_ERRORS,
@@ -34,22 +43,13 @@ from headrace.ir.sizes import Shape, Size, Sym
 from headrace.ir.strings import Strings
 from headrace.lower.deadness import LIVENESS
 from headrace.lower.deciding import Decider
-from headrace.lower.executable import Kind, Source
 from headrace.lower.host_calls import HostCalls, HostValue, source_of
-from headrace.lower.input_guards import (
-    InputDim,
-    InputGuards,
-    ShapeProfile,
-    form_of,
-    identity_of,
-    is_tensor,
-)
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.flow import carry
 from headrace.ops.flow.cells import Handle
-from headrace.ops.resources import Bundle, KnownResource, Reference, Variable
 from headrace.ops.schedule import OutputType, Step
+from headrace.state.resources import CompositeValue, KnownResource, Reference, Variable
 
 _MAX_NESTING = 32
 _MAX_RANK = 64  # NumPy's
@@ -300,7 +300,7 @@ class ProgramBuilder(OpBuilder):
         reason = f"{FAILS}{refusal}" if isinstance(refusal, Error) else str(refusal)
         self.node, self.node_op = step.node.name, step.node.op
         operands: list[Value] = []
-        if any(isinstance(x, Bundle) for x in inputs):
+        if any(isinstance(x, CompositeValue) for x in inputs):
             raise NotCompilable(reason)
         sources = [self.source_of(x, operands) for x in inputs]
         unknown: list[OutputType | None] = [None] * step.output_count
@@ -444,7 +444,7 @@ def _is_operand(argument: Any) -> bool:
 
 def _argument_class(argument: Any) -> Hashable:
     """A parameter by its type; a constant, which is shared by content, and a resource as is."""
-    if isinstance(argument, Bundle):
+    if isinstance(argument, CompositeValue):
         return argument.form(), *map(_argument_class, argument.parts())
     if _is_operand(argument):
         return argument.dtype, tuple(map(str, argument.shape))

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace import dtypes
+from headrace.artifact.executable import HostCall, Kind, Output, Source
 from headrace.dtypes import DType
 from headrace.ir import counting, strings
 from headrace.ir.builder import Builder
 from headrace.ir.core import HostFunction, Value
 from headrace.ir.sizes import Size
-from headrace.lower.executable import HostCall, Kind, Output, Source
 from headrace.ops.host_arrays import frozen
 from headrace.ops.schedule import OutputType, Step
 

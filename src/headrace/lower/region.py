@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from headrace.artifact.executable import Executable, Parameter, Part, Source
+from headrace.artifact.input_guards import ShapeProfile
 from headrace.errors import Error, InternalError, InvalidArgumentError
 from headrace.graph.control_flow import FRAMES, SWITCH
 from headrace.graph.dead import DEAD
@@ -26,13 +28,11 @@ from headrace.ir.verify import verify
 from headrace.lower.announcing import Announcer
 from headrace.lower.builder import FAILS, REFUSALS, Conflict, ProgramBuilder
 from headrace.lower.deadness import LIVENESS, is_dead
-from headrace.lower.executable import Executable, Parameter, Part, Source
 from headrace.lower.host_calls import HostValue, array_source
-from headrace.lower.input_guards import ShapeProfile
 from headrace.lower.weights import WeightNodes
 from headrace.ops.context import Context
-from headrace.ops.resources import Bundle, Reference, Variable
 from headrace.ops.schedule import Schedule, Step
+from headrace.state.resources import CompositeValue, Reference, Variable
 
 
 @dataclass
@@ -77,7 +77,7 @@ def lower_region(
             waiting = (
                 walk.values.get(port) for step in walk.remaining for port in step.node.inputs
             )
-            escaping = {x.origin for x in (*outputs, *waiting) if isinstance(x, Bundle)}
+            escaping = {x.origin for x in (*outputs, *waiting) if isinstance(x, CompositeValue)}
             if not escaping or not profile.has_host:
                 if profile.has_host and steps and len(walk.remaining) == len(steps):
                     raise InternalError(f"a bug in headrace: no node can run: {walk.refused}")
@@ -212,7 +212,7 @@ class _Walk:
         """The next walk will find the list on the host, and no longer meet the cause."""
         for name, reason in self.refused.items():
             inputs = map(self.values.get, self._schedule.by_name[name].node.inputs)
-            if any(isinstance(x, Bundle) and x.origin == origin for x in inputs):
+            if any(isinstance(x, CompositeValue) and x.origin == origin for x in inputs):
                 return f"its list is needed on the host, by node {name!r}: {reason}"
         return "its list is needed on the host"
 
@@ -221,7 +221,7 @@ class _Walk:
         if is_owned and isinstance(item, Reference):
             with suppress(*REFUSALS), b.attempt():  # or the caller reads it
                 item = b.dereference(item)
-        is_stuck = isinstance(item, Bundle) or (
+        is_stuck = isinstance(item, CompositeValue) or (
             isinstance(item, Value) and item.dtype.hasobject and not b.computes_sizes
         )
         if is_stuck:  # without a host, the caller refuses the region

@@ -17,7 +17,7 @@ from headrace.ir.core import NotCompilable, Value
 from headrace.ir.known import Specialize, known
 from headrace.ir.sizes import Size
 from headrace.ops.context import Context
-from headrace.ops.resources import Reference, Variable
+from headrace.state.resources import Reference, Variable
 
 if TYPE_CHECKING:
     from headrace.ir.routine import Routine

@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from headrace.dtypes import Array, DType
-from headrace.formats.snapshot import Readable
+from headrace.formats.filesystem.snapshot import Readable
 from headrace.graph.model import ANONYMOUS_NAME, Function, FunctionRef, Node
-from headrace.ops.resources import Variable
+from headrace.state.resources import Variable
 
 if TYPE_CHECKING:
-    from headrace.formats.checkpoint import Entry
+    from headrace.formats.checkpoints.checkpoint import Entry
     from headrace.ir.routine import Routine
     from headrace.ops.schedule import Schedule
 

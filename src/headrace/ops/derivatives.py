@@ -19,7 +19,7 @@ from headrace.ops.linalg.cholesky import cholesky
 from headrace.ops.maths import activations
 from headrace.ops.maths.quantization import fake, ranges
 from headrace.ops.maths.special import gamma, integrals
-from headrace.ops.resources import Bundle
+from headrace.state.resources import CompositeValue
 
 Rule = Callable[..., Value | list[Value] | None]
 """None stands for no gradient."""
@@ -73,7 +73,7 @@ class Gradient:
         return not (self._rule or self._refusal)
 
     def attached(self, b: OpBuilder, inputs: Sequence[Any], output: Any) -> Any:
-        if isinstance(output, Bundle):
+        if isinstance(output, CompositeValue):
             return output.with_parts([self.attached(b, [x], x) for x in output.parts()])
         if not _varies(output):
             return output

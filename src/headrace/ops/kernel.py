@@ -27,8 +27,8 @@ from headrace.memory import with_room
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.registry import Definition, definitions
-from headrace.ops.resources import Reference
 from headrace.ops.schedule import OutputType
+from headrace.state.resources import Reference
 from headrace.subnormals import flushing
 
 _FAILURES = (Error, *PYTHON_ERRORS)

@@ -1,1 +1,1 @@
-"""Graph to graph, a pass per file."""
+"""Shape inference on graphs, and the rewrites that need it in front of the compiler."""

@@ -13,8 +13,8 @@ from headrace.dtypes import Array
 from headrace.errors import MODEL_ERRORS
 from headrace.graph.control_flow import FRAMES, SWITCH
 from headrace.graph.model import Function, FunctionRef, Graph, Node
+from headrace.graph.passes import bodies
 from headrace.graph.traversal import pruned
-from headrace.optimize import bodies
 
 _SMALLEST_WEIGHT = 64
 """Elements. Smaller constants are not worth a function of their own."""
@@ -35,7 +35,7 @@ class AheadOfCompiler:
             scope = Scope(Workspace(self._graph.library, self._graph.producer), depth=1)
             function = use_dilation(pruned(function), scope, for_tensorflow=False)
         if ops & {"Unique", "SparseFillEmptyRows"} and ops.isdisjoint({*SWITCH, FRAMES}):
-            from headrace.optimize.embeddings import fuse_embeddings
+            from headrace.graph.passes.embeddings import fuse_embeddings
 
             function = fuse_embeddings(function)
         if "BroadcastGradientArgs" in ops:

@@ -9,7 +9,7 @@ from typing import Any, cast
 from headrace import dtypes
 from headrace.dtypes import DType
 from headrace.errors import MODEL_ERRORS
-from headrace.formats.library import hashable
+from headrace.formats.saved_model.library import hashable
 from headrace.graph.control_flow import CONTROL_TRIGGER, DATAFLOW_OPS, LOOP_COND
 from headrace.graph.model import PLACEHOLDERS, Library, Node
 from headrace.graph.traversal import called_functions

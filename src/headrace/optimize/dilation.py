@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from headrace.graph.model import Function, Node
+from headrace.graph.passes.editing import distinct
 from headrace.ir import sizes
-from headrace.optimize.editing import distinct
 from headrace.optimize.scope import Scope
 from headrace.optimize.shapes import Shapes
 from headrace.optimize.sweep import Sweep

@@ -14,9 +14,7 @@ from dataclasses import replace
 from headrace.dtypes import Array, DType
 from headrace.graph.control_flow import CONTROL_TRIGGER, FRAME_OPS, MERGE, SWITCH
 from headrace.graph.model import ARGUMENT, PLACEHOLDERS, Function, Node, Port
-from headrace.graph.traversal import descendants, pruned
-from headrace.optimize.behaviour import Behaviour
-from headrace.optimize.editing import (
+from headrace.graph.passes.editing import (
     UniqueNames,
     const,
     distinct,
@@ -25,6 +23,8 @@ from headrace.optimize.editing import (
     no_op,
     rewired,
 )
+from headrace.graph.traversal import descendants, pruned
+from headrace.optimize.behaviour import Behaviour
 from headrace.optimize.scope import Scope
 from headrace.optimize.shapes import Shapes
 

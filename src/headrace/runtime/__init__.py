@@ -1,1 +1,1 @@
-"""Splits a graph into compiled regions and host kernels, runs it, and owns its state."""
+"""Chooses the program for a call, runs it, and owns the state of a loaded graph."""

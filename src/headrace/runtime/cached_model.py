@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headrace.backends.native.cores import usable_cores
-from headrace.cache.copies import Copies
-from headrace.cache.folder import configured_folder
-from headrace.cache.keys import digest, environment
-from headrace.cache.packs import Packs
+from headrace.artifact.cache.copies import Copies
+from headrace.artifact.cache.folder import configured_folder
+from headrace.artifact.cache.keys import digest, environment
+from headrace.artifact.cache.packs import Packs
+from headrace.backends.cpu.cores import usable_cores
 from headrace.forking import new_lock
-from headrace.formats.snapshot import Snapshot, in_memory
+from headrace.formats.filesystem.snapshot import Snapshot, in_memory
 from headrace.graph import custom
 from headrace.graph.model import Graph
 from headrace.runtime.function_cache import FunctionCache
@@ -23,7 +23,7 @@ from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings
 
 if TYPE_CHECKING:
-    from headrace.formats.model_file import ModelFile
+    from headrace.formats.saved_model.model_file import ModelFile
 
 
 def open_model(
@@ -36,7 +36,7 @@ def open_model(
     if copies:
         return CachedModel(snapshot, copies, tags, settings)
 
-    from headrace.formats.model_file import decode_model
+    from headrace.formats.saved_model.model_file import decode_model
 
     return decode_model(snapshot, tags)
 
@@ -61,7 +61,7 @@ class CachedModel:
         # With plugins the graph is read now, while they are the ones that it is loaded with.
         manifest: Manifest | None = None if custom.REGISTERED else copies.folder.get(self._name)
         if manifest is None:
-            from headrace.formats.model_file import decode_model
+            from headrace.formats.saved_model.model_file import decode_model
 
             self._file = decode_model(snapshot, tags)
             manifest = manifest_of(self._file)
@@ -86,7 +86,7 @@ class CachedModel:
 
     @property
     def file(self) -> ModelFile:
-        from headrace.formats.model_file import decode_model
+        from headrace.formats.saved_model.model_file import decode_model
 
         with self._lock:
             if self._file is None:

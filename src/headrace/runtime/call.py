@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from headrace.artifact.input_guards import InputDim
 from headrace.backends.interface import Deadline, NotBytes
 from headrace.dtypes import Array
 from headrace.errors import (
@@ -21,13 +22,12 @@ from headrace.errors import (
 from headrace.forking import new_lock
 from headrace.graph.dead import DEAD
 from headrace.graph.model import PLACEHOLDERS, Function, Port
-from headrace.lower.input_guards import InputDim
-from headrace.ops.resources import dereferenced
 from headrace.runtime.call_context import NO_DEADLINE
 from headrace.runtime.feeds import Feed
 from headrace.runtime.function import CompiledFunction, InterpretedFunction, PreparedFunction
 from headrace.runtime.log import Log
 from headrace.runtime.session import Session
+from headrace.state.resources import dereferenced
 
 if TYPE_CHECKING:
     from headrace.ops.schedule import Schedule
@@ -75,7 +75,7 @@ class Call:
 
     @functools.cached_property
     def function(self) -> Function:
-        from headrace.optimize.prune import extract
+        from headrace.graph.passes.prune import extract
 
         return extract(self.session.graph, self.ports, self._fetches, self._targets)
 

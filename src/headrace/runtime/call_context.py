@@ -9,7 +9,7 @@ from headrace.backends.interface import Deadline
 from headrace.runtime.log import Log
 
 if TYPE_CHECKING:
-    from headrace.formats.checkpoint import Entry
+    from headrace.formats.checkpoints.checkpoint import Entry
 
 NO_DEADLINE = Deadline()
 

@@ -18,9 +18,9 @@ from headrace.graph.opdef import OpDef
 from headrace.ir.core import NotCompilable, Value
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
-from headrace.ops.resources import Reference
 from headrace.ops.schedule import OutputType
 from headrace.runtime.feeds import as_tensor
+from headrace.state.resources import Reference
 
 
 class CustomStep:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace.graph.model import Function, Node
+from headrace.graph.passes.calls import CALL
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.derivatives import Gradient
 from headrace.ops.kernel import Kernel
 from headrace.ops.schedule import Step
-from headrace.optimize.calls import CALL
 from headrace.runtime.call import Call
 from headrace.runtime.scheduler import Scheduler
 from headrace.runtime.session import Session

@@ -16,13 +16,13 @@ from typing import Any, Protocol
 
 from numpy import ndarray
 
+from headrace.artifact.executable import Executable, Part
+from headrace.artifact.input_guards import InputDim, Miss, ShapeProfile, identity_of, is_tensor
 from headrace.backends.interface import Deadline
 from headrace.graph.model import Port
 from headrace.ir.core import SMALL
-from headrace.lower.executable import Executable, Part
-from headrace.lower.input_guards import InputDim, Miss, ShapeProfile, identity_of, is_tensor
-from headrace.ops.resources import Variable
 from headrace.runtime.specialization import Run, Specialization, variable_miss
+from headrace.state.resources import Variable
 
 MAX_PROGRAMS = 16
 """The one that was least lately chosen goes first."""

@@ -38,7 +38,7 @@ class Feed:
 
     @classmethod
     def of(cls, graph: Graph, port: Port, label: str) -> Feed:
-        from headrace.optimize.editing import port_dtype  # a warm start has no graph
+        from headrace.graph.passes.editing import port_dtype  # a warm start has no graph
 
         node = graph.nodes[port.node]
         shape = node.attrs.get("shape") if node.op in PLACEHOLDERS else None

@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from headrace.artifact.executable import Executable, FunctionRecord, HostKernel, Part
+from headrace.artifact.input_guards import InputDim, ShapeProfile, is_tensor
 from headrace.backends.interface import Backend, Compiled, Linker, Storable
 from headrace.errors import InvalidArgumentError
 from headrace.graph.dead import DEAD
 from headrace.graph.model import Node, Port
 from headrace.ir.core import HostFunction, Program
 from headrace.lower.deadness import LIVENESS, is_dead
-from headrace.lower.executable import Executable, FunctionRecord, HostKernel, Part
-from headrace.lower.input_guards import InputDim, ShapeProfile, is_tensor
 from headrace.ops.context import Context, Host
-from headrace.ops.resources import Store
 from headrace.runtime.call_context import CallContext
 from headrace.runtime.dispatcher import MAX_PROGRAMS, Dispatcher
 from headrace.runtime.log import Compilation
 from headrace.runtime.settings import Settings
 from headrace.runtime.specialization import Specialization
+from headrace.state.resources import Store
 
 if TYPE_CHECKING:
     from headrace.lower.region import Region

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from headrace.cache.entry import content_digest
-from headrace.cache.keys import digest
-from headrace.cache.packs import Packs
+from headrace.artifact.cache.entry import content_digest
+from headrace.artifact.cache.keys import digest
+from headrace.artifact.cache.packs import Packs
+from headrace.artifact.executable import FunctionRecord
 from headrace.dtypes import DType
 from headrace.errors import MODEL_ERRORS
 from headrace.graph.model import Function, FunctionRef, Library, Node, PartialShape, Port
 from headrace.ir.guards import Guards
-from headrace.lower.executable import FunctionRecord
-from headrace.ops.resources import Variable
+from headrace.state.resources import Variable
 
 if TYPE_CHECKING:
     from headrace.ops.schedule import Schedule

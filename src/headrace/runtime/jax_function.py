@@ -12,11 +12,11 @@ from headrace.backends.xla import embedding
 from headrace.backends.xla.backend import upload
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, UnimplementedError
-from headrace.ops.resources import Variable
 from headrace.runtime.call import Call
 from headrace.runtime.differentiable import differentiable
 from headrace.runtime.feeds import Feed
 from headrace.runtime.standalone import Standalone
+from headrace.state.resources import Variable
 
 _MAX_PROGRAMS = 16
 

@@ -12,15 +12,15 @@ import numpy as np
 
 from headrace.dtypes import Array, DType
 from headrace.errors import Error
-from headrace.formats.header import Restore, SignatureDef
-from headrace.formats.snapshot import Snapshot
+from headrace.formats.filesystem.snapshot import Snapshot
+from headrace.formats.saved_model.header import Restore, SignatureDef
 from headrace.graph.model import Graph, PartialShape, Port, parse_port
 from headrace.mapping import mapped_file
 from headrace.runtime.feeds import PLACEHOLDERS, Feed
 from headrace.runtime.session import Session
 
 if TYPE_CHECKING:
-    from headrace.formats.model_file import ModelFile
+    from headrace.formats.saved_model.model_file import ModelFile
 
 # The ops with state that a restore may use, and still have the same result every time.
 _REPEATABLE = frozenset(
@@ -118,7 +118,7 @@ def stored_variables(
 
 def _is_repeatable(session: Session, restore: Restore, assets: Iterable[str]) -> bool:
     from headrace.graph import op_table
-    from headrace.optimize.prune import extract
+    from headrace.graph.passes.prune import extract
 
     fed = [parse_port(restore.filename_tensor)]
     function = extract(session.graph, fed, [], [restore.restore_op])

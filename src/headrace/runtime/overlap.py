@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from headrace.artifact.executable import MAX_AHEAD, HostKernel
 from headrace.backends.interface import Deadline
 from headrace.errors import Error
 from headrace.forking import new_lock
-from headrace.lower.executable import MAX_AHEAD, HostKernel
 
 _Outcome = list[Any] | Error
 

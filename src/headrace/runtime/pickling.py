@@ -19,7 +19,7 @@ from headrace.errors import (
 from headrace.runtime.session import Session
 
 if TYPE_CHECKING:
-    from headrace.formats.model_file import ModelFile
+    from headrace.formats.saved_model.model_file import ModelFile
     from headrace.runtime.cached_model import CachedModel
 
 VERSION = 3

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from headrace.backends.native.profiling import KernelTime, ProfilingBackend
+from headrace.artifact.executable import HostKernel
+from headrace.backends.cpu.profiling import KernelTime, ProfilingBackend
 from headrace.dtypes import Array
 from headrace.graph.traversal import called_functions
-from headrace.lower.executable import HostKernel
 from headrace.ops.schedule import Step
 from headrace.runtime.call import Call
 from headrace.runtime.session import Session

@@ -7,14 +7,14 @@ import functools
 from headrace.graph.control_flow import FRAMES, has_dataflow_ops
 from headrace.graph.expansion import require_modest_expansion
 from headrace.graph.model import Function, Graph, Node
+from headrace.graph.passes.calls import is_call, normalised
+from headrace.graph.passes.inline import inline_calls
 from headrace.graph.traversal import called_functions, reachable_nodes
 from headrace.ops.context import Context, Host
 from headrace.ops.kernel import Kernel, unsupported
 from headrace.ops.registry import definitions
 from headrace.ops.schedule import Schedule, Step
 from headrace.optimize.ahead import AheadOfCompiler
-from headrace.optimize.calls import is_call, normalised
-from headrace.optimize.inline import inline_calls
 from headrace.runtime.custom_step import CustomStep
 from headrace.runtime.steps import FramesStep, UnsupportedStep
 
@@ -31,7 +31,7 @@ class Scheduler:
         require_modest_expansion(function, library, self._measured)
         flat = inline_calls(function, library, self._stays_a_call)
         if is_restructured := has_dataflow_ops(flat):
-            from headrace.optimize.functionalize import functionalize  # TF1 graphs only
+            from headrace.graph.passes.functionalize import functionalize  # TF1 graphs only
 
             flat = functionalize(flat, library)
         flat = self._ahead_of_compiler(flat)

@@ -8,25 +8,25 @@ from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from headrace.artifact.cache.packs import cached_array
+from headrace.artifact.executable import FunctionRecord, HostKernel
+from headrace.backends.cpu.cores import usable_cores
 from headrace.backends.interface import Backend
-from headrace.backends.native.cores import usable_cores
-from headrace.cache.packs import cached_array
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
 from headrace.forking import new_lock
-from headrace.formats.file_access import path_of, require_file, require_readable
-from headrace.formats.snapshot import Readable, Snapshot
+from headrace.formats.filesystem.file_access import path_of, require_file, require_readable
+from headrace.formats.filesystem.snapshot import Readable, Snapshot
 from headrace.graph.model import Function, FunctionRef, Graph, Node, Port
-from headrace.lower.executable import FunctionRecord, HostKernel
 from headrace.ops.context import Context
-from headrace.ops.resources import Store, Variable
 from headrace.runtime.call_context import CallContext
 from headrace.runtime.feeds import Feed
 from headrace.runtime.function import CompiledFunction, InterpretedFunction, PreparedFunction
 from headrace.runtime.settings import Settings
+from headrace.state.resources import Store, Variable
 
 if TYPE_CHECKING:  # a call that the cache serves needs none of these
-    from headrace.formats.checkpoint import Entry
+    from headrace.formats.checkpoints.checkpoint import Entry
     from headrace.ir.routine import Routine
     from headrace.ops.schedule import Schedule, Step
     from headrace.runtime.function_cache import FunctionCache
@@ -83,7 +83,7 @@ class Session:
     def run_routine(self, routine: Routine, arrays: Sequence[Array]) -> list[Array]:
         if self.settings.backend == "reference":
             return routine.run(arrays)
-        from headrace.backends.native.routines.direct import run_compiled
+        from headrace.backends.cpu.routines.direct import run_compiled
 
         return run_compiled(routine, arrays, self.cache.packs.folder if self.cache else None)
 
@@ -111,7 +111,7 @@ class Session:
         require = require_readable if is_checkpoint else require_file
         wanted = own or require(path, self.settings.readable)
         if self.settings.destination:
-            from headrace.formats.drafts import input_among
+            from headrace.formats.filesystem.drafts import input_among
 
             if output := input_among([self.settings.destination], [Path(str(wanted))]):
                 raise InvalidArgumentError(f"{output} is also an input: the model reads it")

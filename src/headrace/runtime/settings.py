@@ -9,11 +9,11 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+from headrace.artifact.cache.packs import Packs
 from headrace.backends.interface import Backend
 from headrace.backends.xla import require_jax
-from headrace.cache.packs import Packs
 from headrace.errors import InvalidArgumentError
-from headrace.formats.origin import Origin
+from headrace.formats.filesystem.origin import Origin
 
 
 def as_path(given: object, what: str = "path") -> Path:
@@ -84,9 +84,9 @@ class Settings:
 
             return XlaBackend()
         if self.guard:
-            from headrace.backends.native.guard_pages import GuardedBackend
+            from headrace.backends.cpu.guard_pages import GuardedBackend
 
             return GuardedBackend(self.guard, self.threads, exact=self.exact)
-        from headrace.backends.native.backend import NativeBackend
+        from headrace.backends.cpu.backend import NativeBackend
 
         return NativeBackend(threads=self.threads, exact=self.exact, packs=packs)

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from headrace.artifact.executable import Executable, HostKernel, Kind, Source
+from headrace.artifact.input_guards import Miss
 from headrace.backends.interface import (
     Compiled,
     ConvertsStrings,
@@ -24,11 +26,9 @@ from headrace.errors import InternalError
 from headrace.graph.model import Port
 from headrace.ir import spans
 from headrace.ir.core import Role
-from headrace.lower.executable import Executable, HostKernel, Kind, Source
-from headrace.lower.input_guards import Miss
-from headrace.ops.resources import Store, Variable
 from headrace.runtime.feeds import fits
 from headrace.runtime.tuples import picker
+from headrace.state.resources import Store, Variable
 
 if TYPE_CHECKING:
     from headrace.runtime.overlap import Overlap

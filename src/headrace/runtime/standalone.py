@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace import dtypes
+from headrace.artifact.executable import Kind
+from headrace.artifact.input_guards import Miss, ShapeProfile
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.ir.core import Role
-from headrace.lower.executable import Kind
-from headrace.lower.input_guards import Miss, ShapeProfile
-from headrace.ops.resources import Variable
 from headrace.runtime.call import Call
 from headrace.runtime.whole_call import failure_of, host_nodes, lower_whole
+from headrace.state.resources import Variable
 
 
 class Standalone:

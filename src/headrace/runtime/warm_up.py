@@ -6,11 +6,11 @@ import contextlib
 from collections.abc import Sequence
 
 from headrace import dtypes
+from headrace.artifact.input_guards import InputDim
 from headrace.backends.interface import Deadline
 from headrace.errors import MODEL_ERRORS, translate_errors
 from headrace.graph import op_table
 from headrace.graph.traversal import called_functions, reachable_nodes
-from headrace.lower.input_guards import InputDim
 from headrace.ops.registry import definitions
 from headrace.runtime.call import Call
 from headrace.runtime.call_context import NO_DEADLINE

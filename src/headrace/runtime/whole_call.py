@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.artifact.executable import Part
+from headrace.artifact.input_guards import ShapeProfile
 from headrace.dtypes import Array
 from headrace.graph.traversal import predecessors
 from headrace.lower.builder import FAILS, TAKES_HOST_VALUE
-from headrace.lower.executable import Part
-from headrace.lower.input_guards import ShapeProfile
 from headrace.lower.region import Region
 from headrace.ops.schedule import Step
 from headrace.runtime.call import Call

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from headrace.graph import op_table
 from headrace.graph.model import ARGUMENT, Function, Library, Node, Port
+from headrace.graph.passes.inline import inline_calls
 from headrace.graph.traversal import ancestors, predecessors, topological_order
-from headrace.optimize.inline import inline_calls
 from headrace.vectorizer import families, registry
 from headrace.vectorizer.batch import Batch
 from headrace.vectorizer.effects import draws, draws_by_seed

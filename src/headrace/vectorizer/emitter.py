@@ -13,10 +13,10 @@ from headrace.errors import MODEL_ERRORS
 from headrace.graph import op_table
 from headrace.graph.model import ARGUMENT, Function, Node, Port
 from headrace.graph.opdef import OpDef
+from headrace.graph.passes.editing import UniqueNames, distinct
 from headrace.graph.traversal import ancestors, pruned
 from headrace.ops.context import Context, Host
 from headrace.ops.kernel import Kernel
-from headrace.optimize.editing import UniqueNames, distinct
 from headrace.vectorizer.values import Declined, Tensor, Value
 
 # Enough for shape arithmetic. None of them makes a large result from small inputs.

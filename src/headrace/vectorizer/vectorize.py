@@ -13,8 +13,8 @@ from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import MODEL_ERRORS
 from headrace.graph.model import Function, FunctionRef, Library, PartialShape
-from headrace.ops.resources import Variable
 from headrace.ops.tables.storage import Table
+from headrace.state.resources import Variable
 from headrace.vectorizer import rules  # noqa: F401  (fills the registry)
 from headrace.vectorizer.batch import Batch
 from headrace.vectorizer.convert import convert, flattened

@@ -140,6 +140,6 @@ class _SplitRun(Run):
                     self.step(instruction)
 
     def run_routine(self, routine: Routine, operands: list[Array]) -> list[Array]:
-        from headrace.backends.native.routines.direct import run_compiled
+        from headrace.backends.cpu.routines.direct import run_compiled
 
         return run_compiled(routine, operands)

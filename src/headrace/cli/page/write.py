@@ -8,7 +8,7 @@ from headrace.cli import kernel_times
 from headrace.cli.page.content import content
 from headrace.cli.page.render import render
 from headrace.errors import Error
-from headrace.formats.drafts import write_file
+from headrace.formats.filesystem.drafts import write_file
 from headrace.invocation.request import Invocation
 
 _SECONDS = 0.3

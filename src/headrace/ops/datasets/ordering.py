@@ -19,7 +19,7 @@ from headrace.errors import (
     PermissionDeniedError,
     UnimplementedError,
 )
-from headrace.formats.checkpoint import Checkpoint, open_checkpoint
+from headrace.formats.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from headrace.ops.context import Context
 from headrace.ops.datasets import chunks
 from headrace.ops.datasets.chunks import Chunk

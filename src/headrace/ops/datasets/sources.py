@@ -10,9 +10,9 @@ import numpy as np
 
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
-from headrace.formats.snapshot import Readable
-from headrace.formats.streams import read_lines
-from headrace.formats.tfrecord import read_records
+from headrace.formats.filesystem.snapshot import Readable
+from headrace.formats.filesystem.streams import read_lines
+from headrace.formats.records.tfrecord import read_records
 from headrace.ops.context import Context
 from headrace.ops.datasets import chunks
 from headrace.ops.datasets.chunks import Chunk

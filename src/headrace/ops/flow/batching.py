@@ -12,7 +12,7 @@ from headrace.ops.context import Context
 from headrace.ops.flow.control import call, call_on_host
 from headrace.ops.flow.variants import shape_of
 from headrace.ops.registry import host_kernel, lowering
-from headrace.ops.resources import dereferenced
+from headrace.state.resources import dereferenced
 
 
 def _have_equal_rows(tensors: Sequence[Any]) -> bool:

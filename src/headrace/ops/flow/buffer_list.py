@@ -30,14 +30,14 @@ from headrace.ops.flow.pieces import counts_up_to
 from headrace.ops.flow.slots import Slots
 from headrace.ops.flow.tensor_list import BAD_INDEX, EMPTY, FULL, TensorList
 from headrace.ops.flow.uneven import Selection
-from headrace.ops.resources import Bundle
+from headrace.state.resources import CompositeValue
 
 MAX_SPARE_ELEMENTS = 1 << 24
 """A list that is pushed to gets room for its bound at once, unless that takes more than this."""
 
 
 @dataclass(frozen=True, eq=False)
-class BufferList(TensorList, Bundle):
+class BufferList(TensorList, CompositeValue):
     b: OpBuilder
     origin: str
     length: Size | Value
@@ -105,7 +105,7 @@ class BufferList(TensorList, Bundle):
             slots=self.slots and self.slots.with_parts(list(rest)),
         )
 
-    def widened_to(self, other: Bundle) -> Self:
+    def widened_to(self, other: CompositeValue) -> Self:
         if not isinstance(other, BufferList) or self.dtype != other.dtype:
             raise NotCompilable("one list takes the place of another of a different kind")
         b, wider = self.b, self._with(declared=self._declared_with(other.declared))
@@ -346,7 +346,7 @@ class BufferList(TensorList, Bundle):
 
     def written(self, b: OpBuilder, index: Value, item: Any, *, is_push: bool = False) -> Self:
         """`set`, with an index that has been checked."""
-        if not isinstance(item, Value | Bundle):
+        if not isinstance(item, Value | CompositeValue):
             raise NotCompilable("its element lives on the host")
 
         def room(buffer: Value) -> Size:

@@ -12,7 +12,7 @@ from headrace.ir.builder import Builder
 from headrace.ir.core import Block, NotCompilable, Value
 from headrace.ir.sizes import Size, Sym
 from headrace.ops.flow.cells import Cell, changed_since
-from headrace.ops.resources import Bundle
+from headrace.state.resources import CompositeValue
 
 MAX_WIDENINGS = 24
 
@@ -22,7 +22,11 @@ def parts(items: Iterable[Any]) -> list[Value]:
     found: list[Value] = []
     for item in items:
         found += (
-            [item] if isinstance(item, Value) else item.parts() if isinstance(item, Bundle) else []
+            [item]
+            if isinstance(item, Value)
+            else item.parts()
+            if isinstance(item, CompositeValue)
+            else []
         )
     return found
 
@@ -33,7 +37,7 @@ def with_parts(items: Iterable[Any], values: Sequence[Value]) -> list[Any]:
     rebuilt = []
     for item in items:
         new = [next(remaining) for _ in parts([item])]
-        is_bundle = isinstance(item, Bundle)
+        is_bundle = isinstance(item, CompositeValue)
         rebuilt.append(item.with_parts(new) if is_bundle else new[0] if new else item)
     return rebuilt
 
@@ -51,7 +55,7 @@ def form(item: Any) -> Hashable:
     """Items of one form differ only in the values and the sizes of their parts."""
     if isinstance(item, Value):
         return item.dtype, item.rank
-    return item.form() if isinstance(item, Bundle) else item
+    return item.form() if isinstance(item, CompositeValue) else item
 
 
 def as_part(b: Builder, size: Size) -> Value:
@@ -80,7 +84,7 @@ def widened(item: Any, other: Any, differ: str) -> Any:
 
     `differ` says why there may be none.
     """
-    if isinstance(item, Bundle) and isinstance(other, Bundle):
+    if isinstance(item, CompositeValue) and isinstance(other, CompositeValue):
         return item.widened_to(other)
     if isinstance(item, Value) and isinstance(other, Value):
         if item.dtype != other.dtype or item.rank != other.rank:

@@ -9,7 +9,7 @@ from typing import Any, Self
 from headrace.ir.builder import Builder
 from headrace.ir.core import NotCompilable, Value
 from headrace.ops.builder import OpBuilder
-from headrace.ops.resources import Bundle
+from headrace.state.resources import CompositeValue
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ def changed_since(b: Builder, fact_count: int) -> list[Cell]:
     return [x for x in dict.fromkeys(keys) if isinstance(x, Cell) and x.depth < b.depth]
 
 
-class Handle(Bundle):
+class Handle(CompositeValue):
     """Stands for some cells. Loops, branches and calls may use it, but cannot hand it on."""
 
     _is_closed = False
@@ -58,7 +58,7 @@ class Handle(Bundle):
         self.form()
         return self
 
-    def widened_to(self, other: Bundle) -> Self:
+    def widened_to(self, other: CompositeValue) -> Self:
         return self.with_parts([])
 
     def require_open(self) -> None:

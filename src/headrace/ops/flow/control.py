@@ -18,7 +18,7 @@ from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.flow import carry, loops
 from headrace.ops.registry import host_kernel, lowering
-from headrace.ops.resources import dereferenced
+from headrace.state.resources import dereferenced
 
 _CALLS = "PartitionedCall", "StatefulPartitionedCall"
 

@@ -19,7 +19,7 @@ from headrace.ops.flow import carry, variants
 from headrace.ops.flow.element_shapes import merged
 from headrace.ops.flow.tensor_list import TensorList
 from headrace.ops.registry import lowering
-from headrace.ops.resources import Bundle
+from headrace.state.resources import CompositeValue
 
 _OPAQUE = dtypes.VARIANT, dtypes.RESOURCE
 
@@ -54,7 +54,7 @@ class _Content:
 
 
 @dataclass(frozen=True, eq=False)
-class Optional(Bundle, variants.Summable):
+class Optional(CompositeValue, variants.Summable):
     """On the host too, where its values are constants."""
 
     b: Builder
@@ -87,7 +87,7 @@ class Optional(Bundle, variants.Summable):
             contents={key: x.with_carried([next(new) for _ in x.carried]) for key, x in contents},
         )
 
-    def widened_to(self, other: Bundle) -> Self:
+    def widened_to(self, other: CompositeValue) -> Self:
         if not isinstance(other, Optional):
             raise NotCompilable("the optional values differ in kind")
         contents = dict(self.contents)

@@ -15,7 +15,7 @@ import numpy as np
 
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
-from headrace.formats.streams import require_inflatable
+from headrace.formats.filesystem.streams import require_inflatable
 from headrace.ops.images.libraries import decoding, library, require_room
 
 _IMAGE, _EXTENSION, _TRAILER, _GRAPHIC_CONTROL = b",", b"!", b";", b"\xf9"

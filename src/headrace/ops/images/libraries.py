@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from types import ModuleType
 
 from headrace.errors import InvalidArgumentError, UnimplementedError
-from headrace.formats.streams import require_inflatable
+from headrace.formats.filesystem.streams import require_inflatable
 
 _TOO_MANY_PIXELS = 1 << 29  # as in TensorFlow
 

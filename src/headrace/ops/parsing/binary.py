@@ -9,7 +9,7 @@ from headrace import dtypes
 from headrace.dtypes import Array, DType
 from headrace.errors import DataLossError, InvalidArgumentError, ResourceExhaustedError
 from headrace.formats import tensor_proto
-from headrace.formats.streams import WINDOW_BITS, require_inflatable
+from headrace.formats.filesystem.streams import WINDOW_BITS, require_inflatable
 from headrace.ir.core import SIZE_LIMIT, Value
 from headrace.ir.routine import Span, Vector, routine, uint8
 from headrace.ir.sizes import Shape, Size

@@ -177,6 +177,6 @@ def parse_single_example(
 
 @host_kernel("DecodeJSONExample", shapes=lambda b, texts: texts.shape)
 def decode_json_example(texts: Array) -> Array:
-    from headrace.formats.example import example_from_json  # it needs protobuf
+    from headrace.formats.records.example import example_from_json  # it needs protobuf
 
     return map_elements(example_from_json, texts)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from headrace.dtypes import Array
 from headrace.errors import FailedPreconditionError, NotFoundError, PermissionDeniedError
-from headrace.formats.snapshot import SnapshotPath
+from headrace.formats.filesystem.snapshot import SnapshotPath
 from headrace.ops import host_shapes
 from headrace.ops.context import Context
 from headrace.ops.host_arrays import scalar

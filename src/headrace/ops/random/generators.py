@@ -13,8 +13,8 @@ from headrace.ops.random import distributions, rejection
 from headrace.ops.random.distributions import output_shape
 from headrace.ops.random.philox import BLOCKS_PER_OUTPUT, Stream, require_philox
 from headrace.ops.registry import lowering
-from headrace.ops.resources import Variable
 from headrace.ops.state.variables import variable_of
+from headrace.state.resources import Variable
 
 
 def _advance(b: OpBuilder, resource: Variable, algorithm: Value | None, outputs: Operand) -> Stream:

@@ -16,7 +16,7 @@ from headrace.errors import InvalidArgumentError, ResourceExhaustedError, Unimpl
 from headrace.ir.core import Operand, Value
 from headrace.ir.sizes import Size
 from headrace.ops.builder import OpBuilder
-from headrace.ops.resources import fresh_seed
+from headrace.state.resources import fresh_seed
 
 PHILOX, _THREEFRY, _AUTO_SELECT = 1, 2, 3  # the values of an `alg` input
 

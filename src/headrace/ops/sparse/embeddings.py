@@ -1,4 +1,4 @@
-"""headrace's own ops, which `optimize/embeddings.py` puts in the place of a sparse lookup."""
+"""headrace's own ops, which `graph/passes/embeddings.py` puts in the place of a sparse lookup."""
 
 from __future__ import annotations
 

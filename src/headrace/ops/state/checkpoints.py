@@ -7,8 +7,8 @@ import os
 from headrace import dtypes as types
 from headrace.dtypes import Array, DType
 from headrace.errors import InvalidArgumentError
-from headrace.formats.checkpoint import open_checkpoint
-from headrace.formats.raw_tensor import RawTensor
+from headrace.formats.checkpoints.checkpoint import open_checkpoint
+from headrace.formats.checkpoints.raw_tensor import RawTensor
 from headrace.ops.context import Context
 from headrace.ops.host_arrays import require_rank
 from headrace.ops.registry import host_kernel

@@ -11,8 +11,8 @@ from headrace.ops.arrays.gathers import gather_along, gather_nd
 from headrace.ops.arrays.slices import strided_slice_update
 from headrace.ops.builder import OpBuilder
 from headrace.ops.registry import lowering
-from headrace.ops.resources import Reference, Variable
 from headrace.ops.state.variables import read_variable, variable_of
+from headrace.state.resources import Reference, Variable
 
 
 def _both_kinds(stem: str, *endings: str) -> list[str]:

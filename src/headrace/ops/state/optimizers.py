@@ -13,8 +13,8 @@ from headrace.ops.arrays.checks import check_range, require_min_rank, require_ra
 from headrace.ops.arrays.combining import update_rows
 from headrace.ops.builder import OpBuilder
 from headrace.ops.registry import lowering
-from headrace.ops.resources import Reference, Variable
 from headrace.ops.state.variables import read_variable, variable_of
+from headrace.state.resources import Reference, Variable
 
 Rule = TypeVar("Rule", bound=Callable[..., Sequence[Value]])
 Limits = Callable[[OpBuilder, Mapping[str, Value]], None]

@@ -7,13 +7,13 @@ from typing import Any
 from headrace import dtypes
 from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError, NotFoundError, OutOfRangeError, UnimplementedError
-from headrace.formats.raw_tensor import RawTensor
+from headrace.formats.checkpoints.raw_tensor import RawTensor
 from headrace.graph.model import PartialShape
 from headrace.ir.core import NotCompilable, Value
 from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.registry import host_kernel, lowering
-from headrace.ops.resources import Reference, Variable
+from headrace.state.resources import Reference, Variable
 
 
 def variable_of(handle: Any) -> Variable:

@@ -15,8 +15,8 @@ from headrace.ops.builder import OpBuilder
 from headrace.ops.context import Context
 from headrace.ops.host_arrays import elements, require_rank
 from headrace.ops.registry import host_kernel, lowering
-from headrace.ops.resources import Variable
 from headrace.ops.tables.storage import MutableTable, NativeTable, StaticTable, Table
+from headrace.state.resources import Variable
 
 
 def table_of(handle: Any) -> Table:

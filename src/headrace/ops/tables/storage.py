@@ -17,10 +17,10 @@ from headrace.ir import strings
 from headrace.ir.core import NotCompilable, Value
 from headrace.ir.sizes import Shape
 from headrace.ops.builder import OpBuilder
-from headrace.ops.resources import KnownResource, Variable
 from headrace.ops.tables import building, layout
 from headrace.ops.tables.building import Entries, Words
 from headrace.ops.words import from_words, to_words
+from headrace.state.resources import KnownResource, Variable
 
 
 class Table(KnownResource, ABC):

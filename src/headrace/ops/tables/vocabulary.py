@@ -7,7 +7,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import INT64, STRING, Array, DType
 from headrace.errors import InvalidArgumentError, OutOfRangeError, ResourceExhaustedError
-from headrace.formats.snapshot import digest_of_content
+from headrace.formats.filesystem.snapshot import digest_of_content
 from headrace.ir.core import Value
 from headrace.ir.strings import Strings
 from headrace.ops.builder import OpBuilder

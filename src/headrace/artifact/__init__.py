@@ -1,0 +1,1 @@
+"""What compiling gives, and the disk cache that keeps it."""

@@ -1,0 +1,148 @@
+"""System functions that read and check the weights file, whose format is in `weights_file.py`.
+
+The file is read and not mapped, so that no later write to it reaches a handle. All the handles of a
+process share one copy, which goes with the last of them.
+"""
+
+from __future__ import annotations
+
+from headrace.backends.cpu.c_abi.interface import Library, Status, fail
+from headrace.backends.cpu.c_abi.weights_file import MAGIC, VERSION
+from headrace.backends.cpu.schedule.arena import ALIGNMENT
+from headrace.backends.cpu.system.posix import (
+    EACCES,
+    EINTR,
+    ENOENT,
+    ENOMEM,
+    ENOTDIR,
+    O_CLOEXEC,
+    O_NONBLOCK,
+    SEEK_END,
+    aligned_alloc,
+    close_file,
+    errno_location,
+    free,
+    getpid,
+    lseek,
+    memcmp,
+    open_file,
+    pread,
+    strerror,
+    usleep,
+)
+from headrace.backends.cpu.system.raw import (
+    atomic_put,
+    exchange,
+    field,
+    get,
+    get_c_int,
+    put,
+    stack,
+)
+
+_COMPARED_AT_ONCE = 1 << 13  # bytes, on the stack
+_DAMAGED = "%s is damaged: its checksum is wrong"
+
+
+def acquire_weights(library: int, path: int, error: int) -> int:
+    """If the status is OK, `release_weights` has to follow."""
+    file = open_file(path, O_CLOEXEC | O_NONBLOCK)  # opening a pipe must not block
+    if file < 0:
+        number = get_c_int(errno_location())
+        return fail(error, _status_of(number), "cannot open %s: %s", path, strerror(number))
+    status = _check_header(library, file, path, error)
+    if status == Status.OK:
+        status = _share(library, file, path, error)
+    close_file(file)
+    return status
+
+
+def release_weights(library: int) -> None:
+    _lock(library)
+    put(library, Library.HANDLES, get(library, Library.HANDLES) - 1)
+    if get(library, Library.HANDLES) == 0:
+        free(exchange(library, Library.WEIGHTS, 0))
+    atomic_put(library, Library.LOCKED_BY, 0)
+
+
+def _lock(library: int) -> None:
+    """The lock names its holder's process, so that a forked child never waits for its parent."""
+    while exchange(library, Library.LOCKED_BY, getpid()) == getpid():
+        usleep(200)
+
+
+def _status_of(errno: int) -> int:
+    if errno == ENOENT or errno == ENOTDIR:  # noqa: SIM109  the subset has no `in`
+        return Status.NOT_FOUND
+    if errno == EACCES:
+        return Status.PERMISSION_DENIED
+    return Status.RESOURCE_EXHAUSTED if errno == ENOMEM else Status.FAILED_PRECONDITION
+
+
+def _check_header(library: int, file: int, path: int, error: int) -> int:
+    head = stack(4)
+    if not _read(file, head, 32, 0) or memcmp(head, MAGIC, 8) != 0:
+        return fail(error, Status.DATA_LOSS, "%s is not a headrace weights file", path)
+    if get(head, 1) != VERSION:
+        problem = "%s is of version %lld, but this object reads version %lld"
+        return fail(error, Status.UNIMPLEMENTED, problem, path, get(head, 1), VERSION)
+    if memcmp(field(head, 2), field(library, Library.IDENTITY), 16):
+        other = "%s was not compiled together with this object"
+        return fail(error, Status.FAILED_PRECONDITION, other, path)
+    size, expected = lseek(file, 0, SEEK_END), get(library, Library.FILE_BYTES)
+    if size != expected:
+        return fail(error, Status.DATA_LOSS, "%s has %lld bytes, not %lld", path, size, expected)
+    return Status.OK
+
+
+def _share(library: int, file: int, path: int, error: int) -> int:
+    """The first handle reads the file. A later one compares it, so that damage shows alike."""
+    _lock(library)
+    is_first = get(library, Library.WEIGHTS) == 0
+    status = _load(library, file, path, error) if is_first else Status.OK
+    if status == Status.OK:
+        put(library, Library.HANDLES, get(library, Library.HANDLES) + 1)
+    atomic_put(library, Library.LOCKED_BY, 0)
+    if is_first or _is_same(file, get(library, Library.WEIGHTS), get(library, Library.FILE_BYTES)):
+        return status
+    release_weights(library)
+    return fail(error, Status.DATA_LOSS, _DAMAGED, path)
+
+
+def _load(library: int, file: int, path: int, error: int) -> int:
+    size = get(library, Library.FILE_BYTES)
+    weights = aligned_alloc(ALIGNMENT, size)
+    if not weights:
+        return fail(error, Status.RESOURCE_EXHAUSTED, "%s does not fit in memory", path)
+    if _read(file, weights, size, 0) and _has_checksum(library, weights, size):
+        put(library, Library.WEIGHTS, weights)
+        return Status.OK
+    free(weights)
+    return fail(error, Status.DATA_LOSS, _DAMAGED, path)
+
+
+def _has_checksum(library: int, weights: int, size: int) -> bool:
+    first, second = 0, 0
+    for i in range(ALIGNMENT // 8, size // 8):
+        first += get(weights, i)
+        second += first
+    return first == get(library, Library.CHECKSUM) and second == get(library, Library.CHECKSUM + 1)
+
+
+def _is_same(file: int, weights: int, size: int) -> bool:
+    buffer = stack(_COMPARED_AT_ONCE // 8)
+    for start in range(0, size, _COMPARED_AT_ONCE):
+        count = min(size - start, _COMPARED_AT_ONCE)
+        if not _read(file, buffer, count, start) or memcmp(buffer, weights + start, count) != 0:
+            return False
+    return True
+
+
+def _read(file: int, target: int, size: int, offset: int) -> bool:
+    done = 0
+    while done < size:
+        count = pread(file, target + done, size - done, offset + done)
+        if count == 0 or (count < 0 and get_c_int(errno_location()) != EINTR):
+            return False
+        done += max(count, 0)
+    return True

@@ -1,0 +1,54 @@
+"""Timers around steps, for profiles."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from headrace.backends.cpu.codegen import nests
+from headrace.backends.cpu.codegen.assembler import Function, Module, Reg
+from headrace.backends.cpu.schedule.arena import is_on_stack
+from headrace.backends.cpu.schedule.loops import Call, Copy, Nest, Nonzero, Rows, Slabs, Sort, Step
+from headrace.ir.core import HostFunction
+
+TIMES = "headrace_times"
+
+
+class Timers:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        """Their nanoseconds and runs add up in the global `TIMES`, two int64 each."""
+
+    @contextmanager
+    def around(self, f: Function, step: Step) -> Iterator[None]:
+        if not _is_worth_timing(step):
+            yield
+            return
+        start = _now(f)
+        yield
+        for position, amount in enumerate(f.alike(_now(f) - start, 1), 2 * len(self.steps)):
+            total = f.at(Reg(f, f"@{TIMES}", "ptr"), "i64", position)
+            f.value(f"atomicrmw add {total}, {amount} monotonic", "i64")
+        self.steps.append(step)
+
+    def declare(self, module: Module) -> None:
+        count = 2 * len(self.steps) + 1
+        module.declarations.add(f"@{TIMES} = global [{count} x i64] zeroinitializer")
+
+
+def _now(f: Function) -> Reg:
+    clock = f.alloca("i64", 2)
+    f.call("clock_gettime", "i32", [f"i32 {time.CLOCK_MONOTONIC}", clock])
+    return f.load(clock, "i64") * 10**9 + f.load(f.at(clock, "i64", 1), "i64")
+
+
+def _is_worth_timing(step: Step) -> bool:
+    """Reading the clock takes longer than the rest do."""
+    if isinstance(step, Copy):
+        return not is_on_stack(step.source)
+    if isinstance(step, Call):  # a host function is timed in Python
+        return not isinstance(step.callee, HostFunction)
+    return isinstance(step, Rows | Slabs | Sort | Nonzero) or (
+        isinstance(step, Nest) and not nests.is_tiny(step)
+    )

@@ -1,0 +1,1 @@
+"""The matrix multiplication kernel: its tiles, inner loop and epilogues."""

@@ -1,0 +1,26 @@
+"""The object code that all programs share: the thread pool's, and the watch for signals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from headrace.artifact.cache.folder import Folder
+from headrace.artifact.cache.keys import environment
+from headrace.backends.cpu.codegen.assembler import Module
+from headrace.backends.cpu.target import host_target
+
+
+def support_code(
+    kind: str, emit: Callable[[Module], None], folder: Folder | None, *, thorough: bool = False
+) -> bytes:
+    name = f"code-{kind}-{environment()}"
+    code: bytes | None = folder.get(name) if folder else None
+    if code is None:
+        from headrace.backends.cpu.codegen import toolchain
+
+        module = Module(host_target())
+        emit(module)
+        code = toolchain.object_code(module.text(), host_target(), thorough=thorough)
+        if folder:
+            folder.put(name, code)
+    return code

@@ -1,0 +1,58 @@
+"""The process's one pool of worker threads, which all models share."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import threading
+
+from headrace.artifact.cache.folder import Folder
+from headrace.backends.cpu.codegen.assembler import Module
+from headrace.backends.cpu.linker import link
+from headrace.backends.cpu.memory import aligned_bytes
+from headrace.backends.cpu.support_code import support_code
+from headrace.backends.cpu.system import pool
+
+_RESET, _GROW, _PARALLEL = "headrace_reset", "headrace_grow", "headrace_parallel"
+
+_pool: list[ThreadPool] = []
+
+
+class ThreadPool:
+    def __init__(self, code: bytes) -> None:
+        library = link(code, [_RESET, _GROW, _PARALLEL])
+        memory = aligned_bytes(pool.POOL_BYTES)
+        # Workers outlive the interpreter's clean-up, so their code and memory are never freed.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, memory)))
+        self.address, self.parallel = memory.ctypes.data, library.address(_PARALLEL)
+        self._reset = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address(_RESET))
+        self._grow = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address(_GROW))
+        self._start_empty()
+        os.register_at_fork(after_in_child=self._start_empty)
+
+    def _start_empty(self) -> None:
+        """A forked child has none of its parent's threads. It starts its own when it needs them."""
+        self._lock = threading.Lock()
+        self._reset(self.address)
+        self.threads = 1
+
+    def grow(self, threads: int) -> None:
+        with self._lock:
+            self._grow(self.address, threads)
+            self.threads = max(self.threads, threads)
+
+
+def _emit(module: Module) -> None:
+    from headrace.backends.cpu.routines.system import export_functions
+
+    export_functions(module, {_RESET: pool.reset, _GROW: pool.grow, _PARALLEL: pool.parallel})
+
+
+@functools.cache
+def shared_pool(folder: Folder | None = None) -> ThreadPool:
+    """Each folder gets the code, even if this process has its pool already."""
+    code = support_code("pool", _emit, folder, thorough=True)
+    if not _pool:
+        _pool.append(ThreadPool(code))
+    return _pool[0]

@@ -1,0 +1,1 @@
+"""`headrace optimize`: a smaller model that TensorFlow loads."""

@@ -1,0 +1,1 @@
+"""Checkpoints, in the current format and the one before it."""

@@ -1,0 +1,1 @@
+"""What lasts between calls: variables and tables."""
