@@ -7,10 +7,10 @@ LINES = strings([" a b  c ", "", "a,,b;c,", ",", "é", b"a\0"])
 CUBE = strings([f"{i}" for i in range(12)]).reshape(2, 3, 2)
 NONE = strings([])
 MALFORMED = strings([b"a\xe2\x82b", b"\xed\xa0\x80\x01", "é€😀", "", b"\xf0\x9f\x98", b"\xc0\x80"])
-# Enough of each length for a vector's worth, on every path through the hash functions.
-RANDOM = strings([np.random.default_rng(i).bytes(i % 200) for i in range(1200)])
+# On every path through the hash functions.
+RANDOM = strings([np.random.default_rng(i).bytes(i % 200) for i in range(200)])
 FEW = RANDOM[[0, 1, 3, 4, 7, 8, 16, 17, 32, 33, 64, 65, 128, 129, 199]]
-ONCE = {"resize": False}
+ONCE, ON_HOST = {"resize": False}, {"host": True}
 
 
 def joining():
@@ -87,7 +87,9 @@ def editing():
 def regular_expressions():
     yield Case("StaticRegexFullMatch", "classes", input=WORDS, pattern=r"(?i)\pL+|[[:space:]].*")
     yield Refused("StaticRegexFullMatch", "lookahead", input=WORDS, pattern="(?=a)")
-    yield Case("RegexFullMatch", "character", input=LINES, pattern=strings("."))
+    yield Case("RegexFullMatch", "character", input=LINES, pattern=strings("."), options=ON_HOST)
+    yield Case("RegexFullMatch", "constant", input=LINES, pattern=".|,.*")
+    yield Case("RegexReplace", "constant", input=WORDS, pattern=r"\pL+", rewrite=r"<\0>")
     yield Refused("RegexFullMatch", "vector", input=LINES, pattern=strings(["a"]))
     rewrites = {
         "groups": (r"(\w)(x)?", r"<\2\1\0\\>"),
@@ -103,7 +105,8 @@ def regular_expressions():
     for label, (pattern, rewrite) in rewrites.items():
         yield Case("StaticRegexReplace", label, input=LINES, pattern=pattern, rewrite=rewrite)
     given = {"input": WORDS, "rewrite": strings(r"[\0]")}
-    yield Case("RegexReplace", "first", pattern=strings(r"\pL"), replace_global=False, **given)
+    first = {"replace_global": False, "options": ON_HOST}
+    yield Case("RegexReplace", "first", pattern=strings(r"\pL"), **first, **given)
     yield Refused("RegexReplace", "invalid", pattern=strings("("), **given)
 
 

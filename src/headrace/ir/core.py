@@ -32,6 +32,10 @@ class NeedsValue(NotCompilable):
     """A node needs to know a value that the program itself computes. A later program may do."""
 
 
+class NeedsLibrary(NotCompilable):
+    """A node's operands call for its host kernel. No later program would do better."""
+
+
 class Value:
     """A tensor, defined once. The operators build primitives and broadcast as NumPy's do."""
 

@@ -35,7 +35,7 @@ from headrace.graph.control_flow import FRAMES
 from headrace.graph.dead import DEAD
 from headrace.graph.model import Function, FunctionRef, Port
 from headrace.ir import known, sizes
-from headrace.ir.core import SIZE_LIMIT, Block, NotCompilable, Role, Value
+from headrace.ir.core import SIZE_LIMIT, Block, NeedsLibrary, NotCompilable, Role, Value
 from headrace.ir.failure import TOO_LARGE
 from headrace.ir.guards import Guards
 from headrace.ir.rewrite import Rewriter
@@ -382,6 +382,7 @@ class ProgramBuilder(OpBuilder):
             # A table tells the rank of what is looked up in it.
             has_table = not step.forwards and any(isinstance(x, KnownResource) for x in inputs)
             is_awaited = step.has_lowering and any(step.tensor_outputs) and not has_table
+            is_awaited &= not isinstance(refusal, NeedsLibrary)
             if isinstance(refusal, Conflict) or is_awaited or step.node.op == FRAMES:
                 raise
             return self.call_host(step, inputs, refusal)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from headrace import dtypes
-from headrace.ir.core import Value
+from headrace.ir.core import NeedsLibrary, Value
 from headrace.ir.routine import Span, Vector, routine, uint8
 from headrace.ir.strings import span_since, text_of
 from headrace.ops.builder import OpBuilder
@@ -160,3 +160,26 @@ def static_replace(
     tables = _tables(b, pattern, is_whole=False)
     options = b.const(_items(pattern, rewrite), dtypes.INT64), b.const(replace_global)
     return new_strings(b, _replace, x.shape, *parts(b, x), *tables, *options)
+
+
+def _constant(x: Value) -> bytes:
+    if x.constant is None or x.rank:
+        raise NeedsLibrary("its pattern or its rewrite is not one constant")
+    return bytes(x.constant.item())
+
+
+@lowering("RegexFullMatch")
+def full_match(b: OpBuilder, x: Value, pattern: Value) -> Value:
+    if not _can_match(pattern=_constant(pattern)):
+        raise NeedsLibrary("its pattern needs RE2")
+    return static_full_match(b, x, pattern=_constant(pattern))
+
+
+@lowering("RegexReplace")
+def replace(
+    b: OpBuilder, x: Value, pattern: Value, rewrite: Value, *, replace_global: bool
+) -> Value:
+    given = {"pattern": _constant(pattern), "rewrite": _constant(rewrite)}
+    if not _can_replace(**given):
+        raise NeedsLibrary("its pattern or its rewrite needs RE2")
+    return static_replace(b, x, **given, replace_global=replace_global)
