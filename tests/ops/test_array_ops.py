@@ -52,7 +52,7 @@ def test_new_sizes_need_only_one_more_program(build):
     run = load(build, normal(1, 1), normal(1))
     for n in range(3, 9):
         run([normal(n + 2, 2 * n), normal(n)])
-    assert run.log.count <= 2
+    assert len(run.log.compilations) <= 2
     assert not run.log.on_host
 
 
@@ -73,7 +73,7 @@ def test_a_run_time_index_is_checked_and_not_compiled_in(take):
         np.testing.assert_array_equal(run([x, i32(i)])[0], take(tf.constant(x), tf.constant(i)))
     with pytest.raises(headrace.InvalidArgumentError):
         run([x, i32(5)])
-    assert run.log.count == 1
+    assert len(run.log.compilations) == 1
     assert {"dynamic_slice", "check"} <= set(primitives(run))
 
 

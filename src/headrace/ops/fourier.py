@@ -44,14 +44,17 @@ def _fitted(b: OpBuilder, x: Value, lengths: dict[int, int]) -> Value:
     """`x` cut to these lengths. Only the forms with `axes` pad it, or else an empty axis."""
     high: list[Size] = [0] * x.rank
     for axis, length in lengths.items():
-        if x.shape[axis] >= length:
-            x = b.slice_axis(x, axis, 0, length)
-        elif b.node_op.endswith("ND") or x.shape[axis] == 0:
-            high[axis] = length - x.shape[axis]
-        else:
-            sizes = f"at least {length} elements, but has {x.shape[axis]}"
-            raise InvalidArgumentError(f"axis {axis} of the input must have {sizes}")
-    return b.pad(x, [0] * x.rank, high)
+        size = x.shape[axis]
+        if size >= length:
+            continue
+        if not b.node_op.endswith("ND") and size != 0:
+            problem = f"at least {length} elements, but has {size}"
+            raise InvalidArgumentError(f"axis {axis} of the input must have {problem}")
+        high[axis] = length - size
+    # The slice comes last, so that the lengths are ints whatever the sizes were.
+    shape = tuple(lengths.get(axis, size) for axis, size in enumerate(x.shape))
+    padded, zeros = b.pad(x, [0] * x.rank, high), (0,) * x.rank
+    return b.emit("slice", [padded], starts=zeros, shape=shape, steps=(1,) * x.rank)
 
 
 @lowering(*_forms("FFT"), *_forms("IFFT"))
