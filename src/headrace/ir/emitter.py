@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -29,6 +30,7 @@ from headrace.ir.core import (
 from headrace.ir.evaluate import evaluate
 from headrace.ir.facts import Facts
 from headrace.ir.failure import Failure, named
+from headrace.ir.routine.containers import TooLong, vectors_up_to
 from headrace.ir.simplify import simplify, splat
 from headrace.ir.sizes import Shape, Size, Sym
 from headrace.subnormals import flushing
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
 FOLD_LIMIT = 4096
 """The most elements folded while building. Larger constant work is left to the prepare step."""
 
+_LONGEST_FOLDED = 16 * FOLD_LIMIT  # of a routine's vectors: small operands can ask for any length
 _SHARED_BY_CONTENT = 64
 _SHAPE_LENGTH = 8
 _LIKELY_SIZE = 64
@@ -297,13 +300,14 @@ class Emitter:
         if routine.changes_operands:
             raise InternalError(f"the routine {routine} would change a value")
         arrays: list[Any] = [operand.constant for operand in operands]
-        key = routine, *map(id, operands)
+        key, results = (routine, *map(id, operands)), None
         if self.eager or all(x is not None and x.size <= FOLD_LIMIT for x in arrays):
             try:
-                results = [self.constant(x) for x in self._run_routine(routine, arrays)]
+                with suppress(TooLong), vectors_up_to(math.inf if self.eager else _LONGEST_FOLDED):
+                    results = [self.constant(x) for x in self._run_routine(routine, arrays)]
             except Error as error:
                 raise type(error)(named(str(error), names)) from None
-        elif (results := self._shared(key)) is None:
+        if results is None and (results := self._shared(key)) is None:
             results = self._scopes[-1].shared[key] = self.invoke(routine, operands, names=names)
         return [
             self.refined(x) if shape is None else self.shaped(x, shape)

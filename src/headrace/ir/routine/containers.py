@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Generic, TypeVar, cast, overload
 
 import numpy as np
@@ -14,6 +17,22 @@ from headrace.ir.routine.faults import Fault
 from headrace.ir.routine.scalars import CONVERSIONS, scalar_type
 
 T = TypeVar("T")
+
+_LONGEST = ContextVar("longest", default=math.inf)
+
+
+class TooLong(Exception):
+    pass
+
+
+@contextmanager
+def vectors_up_to(length: float) -> Iterator[None]:
+    """A vector that would grow longer raises `TooLong`."""
+    token = _LONGEST.set(length)
+    try:
+        yield
+    finally:
+        _LONGEST.reset(token)
 
 
 class Span(Generic[T]):
@@ -76,12 +95,18 @@ class Vector(MutableSpan[T]):
     """Elements that start empty and can grow: an output, or scratch. It has no slices."""
 
     def __init__(self, dtype: DType) -> None:
-        self.dtype, self._items = dtype, []
+        self.dtype, self._items, self._longest = dtype, [], _LONGEST.get()
+
+    def _allow(self, length: int) -> None:
+        if length > self._longest:
+            raise TooLong
 
     def append(self, value: T) -> None:
+        self._allow(len(self._items) + 1)
         self._items.append(self._stored(value))
 
     def extend(self, elements: Span[T]) -> None:
+        self._allow(len(self._items) + len(elements))
         self._items.extend(elements._items)
 
     def pop(self) -> T:
@@ -93,6 +118,7 @@ class Vector(MutableSpan[T]):
         """New elements are `fill`."""
         if length < 0:
             raise Fault.LENGTH.error(length)
+        self._allow(length)
         del self._items[length:]
         self._items += [self._stored(fill)] * (length - len(self._items))
 
