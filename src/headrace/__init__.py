@@ -58,7 +58,7 @@ __all__ = [
 # Imported on first use, so that `import headrace` loads neither NumPy nor LLVM.
 _MODULE_OF = {
     "Model": "model",
-    "jit": "live.function",
+    "jit": "tf_jit.function",
     "load": "model",
     "register_op": "graph.custom",
     "RaggedArray": "signature",

@@ -393,7 +393,7 @@ def test_blocks_grow_geometrically_and_are_kept():
     assert sizes == [256 << i for i in range(12)]
     with pytest.raises(ResourceExhaustedError):
         count(10**6)
-    assert space.blocks[0, Block.CAPACITY] == 256 << 11
+    assert space.blocks[Block.CAPACITY] == 256 << 11
     assert count(2) == [0, 1]
 
 

@@ -1,6 +1,6 @@
 import pytest
 import tensorflow as tf
-from optimize.optimised import Optimised
+from export.optimised import Optimised
 from random_programs import control_flow_style
 
 

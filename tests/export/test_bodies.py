@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from optimize.graphs import op_counts
-from optimize.optimised import FAILED, count_ops
+from export.graphs import op_counts
+from export.optimised import FAILED, count_ops
 from random_programs import control_flow_style
 from tensorflow.python.framework import function as defun
 

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import tensorflow as tf
-from optimize.optimised import FAILED
+from export.optimised import FAILED
 
 v1, raw = tf.compat.v1, tf.raw_ops
 

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow as tf
-from optimize.graphs import Twins, converted, function, library_of, node, op_counts
+from export.graphs import Twins, converted, function, library_of, node, op_counts
 
 from headrace.dtypes import FLOAT32
 from headrace.errors import InvalidArgumentError

@@ -1,5 +1,5 @@
 import pytest
-from optimize.graphs import library_of, node
+from export.graphs import library_of, node
 
 from headrace.errors import InvalidArgumentError, NotFoundError
 from headrace.graph.model import ARGUMENT, Graph, Port

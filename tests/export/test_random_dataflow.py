@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
-from optimize.graphs import Twins
+from export.graphs import Twins
 
 v1, raw = tf.compat.v1, tf.raw_ops
 

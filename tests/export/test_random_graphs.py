@@ -10,7 +10,7 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
-from optimize.optimised import FAILED, Optimised
+from export.optimised import FAILED, Optimised
 from random_programs import random_program
 
 v1, raw = tf.compat.v1, tf.raw_ops

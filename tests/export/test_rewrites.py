@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from arrays import normal
-from optimize.optimised import FAILED
+from export.optimised import FAILED
 
 v1, raw = tf.compat.v1, tf.raw_ops
 

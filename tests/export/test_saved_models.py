@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
-from optimize.optimised import count_ops
+from export.optimised import count_ops
 from oracle import plain_session
 from tensorflow.python.saved_model.loader_impl import parse_saved_model
 

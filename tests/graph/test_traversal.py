@@ -1,5 +1,5 @@
 import pytest
-from optimize.graphs import function, library_of, node
+from export.graphs import function, library_of, node
 
 from headrace.errors import InvalidArgumentError
 from headrace.graph.model import FunctionRef, Port

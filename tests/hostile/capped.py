@@ -17,7 +17,7 @@ from headrace import cli
 
 MEMORY, SECONDS = 4 << 30, 60
 SHARED_MODULES = """cli.show cli.optimize cli.explain cli.compile aot.folder lower.region
-runtime.scheduler optimize.functionalize backends.reference formats.model_file
+runtime.scheduler graph.passes.functionalize backends.reference formats.saved_model.model_file
 ops.arrays.creation ops.flow.control ops.maths.arithmetic ops.maths.reductions"""
 
 

@@ -2,7 +2,7 @@ import operator
 import tracemalloc
 
 import pytest
-from optimize.graphs import function, node
+from export.graphs import function, node
 
 from headrace.errors import InvalidArgumentError
 from headrace.graph.dead import DEAD

@@ -86,8 +86,9 @@ class Executable:
     @property
     def has_strings(self) -> bool:
         """Whether any enter or leave the program."""
-        calls = self.host_calls.values()
-        edges = *self.results, *(x for call in calls for x in (*call.inputs, *call.outputs))
+        edges: list[Source | Output] = [*self.results]
+        for call in self.host_calls.values():
+            edges += *call.inputs, *call.outputs
         return any(x.is_strings for x in self.parameters) or any(
             x.kind is Kind.STRINGS for x in edges
         )
