@@ -34,7 +34,9 @@ These string ops are compiled only in their usual forms:
 |---|---|
 | `StringLower`, `StringUpper` | `encoding="utf-8"` |
 | `UnicodeDecode`, `UnicodeDecodeWithOffsets`, `UnicodeTranscode` | Input that is not in UTF-8 |
-| `StaticRegexFullMatch`, `StaticRegexReplace` | Patterns with flags, `\\b`, an anchor inside a group, or an automaton of over 64 states. Replacing with a part of the match, or with a pattern that can match nothing. |
+| `StaticRegexFullMatch`, `StaticRegexReplace` | Patterns with flags, `\\b`, an anchor inside a \
+group, or an automaton of over 64 states. Replacing with a part of the match, or with a pattern \
+that can match nothing. |
 | `RegexFullMatch`, `RegexReplace` | The same, and a pattern or a rewrite that is not constant |
 
 ## Beside XLA

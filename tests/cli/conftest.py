@@ -76,7 +76,7 @@ def saved(tmp_path_factory):
 
     def words(text):
         length = tf.cast(tf.strings.length(text), tf.float32)
-        return {"loud": tf.strings.upper(text, "utf-8"), "root": tf.sqrt(length)}
+        return {"loud": tf.strings.upper(text), "root": tf.sqrt(length)}
 
     def checked(x):
         with tf.control_dependencies([tf.Assert(x > 5, ["too small"])]):

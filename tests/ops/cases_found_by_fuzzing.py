@@ -28,6 +28,26 @@ CASES = [
         strides=UNIT,
         padding="SAME",
     ),
+    Refused(
+        "Conv3D",
+        "input_without_channels",
+        input=normal(2, 3, 4, 5, 0),
+        filter=normal(2, 2, 2, 1, 4),
+        strides=[1] * 5,
+        padding="SAME",
+    ),
+    Program(
+        "Pad",
+        "by_data_of_a_size_that_only_guards_keep_positive",
+        lambda x, n: tf.pad(tf.reshape(x[7:, 3:], [-1]), [[tf.reduce_max(n), 1]]),
+        [(normal(9, 6), np.array([2, 1], np.int32))],
+    ),
+    Program(
+        "RFFT",
+        "of_a_length_that_depends_on_data",
+        lambda x: tf.raw_ops.RFFT(input=tf.boolean_mask(x, x > 0), fft_length=[4]),
+        [(np.float32([1, 2, -1, 3, 4, 5]),), (np.float32([-1] * 6),)],
+    ),
     Program(
         "Einsum",
         "depths_that_only_a_guard_makes_equal",

@@ -441,7 +441,6 @@ CASES = [
             old_arrays(version),
             [(ROWS,)],
             producer=producer,
-            host=True,
         )
         for version, producer in (("", 15), ("V2", 25))
     ),

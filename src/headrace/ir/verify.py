@@ -36,6 +36,14 @@ def _hint(size: Size) -> int:
     return _AnySize() if sizes.computed(size) else sizes.hint(size)
 
 
+def _may_be_negative(size: Size) -> bool:
+    """In this call. Guards, which bounds know nothing of, cover the sizes that it gives."""
+    if sizes.low(size) >= 0:
+        return False
+    at_hints = sizes.map_atoms(size, lambda x: None if x.names & sizes.computed(size) else x.hint)
+    return sizes.low(at_hints) < 0
+
+
 def _hints(value: Value) -> tuple[int, ...]:
     return tuple(map(_hint, value.shape))
 
@@ -117,7 +125,7 @@ def _is_well_typed(instruction: Instruction) -> bool:
     declared = results[0]
     if (dtype, tuple(map(_hint, shape))) != (declared.dtype, _hints(declared)):
         return False
-    if any(sizes.low(n) < 0 if sizes.computed(n) else sizes.hint(n) < 0 for n in shape):
+    if any(map(_may_be_negative, shape)):
         return False
     is_computed = sizes.computed_in((*instruction.attrs.values(), *(x.shape for x in operands)))
     return bool(is_computed and op not in primitives.ELEMENTWISE) or _operands_fit(declared)

@@ -45,7 +45,10 @@ class Convolution:
             raise InvalidArgumentError(f"the filter of shape {list(filters.shape)} is empty")
         window = self.window(x.shape, filters.shape)
         if x.shape[-1] == 0:  # TensorFlow takes this for no groups, whatever the filter's depth
-            return b.zeros((x.shape[0], *window.counts, filters.shape[-1]), x.dtype)
+            shape = x.shape[0], *window.counts, filters.shape[-1]
+            if b.node_op == "Conv3D" and sizes.product(shape) != 0:
+                raise InvalidArgumentError("the input has no channels")
+            return b.zeros(shape, x.dtype)
         return window.trim(b, b.conv(window.pad(b, x), filters, self.strides, self.dilations))
 
 
