@@ -22,10 +22,10 @@ from arrays import normal
 from native_programs import run
 from headrace.backends.cpu.guard_pages import GuardedBackend
 from headrace.backends.cpu.codegen.frame import Frame, KernelFrame
-from headrace.backends.cpu.schedule import slabs
+from headrace.backends.cpu.schedule import tile_and_fuse
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-slabs._CACHE_BYTES, slabs._ENOUGH_SLABS = 64, 2
+tile_and_fuse._CACHE_BYTES, tile_and_fuse._ENOUGH_SLABS = 64, 2
 ROWS, INPUT, WEIGHT, TEMPORARY, RESULT = 8, 8 * 21, 3, 8 * 23, 8 * 19
 KINDS = {
     "none": lambda frame, x: False,
