@@ -156,7 +156,6 @@ def _example_seeds():
 
 def _read_examples(data):
     """A batch has a quick way of its own, which must agree with the plain one."""
-    example.parse_sequences([data])
     [features] = example.parse_examples([data])
     for key, dtype in ("f", np.float32), ("i", np.int64), ("s", object):
         outcomes = []
