@@ -268,7 +268,6 @@ CASES = [
         "ranks_differ",
         lambda p, x: tf.cond(p, lambda: x, lambda: x[None]),
         EITHER,
-        host=True,
     ),
     Program(
         "StatelessIf",

@@ -135,7 +135,15 @@ LOGIC = [
         for case in (
             Case(op, "strings", x=strings(["a", "b", ""]), y=strings("b")),
             Case(op, "bool", x=TRUTHS, y=TRUTHS[:, None]),
-            Case(op, "clashing_shapes", x=normal(2), y=normal(3), incompatible_shape_error=False),
+            # Its rank depends on the sizes, so the generic program cannot compile it.
+            Case(
+                op,
+                "clashing_shapes",
+                x=normal(2),
+                y=normal(3),
+                incompatible_shape_error=False,
+                options={"host": True},
+            ),
             Refused(op, "no_broadcast", x=normal(2), y=normal(3)),
         )
     ),

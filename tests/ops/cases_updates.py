@@ -11,7 +11,7 @@ TABLE = normal(5, 3)
 ROWS = i32([3, 0, 3])
 
 
-def Update(op, label, initial, inputs, *, error=False, **attrs):
+def Update(op, label, initial, inputs, *, error=False, host=False, **attrs):
     """Two runs of an op on variables that start as `initial`. `inputs` are fed by name."""
     function = getattr(raw, op)
     is_resource = op.startswith("Resource")
@@ -28,7 +28,7 @@ def Update(op, label, initial, inputs, *, error=False, **attrs):
 
     calls = [tuple(inputs.values())] * 2
     # TensorFlow's kernels overlook some shapes that do not fit the variable, and may then crash.
-    return Program(op, label, build, calls, error=error, resize=False, known_rank=False)
+    return Program(op, label, build, calls, error=error, host=host, resize=False, known_rank=False)
 
 
 def Read(op, label, table, indices, **attrs):
@@ -59,7 +59,7 @@ INDEXED = [
         for kind in KINDS
         for word in ("Update", "Add", "Sub", "Mul", "Div", "Max", "Min")
     ),
-    Scatter("ResourceScatterUpdate", "strings", WORDS, i64([2]), strings(["z"])),
+    Scatter("ResourceScatterUpdate", "strings", WORDS, i64([2]), strings(["z"]), host=True),
     Scatter("ResourceScatterAdd", "scalar_update", TABLE, i32([[1], [1]]), f32(2)),
     Scatter("ResourceScatterAdd", "nothing", TABLE, i32([]), normal(0, 3)),
     Scatter("ResourceScatterDiv", "truncates", i32([70, -70]), i32([1, 0, 1]), i32(3)),

@@ -94,7 +94,9 @@ CASES = [
     Program(
         "AssignVariableOp", "new_shape", reshaping_assignment, [*THREE, (normal(2),)], host=True
     ),
-    Program("AssignVariableOp", "strings", string_variable, [(strings(["c", "d"]),)] * 2),
+    Program(
+        "AssignVariableOp", "strings", string_variable, [(strings(["c", "d"]),)] * 2, host=True
+    ),
     Program("Assign Variable", "initialises", first_version, [(f32(1),), (f32(2),)], host=True),
     Program("ReadVariableOp", "uninitialised", uninitialised, [(f32(1),)], error=True),
     Program("CountUpTo ResourceCountUpTo", "limit", counters, [(f32(0),)] * 3, error=True),
