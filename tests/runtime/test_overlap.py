@@ -228,7 +228,9 @@ def test_a_forked_child_has_threads_of_its_own(model, decodes):
 
 
 @pytest.mark.parametrize("stop", [DeadlineExceededError, KeyboardInterrupt])
-def test_a_stopped_call_leaves_the_rest_undone(model, decodes, stop):
+def test_a_stopped_call_leaves_the_rest_undone(model, decodes, stop, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     is_interrupted = stop is KeyboardInterrupt
     signature, files = load(model, threads=2, timeout=None if is_interrupted else 0.5), jpegs(30)
 
