@@ -11,7 +11,7 @@ from headrace.backends.cpu.guard_pages import GuardedBackend
 from headrace.backends.cpu.microkernels.epilogues import row_condition
 from headrace.backends.cpu.schedule.loops import Copy, Nest, Rows, Slabs, While
 from headrace.backends.cpu.schedule.vectorize import with_simple_loops
-from headrace.backends.interface import Cancellation
+from headrace.backends.interface import Deadline
 from headrace.dtypes import INT32
 from headrace.errors import InvalidArgumentError
 from headrace.ir import sizes
@@ -158,5 +158,5 @@ def test_a_product_with_an_open_batch_is_right_for_every_fill_of_its_tiles(depth
     prepared = executable.prepare([weights])
     for rows in range(42):
         batch = normal(rows, depth)
-        (got,) = executable.specialize({"s0": rows})(prepared, [batch], Cancellation())
+        (got,) = executable.specialize({"s0": rows})(prepared, [batch], Deadline(), None)
         np.testing.assert_allclose(got, np.maximum(batch.astype(float) @ weights, 0), atol=3e-4)
