@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -20,10 +22,34 @@ from headrace.forking import new_lock
 _Outcome = list[Any] | Error
 
 
+class _Workers:
+    """Daemons, since a `ThreadPoolExecutor` that Ctrl-C meets as it starts one blocks the exit."""
+
+    def __init__(self, count: int) -> None:
+        self._queue: SimpleQueue[tuple[Future[_Outcome], Callable[[], _Outcome]]] = SimpleQueue()
+        for _ in range(count):
+            Thread(target=self._serve, name="headrace-host", daemon=True).start()
+
+    def submit(self, work: Callable[[], _Outcome]) -> Future[_Outcome]:
+        self._queue.put((future := Future[_Outcome](), work))
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            self._run(*self._queue.get())
+
+    def _run(self, future: Future[_Outcome], work: Callable[[], _Outcome]) -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except Exception as error:
+                future.set_exception(error)
+
+
 @functools.cache
-def _pool(threads: int) -> ThreadPoolExecutor:
+def _pool(threads: int) -> _Workers:
     """All calls with this setting share it. The caller is one of the threads."""
-    return ThreadPoolExecutor(threads - 1, "headrace-host")
+    return _Workers(threads - 1)
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)
@@ -91,7 +117,8 @@ class Overlap:
         for job in self._jobs[: self._window]:
             if job.future is None:
                 with contextlib.suppress(RuntimeError):  # no thread is to be had, as during exit
-                    job.future = _pool(self._threads).submit(self._work, job.number, job.inputs)
+                    work = functools.partial(self._work, job.number, job.inputs)
+                    job.future = _pool(self._threads).submit(work)
 
     def _run_another(self) -> bool:
         job = next((job for job in self._jobs[: self._window] if job.withdraw()), None)
