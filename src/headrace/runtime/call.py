@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,6 +64,7 @@ class Call:
                 open_sizes=self._open_sizes,
             )
         self.feeds = [*map(session.feed, feeds, labels)]
+        self._takes_strings = any(feed.dtype.hasobject for feed in self.feeds)
         is_plain = not (on_host or session.settings.timeout)  # which needs a deadline
         self._find = self.compiled.first.find if is_plain else lambda _: None
 
@@ -119,7 +119,9 @@ class Call:
                         return results
                 except NotBytes:
                     pass  # they are converted below, or refused
-            return self._in_context([*map(Feed.convert, self.feeds, arguments)] or arguments)
+            if not choice or self._takes_strings:
+                arguments = [*map(Feed.convert, self.feeds, arguments)] or arguments
+            return self._in_context(arguments)
         except UnimplementedError as error:
             raise (self._unsupported() or error) from None
         except PYTHON_ERRORS as problem:
@@ -141,7 +143,10 @@ class Call:
                     first.forget_choices()
                 elif prepared.record.writes:  # before the lock, which other calls need
                     choice.specialization.prepare(state.deadline)
-            with session.store.lock if prepared.record.writes else nullcontext():
+            if prepared.record.writes:
+                with session.store.lock:
+                    results = [*map(dereferenced, prepared.run(arguments))]
+            else:
                 results = [*map(dereferenced, prepared.run(arguments))]
         finally:
             state.log, state.on_host, state.deadline = outer

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 Run = Callable[[Sequence[Any], Deadline], list[Any] | None]
 """Gives None, with nothing done, if the variables are no longer as the program expects."""
 
+_ARRAY, _STRINGS, _SLOT = Kind.ARRAY, Kind.STRINGS, Kind.SLOT  # reading an enum is slow
 _CHEAP_TO_PACK = 1 << 18  # bytes. Packing a smaller variable after each write beats compiling again
 
 
@@ -218,7 +219,7 @@ class Specialization:
                 slots[slot] = x
             elif isinstance(x, np.ndarray) and fits(x.shape, shape):
                 found += (size for size, declared in zip(x.shape, shape) if declared is None)
-                results += self._strings.encode(x) if kind is Kind.STRINGS else (x,)
+                results += self._strings.encode(x) if kind is _STRINGS else (x,)
             else:
                 problem = f"a bug in headrace: it gives shape {np.shape(x)}, not {shape}"
                 raise InternalError(problem).at_node(call.node.name, call.node.op)
@@ -232,10 +233,10 @@ class Specialization:
     ) -> list[Any]:
         values = []
         for kind, what in sources:
-            if kind is Kind.ARRAY:
+            if kind is _ARRAY:
                 values.append(arrays[what])
-            elif kind is Kind.STRINGS:
+            elif kind is _STRINGS:
                 values.append(self._strings.decode(arrays[what], arrays[what + 1]))
             else:
-                values.append(slots[what] if kind is Kind.SLOT else what)
+                values.append(slots[what] if kind is _SLOT else what)
         return values

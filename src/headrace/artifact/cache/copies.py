@@ -16,7 +16,7 @@ import google_crc32c
 import numpy as np
 
 from headrace.artifact.cache.folder import Folder
-from headrace.artifact.cache.keys import digest
+from headrace.artifact.cache.keys import digest, environment
 from headrace.mapping import FileIdentity, MappedFile
 
 _COPIED_FROM = 1 << 18  # bytes; a smaller file is read sooner than an entry is found
@@ -68,7 +68,7 @@ class Copies:
 
     def _find_or_copy(self, file: FileIO, identity: FileIdentity, index: str | None) -> MappedFile:
         size = identity.size
-        name = f"match-{digest(str(file.name), size, index)}"
+        name = f"match-{digest(environment(), str(file.name), size, index)}"
         known: _Match | None = self.folder.get(name)
         if known and (found := self._open(known.digest, size)):
             content, modified = found
