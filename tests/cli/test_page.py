@@ -58,7 +58,7 @@ def page(cli, write_graph, tmp_path):
         with tf.name_scope("layer"):
             y = tf.tanh(x * tf.sqrt(tf.range(64.0)) + 1, "squash")
         y = tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, tf.sin(y)), [0, y])[1]
-        tf.as_string(y, name="text")
+        tf.strings.upper(tf.as_string(y), "utf-8", name="text")
 
     path = write_graph(build)
     graph = v1.GraphDef.FromString(path.read_bytes())

@@ -90,7 +90,9 @@ def connected(address: str) -> Iterator[Any]:
         import ray.data
 
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-        stack.callback(ray.shutdown)
+        # A thread of a failed job that meets the shutdown ends the process before the error is
+        # shown. So that shutdown is left to Ray's own handler, at exit.
+        stack.push(lambda _, problem, __: None if isinstance(problem, Error) else ray.shutdown())
         options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
         if address == LOCAL:
             # Even with reporting off, this server asks the metadata addresses of three clouds
