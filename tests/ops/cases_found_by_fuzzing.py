@@ -46,7 +46,7 @@ CASES = [
         "RFFT",
         "of_a_length_that_depends_on_data",
         lambda x: tf.raw_ops.RFFT(input=tf.boolean_mask(x, x > 0), fft_length=[4]),
-        [(np.float32([1, 2, -1, 3, 4, 5]),), (np.float32([-1] * 6),)],
+        [(np.float32([1, 2, -1, 3, 4, 5]),), (np.float32([1, -2, -1, 3, 4, 5]),)],
     ),
     Program(
         "Einsum",
