@@ -1,18 +1,23 @@
-"""Rewrite docs/ops.md from the registry of ops, and from xla_ops.toml."""
+"""Rewrite docs/ops.md from the registry of ops, and from op_docs.toml."""
 
 from __future__ import annotations
 
+import re
 import textwrap
 import tomllib
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 from headrace import dtypes
+from headrace.graph import op_table
 from headrace.graph.op_table import OWN_OPS
 from headrace.ops.registry import definitions
 
-DATA = Path(__file__).with_name("xla_ops.toml")
+DATA = Path(__file__).with_name("op_docs.toml")
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
+
+MOST_LISTED = 28
 
 INTRODUCTION = """\
 # Ops
@@ -39,12 +44,24 @@ group, or an automaton of over 64 states. Replacing with a part of the match, or
 that can match nothing. |
 | `RegexFullMatch`, `RegexReplace` | The same, and a pattern or a rewrite that is not constant |
 
+[Model families](models.md) says what runs of JAX's exports, TensorFlow Text and decision forests.
+
 ## Beside XLA
 
 XLA compiles {xla} ops on the CPU in TensorFlow {version}.
 headrace compiles {shared} of them ({share:.1%}). These are the others:
 
 | Op | In headrace | Why |
+|---|---|---|
+"""
+
+UNSUPPORTED = """
+## What is not supported
+
+These are all the other ops that TensorFlow, TensorFlow Text and YDF's `ydf_tf` register.
+A model may hold them, as long as the call does not reach one.
+
+| Family | Ops | Why |
 |---|---|---|
 """
 
@@ -75,6 +92,25 @@ def family(op: str) -> str:
     return min(function.__module__.split(".")[2] for function in functions)
 
 
+def unsupported(families: list[dict[str, str]], known: Collection[str]) -> str:
+    """An op goes to the first family whose pattern it matches. Long lists are cut short."""
+    left = {*op_table.names(), *(op for ops in op_table.libraries().values() for op in ops)}
+    left, text = left - {*known}, UNSUPPORTED
+    for each in families:
+        ops = sorted(op for op in left if re.fullmatch("|".join(each["ops"].split()), op))
+        if not ops:
+            raise SystemExit(f"remove the family {each['name']!r} from {DATA.name}")
+        shown = ops if len(ops) <= MOST_LISTED else ops[:: len(ops) // 3][:3]
+        rest = f" and {len(ops) - len(shown)} more" if shown != ops else ""
+        text += (
+            f"| {each['name']} | {', '.join(f'`{op}`' for op in shown)}{rest} | {each['why']} |\n"
+        )
+        left -= {*ops}
+    if left:
+        raise SystemExit(f"give these ops a family in {DATA.name}: {sorted(left)}")
+    return text
+
+
 def page() -> str:
     data = tomllib.loads(DATA.read_text())
     xla, reasons = set(data["ops"].split()), data["reasons"]
@@ -93,7 +129,7 @@ def page() -> str:
     )
     for op in sorted(reasons):
         text += f"| `{op}` | {'host' if op in known else 'unsupported'} | {reasons[op]} |\n"
-    text += DIFFERENCES
+    text += unsupported(data["unsupported"], known) + DIFFERENCES
     text += "".join(f"| {ops} | {how} |\n" for ops, how in data["differences"].items())
     text += REFUSALS
     families = defaultdict(list)

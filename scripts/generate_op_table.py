@@ -1,7 +1,13 @@
-"""Rewrite src/headrace/graph/op_table.txt from the registry of the installed TensorFlow."""
+"""Rewrite src/headrace/graph/op_table.txt from the registry of the installed TensorFlow.
+
+Given a library's module, such as tensorflow_text, it writes the ops that importing it adds, to that
+library's table in src/headrace/graph/library_ops/. Run it where the library is installed.
+"""
 
 from __future__ import annotations
 
+import argparse
+import importlib.metadata
 import json
 from typing import Any
 
@@ -75,10 +81,19 @@ def describe_op(op: Any) -> str:
 
 
 def main() -> None:
-    header = f"# Written by scripts/generate_op_table.py from TensorFlow {tf.__version__}."
-    rows = [describe_op(op) for op in registered_ops()]
-    op_table.TABLE_PATH.write_text("\n".join([header, *rows, ""]), "ascii")
-    print(f"Wrote {len(rows)} ops to {op_table.TABLE_PATH}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", nargs="?", help="the module that registers the ops")
+    library = parser.parse_args().library
+    ops, path, source = registered_ops(), op_table.TABLE_PATH, f"TensorFlow {tf.__version__}"
+    if library:
+        built_in = {op.name for op in ops}
+        importlib.import_module(library)
+        ops = [op for op in registered_ops() if op.name not in built_in]
+        path = op_table.LIBRARIES_PATH / f"{library}.txt"
+        source = f"{library} {importlib.metadata.version(library)}"
+    header = f"# Written by scripts/generate_op_table.py from {source}."
+    path.write_text("\n".join([header, *map(describe_op, ops), ""]), "ascii")
+    print(f"Wrote {len(ops)} ops to {path}")
 
 
 if __name__ == "__main__":

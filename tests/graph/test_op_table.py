@@ -9,7 +9,8 @@ from headrace.graph import op_table
 
 def test_every_row_matches_tensorflows_registry():
     assert len(op_table.names()) > 1500
-    for name in op_table.names():
+    added = {name for rows in op_table.libraries().values() for name in rows}
+    for name in op_table.names() - added:
         ours, registered = op_table.find(name), op_def_registry.get(name)
         if registered is None:
             assert "Mkl" in name or name.startswith("_"), name  # these vary with the build
@@ -23,6 +24,13 @@ def test_every_row_matches_tensorflows_registry():
             assert mine == other or other.type_name.startswith("DT_"), name
         assert list(ours.attrs) == list(theirs.attrs), name
         np.testing.assert_equal(dict(ours.defaults), dict(theirs.defaults), err_msg=name)
+
+
+def test_every_row_of_a_library_is_an_op_that_tensorflow_lacks():
+    assert op_table.libraries()
+    for name in (name for rows in op_table.libraries().values() for name in rows):
+        assert op_table.find(name).name == name
+        assert op_def_registry.get(name) is None
 
 
 def test_every_public_op_is_listed():

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from op_cases import check, check_wild_indices, check_wrong_inputs
 
+from headrace.graph import op_table
 from headrace.ops.registry import definitions
 
 FILES = {
@@ -50,6 +51,8 @@ def test_malformed_sparse_tensors_stay_in_their_buffers(op, tmp_path_factory, mo
 @pytest.mark.skipif(len(CHOSEN) < len(FILES), reason="only some families are loaded")
 def test_every_op_has_a_case():
     tested = {op for case in CASES for op in case.ops.split()}
+    # TensorFlow alone cannot run a library's ops, so their tests hold recorded answers.
+    tested |= {op for rows in op_table.libraries().values() for op in rows}
     assert sorted(definitions().keys() - tested - TESTED_ELSEWHERE) == []
 
 
@@ -67,3 +70,11 @@ TESTED_ELSEWHERE |= {"_EmbeddingBags", "_WithRepeats"}  # see runtime/test_embed
 TESTED_ELSEWHERE.add("TopK")  # TensorFlow cannot run it; see test_array_ops.py
 TESTED_ELSEWHERE |= {"FFTND", "IFFTND", "RFFTND", "IRFFTND"}  # GPU only there; see test_flow.py
 TESTED_ELSEWHERE.add("MutableDenseHashTable")  # broken there; see test_tables_and_files.py
+# These are in tests/data/test_stages.py.
+TESTED_ELSEWHERE |= set(
+    """CSVDataset CSVDatasetV2 DenseToSparseBatchDataset DirectedInterleaveDataset GeneratorDataset
+    ExperimentalGroupByReducerDataset FixedLengthRecordDataset FixedLengthRecordDatasetV2
+    GroupByReducerDataset GroupByWindowDataset LoadDataset ParseExampleDataset ParseExampleDatasetV2
+    RandomDataset RandomDatasetV2 RebatchDatasetV2 SnapshotDatasetV2 SparseTensorSliceDataset
+    SqlDataset UniqueDataset _LivePython _StoredVariants""".split()  # noqa: SIM905
+)

@@ -6,6 +6,7 @@ Fields that are left out survive a binary rewrite as unknown fields.
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any, TypeAlias
 
 from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory
@@ -17,7 +18,7 @@ PACKAGE = "headrace.formats"
 
 # A field is "type name number". "*type" repeats, "{type}" is a map with string keys, and the
 # fields marked "|type" form the message's one `oneof`, which is called "kind".
-_MESSAGES = {
+MESSAGES = {
     "Opaque": "",
     "Shape": "*Dimension dim 2, bool unknown_rank 3",
     "Dimension": "int64 size 1",
@@ -25,6 +26,10 @@ _MESSAGES = {
         *float float_val 5, *double double_val 6, *int32 int_val 7, *bytes string_val 8,
         *float scomplex_val 9, *int64 int64_val 10, *bool bool_val 11, *double dcomplex_val 12,
         *int32 half_val 13, *uint32 uint32_val 16, *uint64 uint64_val 17""",
+    "VariantTensor": "*bytes variant_val 15",
+    "Variant": "string type_name 1, *Tensor tensors 3",
+    "SnapshotMetadata": """string run_id 2, int64 version 4, int64 num_elements 6,
+        bool finalized 1000""",
     "AttrValue": """|AttrList list 1, |bytes s 2, |int64 i 3, |float f 4, |bool b 5,
         |DataType type 6, |Shape shape 7, |Tensor tensor 8, |string placeholder 9,
         |FunctionRef func 10""",
@@ -58,6 +63,17 @@ _MESSAGES = {
         bytes encoded_audio_string 4, string content_type 5""",
     "Histogram": """double min 1, double max 2, double num 3, double sum 4, double sum_squares 5,
         *double bucket_limit 6, *double bucket 7""",
+    # SentencePiece
+    "PieceModel": """*Piece pieces 1, PieceTrainer trainer 2, PieceNormalizer normalizer 3,
+        PieceNormalizer denormalizer 5""",
+    "Piece": "bytes text 1, float score 2, int32 kind 3",
+    "PieceTrainer": """int32 algorithm 3, bool space_is_suffix 24, bool byte_fallback 35,
+        bytes unknown_surface 44, bytes start_piece 46, bytes end_piece 47""",
+    "PieceNormalizer": """bytes rules 2, bool adds_space 3, bool trims_spaces 4,
+        bool escapes_spaces 5""",
+    "Encodings": "*Encoding encodings 1",
+    "Encoding": "*EncodedPiece pieces 2",
+    "EncodedPiece": "bytes text 1, int32 id 2",
     # SavedModel
     "SavedModel": "int64 saved_model_schema_version 1, *MetaGraph meta_graphs 2",
     "MetaGraph": """MetaInfo meta_info_def 1, GraphDef graph_def 2, Saver saver_def 3,
@@ -82,14 +98,33 @@ _MESSAGES = {
     "SparseInfo": """string values_tensor_name 1, string indices_tensor_name 2,
         string dense_shape_tensor_name 3""",
     "CompositeInfo": "TypeSpec type_spec 1, *TensorInfo components 2",
-    "TypeSpec": "TypeSpecClass type_spec_class 1, Structure type_state 2",
-    "Structure": "|Shape tensor_shape_value 31, |StructureList tuple_value 52",
+    "CompositeMetadata": "TypeSpec type_spec_proto 1",
+    "TypeSpec": """TypeSpecClass type_spec_class 1, Structure type_state 2,
+        string type_spec_class_name 3, int32 num_flat_components 4""",
+    "TensorSpec": "Shape shape 2",
+    "Structure": """|Opaque none_value 1, |double float64_value 11, |sint64 int64_value 12,
+        |string string_value 13, |bool bool_value 14, |Shape tensor_shape_value 31,
+        |DataType tensor_dtype_value 32, |TensorSpec tensor_spec_value 33,
+        |TypeSpec type_spec_value 34, |TensorSpec bounded_tensor_spec_value 35,
+        |StructureList list_value 51, |StructureList tuple_value 52, |StructureDict dict_value 53,
+        |NamedTuple named_tuple_value 54, |Tensor tensor_value 55, |Tensor numpy_value 56""",
+    "StructureDict": "{Structure} fields 1",
+    "NamedTuple": "string name 1, *NamedStructure values 2",
+    "NamedStructure": "string key 1, Structure value 2",
     "StructureList": "*Structure values 1",
-    "SavedObjects": "*SavedObject nodes 1, {SavedFunction} concrete_functions 2",
-    "SavedObject": """*Child children 1, *Slot slot_variables 3, SavedVariable variable 7,
-        Opaque resource 10""",
-    "SavedVariable": "string name 6",
-    "SavedFunction": "*int32 bound_inputs 2",
+    "SavedObjects": "*SavedObject nodes 1, {SavedTrace} concrete_functions 2",
+    "SavedObject": """*Child children 1, *Slot slot_variables 3, SavedAsset asset 5,
+        SavedFunction function 6, SavedVariable variable 7, BareTrace bare_concrete_function 8,
+        SavedConstant constant 9, Opaque resource 10""",
+    "SavedAsset": "int32 asset_file_def_index 1",
+    "SavedConstant": "string operation 1",
+    "SavedVariable": "DataType dtype 1, Shape shape 2, string name 6",
+    "SavedFunction": "*string concrete_functions 1, FunctionSpec function_spec 2",
+    "BareTrace": """string concrete_function_name 1, *string argument_keywords 2,
+        FunctionSpec function_spec 4""",
+    "FunctionSpec": "Structure fullargspec 1, bool is_method 2",
+    "SavedTrace": """*int32 bound_inputs 2, Structure canonicalized_input_signature 3,
+        Structure output_signature 4""",
     "Child": "int32 node_id 1, string local_name 2",
     "Slot": "int32 original_variable_node_id 1, string slot_name 2, int32 slot_variable_node_id 3",
     # Checkpoints
@@ -127,13 +162,13 @@ _ENUMS = {
 _Field = descriptor_pb2.FieldDescriptorProto
 
 
-def _add_field(message: Message, spec: str, name: str, number: int) -> None:
+def _add_field(message: Message, spec: str, name: str, number: int, enums: Container[str]) -> None:
     field = message.field.add(name=name, number=number, label=_Field.LABEL_OPTIONAL)
     if spec[0] == "{":
         entry = message.nested_type.add(name=f"{name.title().replace('_', '')}Entry")
         entry.options.map_entry = True
-        _add_field(entry, "string", "key", 1)
-        _add_field(entry, spec[1:-1], "value", 2)
+        _add_field(entry, "string", "key", 1, enums)
+        _add_field(entry, spec[1:-1], "value", 2, enums)
         spec = f"*{message.name}.{entry.name}"
     if spec[0] == "*":
         field.label = _Field.LABEL_REPEATED
@@ -145,32 +180,34 @@ def _add_field(message: Message, spec: str, name: str, number: int) -> None:
     if type_name.islower():
         field.type = _Field.Type.Value(f"TYPE_{type_name.upper()}")
     else:
-        field.type = _Field.TYPE_ENUM if type_name in _ENUMS else _Field.TYPE_MESSAGE
+        field.type = _Field.TYPE_ENUM if type_name in enums else _Field.TYPE_MESSAGE
         field.type_name = f".{type_name}" if type_name[0].islower() else f".{PACKAGE}.{type_name}"
 
 
-def build_pool(messages: dict[str, str]) -> descriptor_pool.DescriptorPool:
+def build_pool(messages: dict[str, str], **more: dict[str, int]) -> descriptor_pool.DescriptorPool:
+    """`more` are further enums."""
+    enums = _ENUMS | more
     file = descriptor_pb2.FileDescriptorProto(
         name="headrace/formats.proto",
         package=PACKAGE,
         syntax="proto3",
         dependency=[any_pb2.DESCRIPTOR.name],
     )
-    for enum_name, values in _ENUMS.items():
+    for enum_name, values in enums.items():
         enum = file.enum_type.add(name=enum_name)
         for name, number in values.items():
             enum.value.add(name=name, number=number)
     for message_name, fields in messages.items():
         message = file.message_type.add(name=message_name)
         for spec, name, digits in (field.split() for field in fields.split(",") if field):
-            _add_field(message, spec, name, int(digits))
+            _add_field(message, spec, name, int(digits), enums)
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)
     pool.AddSerializedFile(file.SerializeToString())
     return pool
 
 
-_POOL = build_pool(_MESSAGES)
+_POOL = build_pool(MESSAGES)
 
 
 def new(message_name: str, /, **fields: Any) -> Message:

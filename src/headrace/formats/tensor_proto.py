@@ -87,14 +87,19 @@ def encode_compact_tensor(array: Array) -> Message:
     tensor = schema.new(
         "Tensor", dtype=dtypes.to_number(array.dtype), tensor_shape=encode_shape(array.shape)
     )
-    field, listed_dtype = _TYPED_FIELDS.get(dtypes.name(array.dtype), ("int_val", dtypes.INT32))
-    first = np.array(array.flat[:1], array.dtype)
-    if dtypes.is_half(array.dtype):
-        first = first.view(np.uint16)
-    elif dtypes.is_complex(array.dtype):
-        first = first.view(listed_dtype)
-    getattr(tensor, field).extend(first.tolist())
+    list_values(tensor, np.array(array.flat[:1], array.dtype))
     return tensor
+
+
+def list_values(tensor: Message, array: Array) -> None:
+    """Adds the elements to the typed field for their dtype."""
+    field, listed_dtype = _TYPED_FIELDS.get(dtypes.name(array.dtype), ("int_val", dtypes.INT32))
+    if listed_dtype.kind == "f":  # a packed list of floats is their bytes
+        tag = tensor.DESCRIPTOR.fields_by_name[field].number << 3 | 2
+        tensor.MergeFromString(b"".join([varint(tag), varint(array.nbytes), raw_bytes(array).data]))
+    else:
+        values = array.view(np.uint16) if dtypes.is_half(array.dtype) else array
+        getattr(tensor, field).extend(values.ravel().tolist())
 
 
 def _is_uniform(array: Array) -> bool:
@@ -124,7 +129,7 @@ def decode_tensor(tensor: Message) -> Array:
 def listed_values(tensor: Message, dtype: DType) -> Array:
     """The values in the typed field for `dtype`, however many there are."""
     field, listed_dtype = _TYPED_FIELDS.get(dtypes.name(dtype), ("int_val", dtypes.INT32))
-    values = np.array(getattr(tensor, field)[:], listed_dtype)
+    values = np.array(getattr(tensor, field), listed_dtype)
     if dtypes.is_half(dtype):
         return values.astype(np.uint16).view(dtype)
     if dtypes.is_complex(dtype):

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from headrace.errors import InvalidArgumentError
-from headrace.graph.opdef import ArgDef, OpDef
+
+if TYPE_CHECKING:  # every load looks at `REGISTERED`
+    from headrace.graph.opdef import OpDef
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -48,9 +50,7 @@ def register_op(
         raise InvalidArgumentError('register_op takes the op\'s name: @register_op("MyOp")')
     if lowering and stateful:
         raise InvalidArgumentError("a lowering runs only while compiling, so it cannot be stateful")
-    definition = None
-    if outputs is not None:
-        definition = OpDef(op, (), _parse_outputs(outputs), {}, stateful, takes_any_attr=True)
+    definition = None if outputs is None else _definition(op, outputs, stateful)
 
     def register(function: F) -> F:
         REGISTERED[op] = CustomOp(function, lowering, stateful, definition)
@@ -59,10 +59,13 @@ def register_op(
     return register
 
 
-def _parse_outputs(outputs: Sequence[str]) -> tuple[ArgDef, ...]:
+def _definition(op: str, outputs: Sequence[str], is_stateful: bool) -> OpDef:
+    from headrace.graph.opdef import ArgDef, OpDef
+
     is_list = isinstance(outputs, list | tuple)
     found = [m for text in outputs if (m := _OUTPUT.fullmatch(str(text)))] if is_list else []
     if not is_list or len({match[1] for match in found}) != len(outputs):
         expected = "a list of distinct names, such as ['values', 'parts[N]']"
         raise InvalidArgumentError(f"outputs must be {expected}, not {outputs!r}")
-    return tuple(ArgDef(match[1], number_attr=match[2] or "") for match in found)
+    results = tuple(ArgDef(match[1], number_attr=match[2] or "") for match in found)
+    return OpDef(op, (), results, {}, is_stateful, takes_any_attr=True)

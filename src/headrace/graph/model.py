@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
@@ -82,8 +82,8 @@ class Library(Protocol):
 
     registered_ops: Mapping[str, CustomOp]
     """What `register_op` had added when the graph was read."""
-    with_own_gradient: Collection[str]
-    """The names of TF1's functions that were given another as their gradient."""
+    gradients: Mapping[str, str]
+    """By their names: TF1's functions that were given another as their gradient, and that one."""
 
     def __contains__(self, name: str, /) -> bool: ...
 

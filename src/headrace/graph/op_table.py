@@ -1,6 +1,8 @@
 """The definitions of TensorFlow's ops, from a table that scripts/generate_op_table.py writes.
 
-A line of the table is an op's name, a space and a JSON object. In it, an input or output is
+A library that adds ops to TensorFlow has a table of its own, in `library_ops/`.
+
+A line of a table is an op's name, a space and a JSON object. In it, an input or output is
 `name:type`, where the type is an attr's name or `=` and a dtype, led by `N*` if attr `N` counts a
 list and by `&` for a reference.
 """
@@ -19,12 +21,25 @@ from headrace import dtypes
 from headrace.graph.opdef import ArgDef, AttrDef, Deprecation, OpDef
 
 TABLE_PATH = Path(__file__).with_suffix(".txt")
+LIBRARIES_PATH = Path(__file__).with_name("library_ops")
 
 OWN_OPS: dict[str, dict[str, Any]] = {
     "_WithRepeats": {
         "in": "x:T",
         "out": "y:T idx:out_idx",
         "attrs": {"T": "type", "out_idx": {"type": "type", "allowed": "int32|int64"}},
+    },
+    "_StoredVariants": {"in": "", "out": "output:=variant", "attrs": {"serialized": "string"}},
+    "_LivePython": {
+        "in": "input:Tin",
+        "out": "output:Tout",
+        "attrs": {
+            "op": {"type": "string", "allowed": "PyFunc|PyFuncStateless|EagerPyFunc"},
+            "token": "string",
+            "Tin": {"type": "list(type)", "min": 0},
+            "Tout": {"type": "list(type)", "min": 0},
+        },
+        "stateful": True,
     },
     "_EmbeddingBags": {
         "in": "table:=float32 indices:=int64 ids:T shape:=int64 default:T",
@@ -39,7 +54,7 @@ OWN_OPS: dict[str, dict[str, Any]] = {
         },
     },
 }
-"""What the passes in front of the compiler make. TensorFlow has none of them."""
+"""What headrace's own passes make. TensorFlow has none of them."""
 
 
 def find(op: str) -> OpDef | None:
@@ -51,9 +66,20 @@ def names() -> Collection[str]:
 
 
 @cache
-def _rows() -> dict[str, str]:
-    lines = TABLE_PATH.read_text("ascii").splitlines()
+def libraries() -> Mapping[str, Mapping[str, str]]:
+    """The rows of each library, by the name of its Python module."""
+    return {path.stem: _read(path) for path in sorted(LIBRARIES_PATH.glob("*.txt"))}
+
+
+def _read(path: Path) -> dict[str, str]:
+    lines = path.read_text("ascii").splitlines()
     return dict(line.split(" ", 1) for line in lines if line[0] != "#")
+
+
+@cache
+def _rows() -> dict[str, str]:
+    added = {op: row for rows in libraries().values() for op, row in rows.items()}
+    return added | _read(TABLE_PATH)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -78,6 +78,10 @@ class OpBuilder(Builder):
             return known(value, None)
         except NotCompilable:
             return None
+
+    def decided(self, lower: Callable[[], list[Any]]) -> list[Any]:
+        """Lowers a part of a large node, so that comparing run-time sizes repeats only that."""
+        return lower()
 
     def _run_routine(self, routine: Routine, arrays: Sequence[Array]) -> list[Array]:
         if self.eager and self.context.host:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from headrace.dtypes import Array, DType
+from headrace.errors import Error
 from headrace.formats.filesystem.snapshot import Readable
 from headrace.graph.model import ANONYMOUS_NAME, Function, FunctionRef, Node
 from headrace.state.resources import Variable
@@ -40,10 +41,20 @@ class Host(Protocol):
 
     def function(self, function: FunctionRef) -> Function: ...
 
+    def ops_in(self, function: FunctionRef) -> set[str]:
+        """With those of the functions that it calls."""
+
     def call(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]: ...
 
     def callee(self, function: FunctionRef) -> Callable[[Sequence[Any]], list[Any]]:
         """`call` with the function looked up once, for the turns of a loop."""
+
+    def call_each(
+        self, function: FunctionRef, calls: Sequence[Sequence[Any]]
+    ) -> Iterator[list[Any] | Error]:
+        """In order. Other threads may run ahead, if they can and the calls are long."""
+
+    def runs_side_by_side(self, function: FunctionRef) -> bool: ...
 
     def vectorized(
         self, function: FunctionRef, columns: Sequence[Array], captured: Sequence[Any]
@@ -57,6 +68,9 @@ class Host(Protocol):
     def saved_tensors(self) -> list[Entry]: ...
 
     def check_deadline(self) -> None: ...
+
+    @property
+    def has_timeout(self) -> bool: ...
 
 
 class Context:
@@ -89,13 +103,13 @@ class Context:
         """State of this node alone, which lasts between calls."""
         return self.host.resource(("private", self.scope, self.node.name), make)
 
-    def private_variable(self, dtype: DType, initial: Callable[[], Any]) -> Variable:
+    def private_variable(self, dtype: DType, initial: Callable[[], Any], *label: str) -> Variable:
         """Private state that compiled code can update, such as a random op's counter.
 
-        The cache pickles `initial`, so it is no lambda.
+        The cache pickles `initial`, so it is no lambda. A `label` tells a node's variables apart.
         """
         owner = self.node.attrs.get(COPY_OF, (self.scope, self.node.name))
-        variable = self.host.variable(("private", *owner), "", dtype)
+        variable = self.host.variable(("private", *owner, *label), "", dtype)
         variable.start_as(initial)
         return variable
 

@@ -148,6 +148,10 @@ def those_that_write(ops: Iterable[str]) -> set[str]:
     return {op for op in ops if any(each.writes for each in definitions().get(op, ()))}
 
 
+def heavy_from(op: str) -> int | None:
+    return next((each.heavy_from for each in definitions().get(op, ()) if each.heavy_from), None)
+
+
 def current_index() -> str:
     """What the file at `INDEX_PATH` should hold."""
     _import_all()

@@ -54,6 +54,11 @@ def _writers_of_read_lists(function: Function) -> set[str]:
     return {x.name for x in nodes if x.op in writes and x.inputs[0] in read}
 
 
+def _dequeues(function: Function) -> set[str]:
+    """In TensorFlow, one waits while an enqueue with no edge to it goes ahead."""
+    return {x.name for x in function.nodes.values() if x.op.startswith("QueueDequeue")}
+
+
 class Schedule:
     """Writes come as late as their edges allow, so a read that TensorFlow races is first.
 
@@ -70,6 +75,7 @@ class Schedule:
         self._check_ports()
         writers = {name for name, step in self.by_name.items() if step.writes}
         writers |= _writers_of_read_lists(function)
+        writers |= _dequeues(function)
         heavy = {name for name, step in self.by_name.items() if step.heavy_from}
         late = writers if writers or len(heavy) < 2 else heavy
         order = topological_order(function, late=lambda node: node.name in late)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bz2
 import gzip
+import lzma
 import posixpath
 import shutil
 import stat
@@ -27,8 +29,9 @@ MAX_EXPANSION, FREE_BYTES = 100, 1 << 30
 _HEADER_BYTES = 1 << 20  # for a member's header, or the padding after the last
 _LINK_BYTES = 1 << 12
 _CHUNK = 1 << 18
+_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zX": lzma.open}
 _DAMAGE = (
-    *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error),
+    *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError),
     *(EOFError, ValueError, OverflowError, RecursionError),
 )
 
@@ -42,7 +45,8 @@ def unpack(archive: Path, folder: Path) -> list[PurePosixPath]:
             if magic == b"PK\3\4":
                 _unzip(file, target)
             else:
-                _untar(gzip.GzipFile(fileobj=file) if magic[:2] == b"\x1f\x8b" else file, target)
+                opener = next((x for start, x in _OPENERS.items() if magic.startswith(start)), None)
+                _untar(opener(file) if opener else file, target)
             return target.finish()
         except _DAMAGE as problem:
             what = "cut short, damaged, or no zip or tar archive"
@@ -51,6 +55,10 @@ def unpack(archive: Path, folder: Path) -> list[PurePosixPath]:
             raise UnimplementedError(f"{archive} needs {problem}. Unpack it first.") from None
         except (FileExistsError, NotADirectoryError, IsADirectoryError):
             raise DataLossError(f"{archive} has a file and a folder of the same name") from None
+        except OSError as problem:
+            if problem.errno is not None:
+                raise
+            raise DataLossError(f"{archive} is damaged: {problem}") from None  # as bzip2 says it
 
 
 class _Target:
@@ -153,5 +161,5 @@ def _untar(stream: Any, target: _Target) -> None:
                 raise InvalidArgumentError(f"{member.name!r} in the archive is not a plain file")
             member.pax_headers, member.sparse = {}, None  # the archive keeps every member
             rationed.left = _HEADER_BYTES
-    while rationed.read(_CHUNK):  # gzip's checksum comes last
+    while rationed.read(_CHUNK):  # the checksum comes last
         pass

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from headrace.errors import InvalidArgumentError
 from headrace.formats.filesystem.files import LFS_POINTER
-from headrace.formats.filesystem.locate import EXPECTED
+from headrace.formats.filesystem.locate import EXPECTED, no_graph
 
 HEAD_BYTES = 1 << 16
 
@@ -17,10 +17,6 @@ _EXPORT_FROM_KERAS = "Load it in Keras and call model.export(folder) to write a 
 _USE_THE_SOURCE = "Use the SavedModel that it was converted from."
 _KERAS_HDF5 = f"a Keras HDF5 file. {_EXPORT_FROM_KERAS}"
 _TFLITE = f"a TensorFlow Lite model. {_USE_THE_SOURCE}"
-_CHECKPOINT = (
-    "part of a checkpoint, which holds weights but no graph. "
-    "Pass the .meta file beside it, or the SavedModel folder."
-)
 _FOREIGN_BY_MAGIC = {
     LFS_POINTER: "a Git LFS pointer. Run `git lfs pull` to get the real file.",
     rb"\x89HDF\r\n": _KERAS_HDF5,
@@ -34,8 +30,6 @@ _FOREIGN_BY_SUFFIX = {
     ".hdf5": _KERAS_HDF5,
     ".tflite": _TFLITE,
     ".onnx": f"an ONNX model. {_USE_THE_SOURCE}",
-    ".index": _CHECKPOINT,
-    ".ckpt": _CHECKPOINT,
 }
 
 
@@ -44,8 +38,8 @@ def refuse_foreign(file: Path) -> None:
         head = stream.read(HEAD_BYTES)
     by_magic = next((what for m, what in _FOREIGN_BY_MAGIC.items() if re.match(m, head)), None)
     by_suffix = _FOREIGN_BY_SUFFIX.get(file.suffix.lower())
-    if file.suffix.startswith(".data-"):
-        by_suffix = _CHECKPOINT
+    if file.suffix.startswith((".data-", ".index", ".ckpt")):
+        by_suffix = f"part of {no_graph(file if file.suffix == '.ckpt' else file.with_suffix(''))}"
     # A .keras file is also a zip archive, but a pointer to one is just a pointer.
     what = by_magic if head.startswith(LFS_POINTER) else by_suffix or by_magic
     if what:

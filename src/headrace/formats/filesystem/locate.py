@@ -6,7 +6,7 @@ import glob
 import re
 from pathlib import Path
 
-from headrace.errors import NotFoundError, UnimplementedError
+from headrace.errors import InvalidArgumentError, NotFoundError, UnimplementedError
 
 EXPECTED = (
     "Expected a SavedModel folder (with saved_model.pb), a GraphDef (.pb or .pbtxt) "
@@ -24,6 +24,8 @@ def find_model_file(path: Path) -> Path:
         return meta
     if path.is_file():
         return path
+    if Path(f"{path}.index").is_file():
+        raise InvalidArgumentError(f"{path} is {no_graph(path)}")
     if not path.is_dir():
         problem = "is not a regular file" if path.exists() else "does not exist"
         raise NotFoundError(f"{path} {problem}. {EXPECTED}")
@@ -34,8 +36,20 @@ def find_model_file(path: Path) -> Path:
         raise UnimplementedError(f"{path} is a chunked SavedModel, which headrace cannot read")
     patterns = ("*.pb", "*.pbtxt", "*.meta", "*/saved_model.pb", "*/saved_model.pbtxt")
     nearby = sorted(str(found) for pattern in patterns for found in path.glob(pattern))
+    if not nearby and (index := min(path.glob("*.index"), default=None)):
+        raise NotFoundError(f"the folder {path} has only {no_graph(index.with_suffix(''))}")
     hint = f" Did you mean {' or '.join(nearby[:3])}?" if nearby else ""
     raise NotFoundError(f"the folder {path} has no saved_model.pb. {EXPECTED}{hint}")
+
+
+def no_graph(prefix: Path) -> str:
+    """Says what to do about a checkpoint."""
+    what = "a checkpoint, which holds weights but no graph."
+    if (meta := Path(f"{prefix}.meta")).is_file():
+        return f"{what} Pass {meta}."
+    if ((folder := prefix.absolute().parent.parent) / "saved_model.pb").is_file():
+        return f"{what} Pass the SavedModel's folder, {folder}."
+    return f"{what} Restore it into its model in TensorFlow, and call tf.saved_model.save."
 
 
 def checkpoint_prefixes(file: Path) -> tuple[Path, Path]:

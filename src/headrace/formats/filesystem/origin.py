@@ -11,7 +11,9 @@ from headrace.errors import Error, InvalidArgumentError, NotFoundError
 from headrace.formats.filesystem.files import translate_os_errors
 from headrace.formats.filesystem.locate import EXPECTED
 
-_ARCHIVE = re.compile(rb"(?s)PK\x03\x04|\x1f\x8b|.{257}ustar(\x0000|  \0)")
+_ARCHIVE = re.compile(
+    rb"(?s)PK\x03\x04|\x1f\x8b|BZh[1-9]1AY&SY|\xfd7zXZ\0|.{257}ustar(\x0000|  \0)"
+)
 _SAVED_MODEL = re.compile(r"saved_model\.(pb|pbtxt|cpb)")
 _VERSION = re.compile(r"[0-9]+")
 
@@ -62,13 +64,18 @@ def _is_archive(path: Path) -> bool:
 
 def _newest_version(path: Path) -> Path:
     """As TensorFlow Serving chooses. A newest one that is broken is an error, not passed over."""
+    versions = numbered_versions(path)
+    return versions[max(versions)] if versions else path
+
+
+def numbered_versions(path: Path) -> dict[int, Path] | None:
+    """None unless it is a folder that is no model itself."""
     if not path.is_dir() or (path / "saved_model.pb").exists():
-        return path
-    children = list(path.iterdir())
+        return None
+    children = sorted(path.iterdir(), reverse=True)
     if any(_SAVED_MODEL.fullmatch(each.name) for each in children):
-        return path
-    versions = [each for each in children if _VERSION.fullmatch(each.name) and each.is_dir()]
-    return max(sorted(versions), key=lambda each: int(each.name), default=path)
+        return None
+    return {int(x.name): x for x in children if _VERSION.fullmatch(x.name) and x.is_dir()}
 
 
 def _model_among(files: Iterable[PurePosixPath], archive: Path) -> PurePosixPath:

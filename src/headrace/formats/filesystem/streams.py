@@ -24,11 +24,32 @@ def require_inflatable(size: int, what: object) -> None:
 
 def read_blocks(path: Readable, compression: str = "") -> Iterator[bytes]:
     """The content, inflated. No block is empty."""
+    if compression == "SNAPPY":
+        yield from filter(None, _snappy_blocks(path))
+        return
     if compression and compression not in WINDOW_BITS:
-        raise InvalidArgumentError(f"the compression is '', ZLIB or GZIP, not {compression!r}")
+        raise InvalidArgumentError(
+            f"the compression is '', ZLIB, GZIP or SNAPPY, not {compression!r}"
+        )
     with translate_os_errors(path), path.open("rb", buffering=0) as file:
         blocks = iter(functools.partial(file.read, BLOCK_SIZE), b"")
         yield from filter(None, _inflated(blocks, path, compression)) if compression else blocks
+
+
+def _snappy_blocks(path: Readable) -> Iterator[bytes]:
+    """Each follows its length, which is big-endian."""
+    import cramjam
+
+    with translate_os_errors(path), path.open("rb") as file:
+        while head := file.read(4):
+            require_inflatable(length := int.from_bytes(head, "big"), f"{path}: a block")
+            try:
+                require_inflatable(
+                    cramjam.snappy.decompress_raw_len(block := file.read(length)), path
+                )
+                yield bytes(cramjam.snappy.decompress_raw(block))
+            except cramjam.DecompressionError as error:
+                raise DataLossError(f"{path}: the SNAPPY stream is damaged: {error}") from None
 
 
 def _inflated(blocks: Iterable[bytes], path: Readable, compression: str) -> Iterator[bytes]:

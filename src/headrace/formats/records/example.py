@@ -18,13 +18,16 @@ from headrace.errors import InvalidArgumentError
 from headrace.formats import schema
 from headrace.formats.encoding import varint
 
-_MESSAGES = {
+EXAMPLE_MESSAGES = {
     "Example": "Features features 1",
     "Features": "{Feature} feature 1",
     "Feature": "|BytesList bytes_list 1, |FloatList float_list 2, |Int64List int64_list 3",
     "BytesList": "*bytes value 1",
     "FloatList": "*float value 1",
     "Int64List": "*int64 value 1",
+}
+_MESSAGES = {
+    **EXAMPLE_MESSAGES,
     # The same on the wire, but each Feature stays bytes until it is asked for.
     "LazyExample": "LazyFeatures features 1",
     "LazyFeatures": "{bytes} feature 1",
@@ -102,6 +105,12 @@ def feature_values(features: Sequence[bytes], dtype: DType, key: str) -> tuple[A
             raise InvalidArgumentError(f"feature {key!r} is a {kind}, but a {field} is expected")
         rows.append(getattr(feature, field).value[:])
     return np.fromiter(itertools.chain.from_iterable(rows), dtype), list(map(len, rows))
+
+
+def feature_list(feature: bytes) -> list[Any]:
+    """The values of a serialised feature, of whichever kind it is."""
+    [parsed] = _parse_each("Feature", [feature])
+    return getattr(parsed, kind).value[:] if (kind := parsed.WhichOneof("kind")) else []
 
 
 def _field_header(tag: bytes, whole_length: int) -> bytes:

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator
 
 import numpy as np
 
 from headrace.errors import DataLossError
-from headrace.formats.encoding import mask_crc, masked_crc
+from headrace.formats.encoding import mask_crc
 from headrace.formats.filesystem.snapshot import Readable
 from headrace.formats.filesystem.streams import read_blocks, require_inflatable
+from headrace.ir.routine import RunRoutine, Span, Vector, load32, load64, routine, uint8
 
-_HEADER = struct.Struct("<QI")
-_CHECKSUM_SIZE = 4
-_FRAME_SIZE = _HEADER.size + _CHECKSUM_SIZE
-_MAX_KNOWN_HEADERS = 4096
+_HEADER_SIZE, _CHECKSUM_SIZE = 12, 4
+_FRAME_SIZE = _HEADER_SIZE + _CHECKSUM_SIZE
+_CASTAGNOLI, _MASK_DELTA, _WORD = 0x82F63B78, 0xA282EAD8, 0xFFFFFFFF
+_LONGEST = 1 << 62
 
 
-def read_records(path: Readable, compression: str = "", start: int = 0) -> Iterator[list[bytes]]:
+def read_records(
+    path: Readable, run: RunRoutine, compression: str = "", start: int = 0
+) -> Iterator[list[bytes]]:
     """Several at a time, from offset `start`. All that come before a damaged one are given."""
-    lengths: dict[bytes, int] = {}
     pieces: list[bytes] = []
-    offset, held, needed = start, -start, _HEADER.size
+    offset, held, needed = start, -start, _HEADER_SIZE
     for block in read_blocks(path, compression):
         held += len(block)
         if held > 0:
@@ -30,10 +31,9 @@ def read_records(path: Readable, compression: str = "", start: int = 0) -> Itera
         if held < needed:
             continue
         data = b"".join(pieces)
-        records, needed = _intact_records(data, lengths)
+        records, used, needed = _intact_records(data, run)
         if records:
             yield records
-        used = sum(map(len, records)) + _FRAME_SIZE * len(records)
         pieces, offset, held = [data[used:]], offset + used, held - used
         if not needed:
             is_gzip = not offset and data.startswith(b"\x1f\x8b")
@@ -41,36 +41,53 @@ def read_records(path: Readable, compression: str = "", start: int = 0) -> Itera
             raise DataLossError(f"{path}: the record at offset {offset} is corrupt{hint}")
         if compression:
             require_inflatable(needed, f"{path}: the record at offset {offset}")
-        if len(lengths) > _MAX_KNOWN_HEADERS:
-            lengths.clear()
     if held > 0:
         raise DataLossError(f"{path}: the record at offset {offset} is cut short")
 
 
-def _intact_records(data: bytes, lengths: dict[bytes, int]) -> tuple[list[bytes], int]:
-    """The records at the start, and how many bytes the next one needs, or 0 if it is corrupt.
-
-    `lengths` remembers the headers that have passed their check.
-    """
+def _intact_records(data: bytes, run: RunRoutine) -> tuple[list[bytes], int, int]:
+    """Those at the start, their bytes, and how many the next one needs, or 0 if it is corrupt."""
     import google_crc32c
 
-    records, checksums = [], []
-    position, size, header_size = 0, len(data), _HEADER.size
-    needed = header_size
-    while (begin := position + header_size) <= size:
-        header = data[position:begin]
-        if (length := lengths.get(header)) is None:
-            length, checksum = _HEADER.unpack(header)
-            if masked_crc(header[:8]) != checksum:
-                needed = 0
-                break
-            lengths[header] = length
-        end = begin + length
-        if (position := end + _CHECKSUM_SIZE) > size:
-            needed = length + _FRAME_SIZE
-            break
-        records.append(data[begin:end])
-        checksums.append(data[end:position])
+    starts, ends, checksums, (needed,) = run(_find_frames, [np.frombuffer(data, np.uint8)])
+    records = [data[start:end] for start, end in zip(starts.tolist(), ends.tolist())]
     found = mask_crc(np.fromiter(map(google_crc32c.value, records), np.uint32, len(records)))
-    wrong = np.flatnonzero(found != np.frombuffer(b"".join(checksums), "<u4"))
-    return (records[: wrong[0]], 0) if wrong.size else (records, needed)
+    if (wrong := np.flatnonzero(found != checksums)).size:
+        records, needed = records[: wrong[0]], 0
+    return records, int(ends[len(records) - 1]) + _CHECKSUM_SIZE if records else 0, int(needed)
+
+
+def _checksum_of(header: Span[uint8]) -> int:
+    crc = _WORD
+    for byte in header:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (_CASTAGNOLI & -(crc & 1))
+    crc ^= _WORD
+    return ((crc >> 15 | crc << 17) + _MASK_DELTA) & _WORD
+
+
+@routine
+def _find_frames(
+    data: Span[uint8],
+    starts: Vector[int],
+    ends: Vector[int],
+    checksums: Vector[int],
+    needed: Vector[int],
+) -> None:
+    at, known_length, known_checksum = 0, 0, -1
+    needed.append(_HEADER_SIZE)
+    while at + _HEADER_SIZE <= len(data):
+        length = int(load64(data, at))
+        if length != known_length or known_checksum < 0:
+            known_length, known_checksum = length, _checksum_of(data[at : at + 8])
+        if int(load32(data, at + 8)) != known_checksum:
+            needed[0] = 0
+            return
+        if length < 0 or length > len(data) - at - _FRAME_SIZE:
+            needed[0] = length + _FRAME_SIZE if 0 <= length < _LONGEST else _LONGEST
+            return
+        starts.append(at + _HEADER_SIZE)
+        ends.append(at + _HEADER_SIZE + length)
+        at += length + _FRAME_SIZE
+        checksums.append(int(load32(data, at - _CHECKSUM_SIZE)))

@@ -28,10 +28,10 @@ def decode_graph(graph: Message, custom_ops: Iterable[Message] = ()) -> Graph:
     _check_versions(graph.versions)
     producer = graph.versions.producer
     library = StoredLibrary(graph.library.function, custom_ops)
-    library.with_own_gradient = {each.function_name for each in graph.library.gradient}
+    library.gradients = {x.function_name: x.gradient_func for x in graph.library.gradient}
     nodes: dict[str, Node] = {}
     for stored in graph.node:
-        node = _decode_node(stored, library, producer)
+        node = library.with_gradient_called(_decode_node(stored, library, producer))
         if nodes.setdefault(node.name, node) is not node:
             raise InvalidArgumentError(f"two nodes are named {node.name!r}")
     _check_edges(nodes)

@@ -35,6 +35,8 @@ class SignatureDef:
     outputs: dict[str, TensorInfo]
     defaults: dict[str, Array] = field(default_factory=dict)
     """Values for the inputs that a caller may leave out."""
+    constants: tuple[str, ...] = ()
+    """The parameters of a traced function that are no tensors in this trace."""
 
 
 @dataclass(frozen=True)

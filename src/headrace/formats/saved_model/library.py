@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from headrace.formats.saved_model.function_def import decode_function, unused_na
 from headrace.formats.saved_model.op_list import decode_op_def
 from headrace.formats.schema import Message
 from headrace.graph import custom, op_table
-from headrace.graph.model import Function, FunctionRef
+from headrace.graph.model import Function, FunctionRef, Node
 from headrace.graph.opdef import OpDef
 
 # A function that passes its attrs on to itself, wrapped or shuffled, stands for endless others.
@@ -36,7 +36,7 @@ class StoredLibrary:
             self._stored[name] = function
         self._custom_ops = {op.name: op for op in custom_ops}
         self.registered_ops: Mapping[str, custom.CustomOp] = dict(custom.REGISTERED)
-        self.with_own_gradient: Collection[str] = ()
+        self.gradients: Mapping[str, str] = {}
         self._op_defs: dict[str, OpDef | None] = {}
         self._instances: dict[Hashable, Function] = {}
         self._instance_counts: Counter[str] = Counter()
@@ -67,9 +67,21 @@ class StoredLibrary:
                 many = f"more than {MAX_INSTANCES} sets of attrs"
                 raise ResourceExhaustedError(f"function {function.name!r} is called with {many}")
             instance = decode_function(self._stored[function.name], attrs, self.find_op)
+            if self.gradients:
+                nodes = instance.nodes.items()
+                instance.nodes = {name: self.with_gradient_called(node) for name, node in nodes}
             self._instances.setdefault(key, instance)
             self._instance_counts[function.name] += 1
         return self._instances[key]
+
+    def with_gradient_called(self, node: Node) -> Node:
+        """A `SymbolicGradient` of a function that was given its gradient is a call of that."""
+        function = node.attrs.get("f") if node.op == "SymbolicGradient" else None
+        if not isinstance(function, FunctionRef) or function.name not in self.gradients:
+            return node
+        gradient = FunctionRef(self.gradients[function.name], function.attrs)
+        attrs = {**node.attrs, "f": gradient, "config": "", "config_proto": "", "executor_type": ""}
+        return dataclasses.replace(node, op="StatefulPartitionedCall", attrs=attrs)
 
     def define(self, function: Function) -> FunctionRef:
         with self._naming:

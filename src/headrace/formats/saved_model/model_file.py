@@ -8,12 +8,16 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from threading import RLock
+from typing import TYPE_CHECKING
 
 from headrace.errors import (
     FailedPreconditionError,
     NotFoundError,
     PermissionDeniedError,
+    translate_errors,
 )
+from headrace.forking import new_lock
 from headrace.formats.checkpoints.checkpoint import Entry, checkpoint_exists, open_checkpoint
 from headrace.formats.filesystem.locate import checkpoint_prefixes
 from headrace.formats.filesystem.snapshot import Snapshot, SnapshotPath
@@ -26,6 +30,10 @@ from headrace.formats.saved_model.header import Restore, tensor_names
 from headrace.formats.saved_model.signature_def import SignatureDef, TensorInfo, decode_signature
 from headrace.formats.schema import Message
 from headrace.graph.model import Graph
+
+if TYPE_CHECKING:  # few loads need these
+    from headrace.formats.saved_model.captures import Captures
+    from headrace.formats.saved_model.traces import SavedFunctions, Trace
 
 __all__ = ["ModelFile", "Restore", "SignatureDef", "TensorInfo", "read_model", "write_saved_model"]
 
@@ -49,6 +57,8 @@ class ModelFile:
     """The nodes to run once, after restoring."""
     has_main_op: bool = False
     """Otherwise `init_ops` are the initializers of its tables and local variables."""
+    _lock: RLock = field(default_factory=new_lock, repr=False)
+    _has_followed_saver: bool = False
 
     def own(self, path: Path | str = "") -> SnapshotPath:
         """A file or folder of the model as it was on loading. By default, the model's folder."""
@@ -84,7 +94,8 @@ class ModelFile:
         is_lacking = objects.nodes and not object_graph.restores_all(graph, objects, restore_op)
         if is_lacking and checkpoint_exists(self.own(prefix)):
             checkpoint = open_checkpoint(self.own(prefix))
-            saver = add_saver(graph, object_graph.saveables(graph, objects, checkpoint))
+            make = self._captures.port_if_used
+            saver = add_saver(graph, object_graph.saveables(graph, objects, checkpoint, make))
         elif not saver.restore_op_name:
             variables = initializers.collection(meta_graph, "variables").bytes_list.value
             saver = add_saver(graph, listed_variables(graph, variables))
@@ -92,6 +103,37 @@ class ModelFile:
             return None
         restore_op = parse_port(saver.restore_op_name).node
         return Restore(saver.filename_tensor_name, restore_op, saver.save_tensor_name, prefix)
+
+    @property
+    def has_objects(self) -> bool:
+        """Whether it is from TF2."""
+        return self.kind != "GraphDef" and bool(self.meta_graph.object_graph_def.nodes)
+
+    @functools.cached_property
+    def functions(self) -> SavedFunctions:
+        from headrace.formats.saved_model.saved_functions import decode_functions
+        from headrace.formats.saved_model.traces import SavedFunctions
+
+        if not self.has_objects:
+            return SavedFunctions()
+        return decode_functions(self.meta_graph.object_graph_def, self.graph.library)
+
+    @functools.cached_property
+    def _captures(self) -> Captures:
+        from headrace.formats.saved_model.captures import Captures
+
+        return Captures(self.graph, self.meta_graph)
+
+    @translate_errors()
+    def connect(self, trace: Trace) -> None:
+        """Add the nodes that its signature names to the graph."""
+        with self._lock:
+            captures = self._captures
+            if self.restore and not self._has_followed_saver and captures.lacks_handles(trace):
+                checkpoint = open_checkpoint(self.own(self.restore.prefix))
+                captures.follow_saver(self.restore.restore_op, checkpoint)
+                self._has_followed_saver = True
+            captures.connect(trace)
 
 
 def read_model(path: str | os.PathLike[str], tags: Iterable[str] | None = None) -> ModelFile:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from headrace import dtypes
@@ -37,10 +37,10 @@ def name_resources(graph: Graph) -> None:
     """An object makes its resource once, but an anonymous node would make one in each call."""
     for node in list(graph.nodes.values()):
         with contextlib.suppress(Error):  # a node that is wrong matters only if a call needs it
-            graph.nodes[node.name] = _named(node, node.name, graph.library)
+            graph.nodes[node.name] = made_once(node, node.name, graph.library)
 
 
-def _named(node: Node, name: str, library: Library, depth: int = 0) -> Node:
+def made_once(node: Node, name: str, library: Library, depth: int = 0) -> Node:
     """The node itself, unless it makes an anonymous resource."""
     if (op := _NAMED_TABLES.get(node.op)) and (definition := op_table.find(op)):
         return replace(node, op=op, attrs={**definition.defaults, **node.attrs, **_own(name)})
@@ -50,7 +50,7 @@ def _named(node: Node, name: str, library: Library, depth: int = 0) -> Node:
         return node
     function = library.instantiate(node.attrs["f"])
     maker = _maker(function.nodes, function.results[0]) if function.results else None
-    if maker is None or (named := _named(maker, name, library, depth + 1)) is maker:
+    if maker is None or (named := made_once(maker, name, library, depth + 1)) is maker:
         return node
     nodes = function.nodes | {maker.name: named}
     copy = library.define(replace(function, name=f"{function.name}_once", nodes=nodes))
@@ -70,7 +70,7 @@ def _maker(nodes: Mapping[str, Node], port: Port) -> Node | None:
     return None
 
 
-def _bound_handles(graph: Graph, objects: Message) -> dict[int, Port]:
+def bound_handles(graph: Graph, objects: Message) -> dict[int, Port]:
     """By an object's number, its tensor: a function takes what it has captured last."""
     found: dict[int, Port] = {}
     for node in graph.nodes.values():
@@ -88,7 +88,7 @@ def restores_all(graph: Graph, objects: Message, restore_op: str) -> bool:
     """
     roots = graph.nodes.keys() & {restore_op}
     reached = {node.name for node in ancestors(graph.nodes, roots)}
-    bound = _bound_handles(graph, objects).items()
+    bound = bound_handles(graph, objects).items()
     variables = (port for number, port in bound if objects.nodes[number].HasField("variable"))
     return bool(roots) and all(port.node in reached for port in variables)
 
@@ -113,25 +113,34 @@ def _stem(name: str) -> str:
     return re.sub(r"(_\d{1,9}){1,9}$", "", name)
 
 
-def saveables(graph: Graph, objects: Message, checkpoint: Checkpoint) -> Iterator[Saveable]:
-    """The variables and tables that the checkpoint has values for."""
-    bound = _bound_handles(graph, objects)
+def saveables(
+    graph: Graph, objects: Message, checkpoint: Checkpoint, make: Callable[[int], Port | None]
+) -> Iterator[Saveable]:
+    """The variables and tables that the checkpoint has values for.
+
+    `make` is asked for the handle of an object that the graph does not show.
+    """
+    bound = bound_handles(graph, objects)
     others = _other_variables(graph, objects, bound)
-    for number, saved in _counterparts(objects, checkpoint):
+    for number, saved in counterparts(objects, checkpoint):
         keys = [attribute.checkpoint_key for attribute in saved.attributes]
-        if not keys or not (handle := bound.get(number) or others.get(number)):
+        if not keys:
             continue
+        handle = bound.get(number)
         if objects.nodes[number].HasField("variable"):
             tensor = SavedTensor(keys[0], checkpoint.dtype(keys[0]))
-            if number in bound or tensor.dtype == graph.nodes[handle.node].attrs["dtype"]:
+            if number in others and tensor.dtype == graph.nodes[others[number].node].attrs["dtype"]:
+                handle = others[number]
+            if handle := handle or make(number):
                 yield Saveable(handle, (tensor,))
         elif objects.nodes[number].HasField("resource"):
             stem = min(keys).removesuffix("-keys")
-            if (pair := (f"{stem}-keys", f"{stem}-values"))[0] in checkpoint:
+            pair = f"{stem}-keys", f"{stem}-values"
+            if pair[0] in checkpoint and (handle := handle or make(number)):
                 yield Saveable(handle, tuple(SavedTensor(x, checkpoint.dtype(x)) for x in pair))
 
 
-def _counterparts(objects: Message, checkpoint: Checkpoint) -> Iterator[tuple[int, Message]]:
+def counterparts(objects: Message, checkpoint: Checkpoint) -> Iterator[tuple[int, Message]]:
     """Each object's number, and the object of the checkpoint that the same attributes lead to."""
     serialized = checkpoint.read(_OBJECTS_KEY)
     if serialized.shape or not isinstance(serialized.item(), bytes):

@@ -30,11 +30,8 @@ from headrace.ops.maths.common import adjoint_of
 from headrace.ops.registry import host_kernel, lowering
 
 
-@lowering("Cholesky", "BatchCholesky")
-def cholesky(b: OpBuilder, matrix: Value) -> Value:
-    require_square(matrix)
-    require_small(matrix)
-    a = flattened(b, matrix)
+def lower_factor(b: OpBuilder, a: Value) -> list[Value]:
+    """Of [batch, n, n], and whether each matrix failed to be positive definite."""
     rows = row_numbers(b, a)
 
     def step(k: Value, factor: Value, failed: Value) -> list[Value]:
@@ -45,8 +42,16 @@ def cholesky(b: OpBuilder, matrix: Value) -> Value:
         return [put(b, factor, k, 2, column), failed | (square <= 0)]
 
     start = b.zeros(a.shape, a.dtype), b.zeros([a.shape[0], 1, 1], dtypes.BOOL)
-    factor, failed = repeat(b, a.shape[1], step, *start)
-    factor = b.select(failed & (column_numbers(b, a) <= rows), not_a_number(a.dtype), factor)
+    return repeat(b, a.shape[1], step, *start)
+
+
+@lowering("Cholesky", "BatchCholesky")
+def cholesky(b: OpBuilder, matrix: Value) -> Value:
+    require_square(matrix)
+    require_small(matrix)
+    factor, failed = lower_factor(b, flattened(b, matrix))
+    is_lower = column_numbers(b, factor) <= row_numbers(b, factor)
+    factor = b.select(failed & is_lower, not_a_number(factor.dtype), factor)
     return unflattened(b, factor, matrix.shape[:-2], matrix.dtype)
 
 

@@ -44,25 +44,31 @@ class Factors(NamedTuple):
     """[batch]: whether that took an odd number of swaps."""
 
 
+def eliminate_column(b: Builder, a: Value, order: Value, k: Value) -> tuple[Value, Value, Value]:
+    """Step `k` on [batch, rows, columns]. Also gives the rows' new order, and the pivot's row."""
+    rows, columns, places = row_numbers(b, a), column_numbers(b, a), b.iota(a.shape[1])
+    size = b.abs(at(b, a, k, 2))
+    # As in TensorFlow, a NaN is the pivot only if it is in place already.
+    size = b.select(b.is_nan(size) & b.equal(rows, k), np.inf, size)
+    best = b.reduce("argmax", b.select(rows >= k, size, -1), [1])
+    swap = b.select(b.equal(places, k), best, b.select(b.equal(places, best), k, places))
+    a, order = (b.gather(x, b.iota(a.shape[0])[:, None], swap) for x in (a, order))
+    row, column = at(b, a, k, 1), at(b, a, k, 2)
+    pivot = at(b, row, k, 2)
+    factor = column / b.select(b.equal(pivot, 0), 1, pivot)
+    below = b.select(columns > k, a - factor * row, b.select(columns < k, a, factor))
+    return b.select(rows > k, below, a), order, best
+
+
 def _factor(b: Builder, matrix: Value) -> Factors:
     require_square(matrix)
     require_small(matrix)
     start = flattened(b, matrix)
     batch, n, _ = start.shape
-    rows, columns = row_numbers(b, start), column_numbers(b, start)
 
     def step(k: Value, a: Value, order: Value, is_odd: Value) -> list[Value]:
-        size = b.abs(at(b, a, k, 2))
-        # As in TensorFlow, a NaN is the pivot only if it is in place already.
-        size = b.select(b.is_nan(size) & b.equal(rows, k), np.inf, size)
-        best = b.reduce("argmax", b.select(rows >= k, size, -1), [1])
-        swap = b.select(b.equal(columns, k), best, b.select(b.equal(columns, best), k, columns))
-        a, order = (b.gather(x, b.iota(batch)[:, None], swap) for x in (a, order))
-        row, column = at(b, a, k, 1), at(b, a, k, 2)
-        pivot = at(b, row, k, 2)
-        factor = column / b.select(b.equal(pivot, 0), 1, pivot)
-        below = b.select(columns > k, a - factor * row, b.select(columns < k, a, factor))
-        return [b.select(rows > k, below, a), order, is_odd ^ b.not_equal(best[:, 0], k)]
+        a, order, best = eliminate_column(b, a, order, k)
+        return [a, order, is_odd ^ b.not_equal(best[:, 0], k)]
 
     state = start, b.positions([batch, n], 1), b.zeros([batch], dtypes.BOOL)
     return Factors(*repeat(b, n, step, *state))

@@ -36,11 +36,8 @@ def _squared(b: Builder, x: Value) -> Value:
     return b.real(x * b.conj(x))
 
 
-@lowering("Qr")
-def qr(b: OpBuilder, matrix: Value, *, full_matrices: bool) -> tuple[Value, ...]:
-    require_matrix(matrix)
-    require_small(matrix)
-    start = flattened(b, matrix)
+def householder(b: Builder, start: Value) -> list[Value]:
+    """R of [batch, rows, columns], and the reflections' vectors and scales, a column for each."""
     (batch, height, width), dtype = start.shape, start.dtype
     count = sizes.minimum(height, width)
     rows, columns = row_numbers(b, start), column_numbers(b, start)
@@ -61,13 +58,26 @@ def qr(b: OpBuilder, matrix: Value, *, full_matrices: bool) -> tuple[Value, ...]
         return [r, put(b, vectors, k, 2, vector), put(b, scales, k, 2, scale)]
 
     blank = b.zeros([batch, height, count], dtype), b.zeros([batch, 1, count], dtype)
-    r, vectors, scales = repeat(b, count, reduce_column, start, *blank)
+    return repeat(b, count, reduce_column, start, *blank)
+
+
+def product_of_reflections(b: Builder, vectors: Value, scales: Value, width: sizes.Size) -> Value:
+    """The first `width` columns of Q."""
+    count = scales.shape[2]
 
     def reflect(k: Value, q: Value) -> list[Value]:
         return [_reflected(b, q, *(at(b, x, count - 1 - k, 2) for x in (vectors, scales)))]
 
-    kept = height if full_matrices else count
-    (q,) = repeat(b, count, reflect, identity(b, (batch, height, kept), dtype))
+    return repeat(b, count, reflect, identity(b, (*vectors.shape[:2], width), vectors.dtype))[0]
+
+
+@lowering("Qr")
+def qr(b: OpBuilder, matrix: Value, *, full_matrices: bool) -> tuple[Value, ...]:
+    require_matrix(matrix)
+    require_small(matrix)
+    r, vectors, scales = householder(b, flattened(b, matrix))
+    kept = r.shape[1] if full_matrices else scales.shape[2]
+    q = product_of_reflections(b, vectors, scales, kept)
     r = b.slice_axis(r, 1, 0, kept)
     return tuple(unflattened(b, x, matrix.shape[:-2], matrix.dtype) for x in (q, r))
 

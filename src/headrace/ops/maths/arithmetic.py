@@ -139,6 +139,11 @@ def power(b: OpBuilder, x: Value, y: Value) -> Value:
     if not dtypes.is_integer(x.dtype):
         return b.pow(x, y)
     _check_right_operand(b, x, y >= 0, "Integers to negative integer powers are not allowed")
+    return integer_power(b, x, y)
+
+
+def integer_power(b: OpBuilder, x: Value, y: Value) -> Value:
+    """For exponents that are not negative."""
 
     def square_and_multiply(result: Value, base: Value, exponent: Value) -> list[Value]:
         odd = b.not_equal(exponent & 1, 0)

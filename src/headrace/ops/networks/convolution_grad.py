@@ -67,7 +67,7 @@ def _phase_filters(b: OpBuilder, filters: Value, runs: Sequence[_Phases], groups
     return b.reshape(filters, (*filters.shape[: rank + 1], -1))
 
 
-def _transposed(b: OpBuilder, dy: Value, filters: Value, window: Window, groups: int) -> Value:
+def transposed(b: OpBuilder, dy: Value, filters: Value, window: Window, groups: int) -> Value:
     """Convolutions of stride 1 give the phases as channels, which are then interleaved.
 
     Phases with fewer taps get a convolution of their own: padding their filters with zeros would
@@ -108,7 +108,7 @@ def _transposed(b: OpBuilder, dy: Value, filters: Value, window: Window, groups:
 
 
 def _scattered(b: OpBuilder, dy: Value, filters: Value, window: Window, groups: int) -> Value:
-    """The same as `_transposed`, slowly: each cell of `dy` times each tap, added where it lands."""
+    """The same as `transposed`, slowly: each cell of `dy` times each tap, added where it lands."""
     rank, (*size, inputs, outputs) = window.rank, filters.shape
     split = b.reshape(b.widen(filters), (*size, inputs, groups, outputs // groups))
     pointwise = b.reshape(
@@ -124,7 +124,7 @@ def _scattered(b: OpBuilder, dy: Value, filters: Value, window: Window, groups: 
 
 
 def _meets_padding(window: Window) -> bool:
-    """Whether `_transposed` may multiply a weight by a cell that lies outside the gradient."""
+    """Whether `transposed` may multiply a weight by a cell that lies outside the gradient."""
     axes = zip(
         window.size, window.strides, window.dilations, window.counts, window.low, window.image
     )
@@ -171,7 +171,7 @@ def input_gradient(
     window, groups = _fit(convolution, shape, filters.shape, dy)
     if filters.size == 0:
         return layout.leave(b, b.zeros(shape, dy.dtype))
-    fast, careful = (partial(f, b, dy, filters, window, groups) for f in (_transposed, _scattered))
+    fast, careful = (partial(f, b, dy, filters, window, groups) for f in (transposed, _scattered))
     if not (dtypes.is_float(dy.dtype) and _meets_padding(window)):
         return layout.leave(b, fast())
     # TensorFlow pads nothing here, so a weight that is not finite must not meet a zero of ours.

@@ -137,11 +137,11 @@ def _length(b: OpBuilder, seq_len_max: Value, x: Value) -> Value:
     return seq_len_max
 
 
-def _at(b: OpBuilder, sequence: Value, time: Value) -> Value:
+def at_time(b: OpBuilder, sequence: Value, time: Value) -> Value:
     return b.dynamic_slice(sequence, [time, 0, 0], (1, *sequence.shape[1:]))[0]
 
 
-def _put(b: OpBuilder, sequence: Value, time: Value, step: Value) -> Value:
+def put_at_time(b: OpBuilder, sequence: Value, time: Value, step: Value) -> Value:
     return b.dynamic_update_slice(sequence, step[None], [time, 0, 0])
 
 
@@ -168,9 +168,15 @@ def lstm_sequence(
     projected = cell.project(b.widen(x))
 
     def advance(time: Value, cs: Value, h: Value, all_cs: Value, all_h: Value) -> list[Value]:
-        step = cell.forward(_at(b, projected, time), cs, h, forget_bias, cell_clip)
+        step = cell.forward(at_time(b, projected, time), cs, h, forget_bias, cell_clip)
         h = step.o * step.co
-        return [time + 1, step.cs, h, _put(b, all_cs, time, step.cs), _put(b, all_h, time, h)]
+        return [
+            time + 1,
+            step.cs,
+            h,
+            put_at_time(b, all_cs, time, step.cs),
+            put_at_time(b, all_h, time, h),
+        ]
 
     empty = b.zeros((x.shape[0], *cs_first.shape), cs_first.dtype)
     initial = [b.const(0, dtypes.INT64), cs_first, h_first, empty, empty]
@@ -193,10 +199,10 @@ def lstm_sequence_grad(
     cs_prev, to_state = _delayed(b, cs_first, saved.cs), b.transpose(cell.from_state, [1, 0])
 
     def retreat(time: Value, d_cs: Value, d_h: Value, all_d_gates: Value) -> list[Value]:
-        step = Activations(*(_at(b, activation, time) for activation in saved))
-        d_cs, d_h = d_cs + _at(b, all_d_cs, time), d_h + _at(b, all_d_h, time)
-        d_cs, d_gates = cell.backward(step, _at(b, cs_prev, time), d_cs, d_h)
-        return [time - 1, d_cs, d_gates @ to_state, _put(b, all_d_gates, time, d_gates)]
+        step = Activations(*(at_time(b, activation, time) for activation in saved))
+        d_cs, d_h = d_cs + at_time(b, all_d_cs, time), d_h + at_time(b, all_d_h, time)
+        d_cs, d_gates = cell.backward(step, at_time(b, cs_prev, time), d_cs, d_h)
+        return [time - 1, d_cs, d_gates @ to_state, put_at_time(b, all_d_gates, time, d_gates)]
 
     zeros = b.zeros(cs_first.shape, cs_first.dtype)
     initial = [length - 1, zeros, zeros, b.zeros((*x.shape[:2], *cell.bias.shape), zeros.dtype)]

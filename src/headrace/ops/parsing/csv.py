@@ -116,8 +116,8 @@ def _split(
             )
 
 
-def _check_attrs(
-    *, field_delim: bytes, select_cols: Sequence[int], OUT_TYPE: Sequence[int]
+def check_dialect(
+    *, field_delim: bytes, select_cols: Sequence[int], OUT_TYPE: Sequence[object]
 ) -> None:
     if len(field_delim) != 1:
         raise InvalidArgumentError(f"field_delim must be one byte, not {field_delim!r}")
@@ -134,7 +134,7 @@ def _as_one(b: OpBuilder, default: Value, index: int) -> Value:
     return b.concat([b.reshape(default, [default.size]), b.zeros([1], default.dtype)])[:1]
 
 
-@lowering("DecodeCSV", validate=_check_attrs)
+@lowering("DecodeCSV", validate=check_dialect)
 def decode_csv(
     b: OpBuilder,
     records: Value,

@@ -7,13 +7,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from headrace import dtypes
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
+from headrace.forking import in_each_child
 from headrace.ir.core import Operand, Value
+from headrace.ir.routine import Span, uint64
 from headrace.ir.sizes import Size
 from headrace.ops.builder import OpBuilder
 from headrace.state.resources import fresh_seed
@@ -24,10 +27,34 @@ WORD = 0xFFFFFFFF
 BLOCKS_PER_OUTPUT = 256
 """How far TensorFlow moves a stateful generator for each element, however few it used."""
 
-_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
-_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+_FIRST_FACTOR, _SECOND_FACTOR = 0xD2511F53, 0xCD9E8D57
+_FIRST_KEY_STEP, _SECOND_KEY_STEP = 0x9E3779B9, 0xBB67AE85
 _ROUNDS = 10
 _SCRAMBLING_KEY = 0x02461E29_3EC8F720
+
+W = TypeVar("W", Value, np.uint64)
+
+
+def block_at(key: W, low: W, high: W) -> tuple[W, W, W, W]:
+    """The four words at a counter. For lowerings and routines alike."""
+    p, q, r, s = low & WORD, low >> 32, high & WORD, high >> 32
+    first_key, second_key = key & WORD, key >> 32
+    for _ in range(_ROUNDS):
+        first, second = p * _FIRST_FACTOR, r * _SECOND_FACTOR
+        p, q = (second >> 32) ^ q ^ first_key, second & WORD
+        r, s = (first >> 32) ^ s ^ second_key, first & WORD
+        first_key = (first_key + _FIRST_KEY_STEP) & WORD
+        second_key = (second_key + _SECOND_KEY_STEP) & WORD
+    return p, q, r, s
+
+
+def word_at(state: Span[uint64], position: int) -> uint64:
+    """For routines: a word of the stream whose state is laid out as by `initial_state`."""
+    low = state[0] + uint64(position >> 2)
+    p, q, r, s = block_at(state[2], low, state[1] + uint64(low < state[0]))
+    if position & 2:
+        return s if position & 1 else r
+    return q if position & 1 else p
 
 
 @dataclass(frozen=True)
@@ -38,6 +65,10 @@ class Stream:
     key: Value
     low: Value
     high: Value
+
+    @property
+    def state(self) -> Value:
+        return self.b.stack([self.low, self.high, self.key])
 
     def skip(self, blocks: Operand) -> Stream:
         """With a tensor of distances, a stream for each of them."""
@@ -50,18 +81,7 @@ class Stream:
 
     def block(self) -> list[Value]:
         """The four words at the counter."""
-        words = [self.low & WORD, self.low >> 32, self.high & WORD, self.high >> 32]
-        keys = self.key, self.key >> 32
-        for turn in range(_ROUNDS):
-            first, second = words[0] * _MULTIPLIERS[0], words[2] * _MULTIPLIERS[1]
-            salts = [(key + turn * step) & WORD for key, step in zip(keys, _KEY_STEPS)]
-            words = [
-                (second >> 32) ^ words[1] ^ salts[0],
-                second & WORD,
-                (first >> 32) ^ words[3] ^ salts[1],
-                first & WORD,
-            ]
-        return words
+        return list(block_at(self.key, self.low, self.high))
 
     def blocks(self, count: Size) -> list[Value]:
         """Four vectors: each word of the next `count` blocks."""
@@ -73,14 +93,34 @@ def initial_state(seed: int, seed2: int) -> Array:
     return np.array([0, seed2, seed], np.int64).view(np.uint64) if seed or seed2 else fresh_seed()
 
 
+class SingleWords:
+    """For host kernels: an iterator of a seeded stream's words."""
+
+    def __init__(self, seed: int, seed2: int) -> None:
+        self._seeds = seed, seed2
+        self._start()
+        if not (seed or seed2):
+            in_each_child(self._start)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return SingleWords, self._seeds  # a copy starts anew, as the random ops of one do
+
+    def _start(self) -> None:
+        self._state, self._position = initial_state(*self._seeds).tolist(), 0
+
+    def __next__(self) -> int:
+        (low, high, key), (block, word) = self._state, divmod(self._position, 4)
+        self._position += 1
+        return int(block_at(key, low + block, high)[word])
+
+
 def reserve(b: OpBuilder, seed: int, seed2: int, blocks: Size) -> Stream:
     """The node's own stream, whose next call starts `blocks` further on."""
     initial = partial(initial_state, seed, seed2) if seed or seed2 else fresh_seed
     variable = b.context.private_variable(dtypes.UINT64, initial)
     state = b.read(variable)
     stream = Stream(b, state[2], state[0], state[1])
-    after = stream.skip(blocks)
-    b.write(variable, b.stack([after.low, after.high, after.key]))
+    b.write(variable, stream.skip(blocks).state)
     return stream
 
 

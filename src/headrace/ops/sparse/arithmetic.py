@@ -49,7 +49,7 @@ def _merge(
         i, j = i + int(order <= 0), j + int(order >= 0)
 
 
-def _aligned(b: OpBuilder, parts: Sequence[Value]) -> tuple[Value, Value, Value, Value]:
+def aligned(b: OpBuilder, parts: Sequence[Value]) -> tuple[Value, Value, Value, Value]:
     """The indices of two tensors together, each one's elements there, and which both had."""
     x, y = (sparse_tensor(b, *each).require_inside() for each in (parts[:3], parts[3:]))
     if not 0 < x.rank == y.rank:
@@ -66,7 +66,7 @@ def _aligned(b: OpBuilder, parts: Sequence[Value]) -> tuple[Value, Value, Value,
 def add(b: OpBuilder, *inputs: Value) -> Sparse:
     *parts, threshold = inputs
     require_rank(0, thresh=threshold)
-    indices, xs, ys, in_both = _aligned(b, parts)
+    indices, xs, ys, in_both = aligned(b, parts)
     total = xs + ys
     size = b.abs(total) if total.dtype.kind != "u" else total
     return Sparse(indices, total, parts[2]).take(b.nonzero(~in_both | (size >= threshold)))
@@ -85,7 +85,7 @@ def add_gradient(
 
 @lowering("SparseSparseMaximum", "SparseSparseMinimum")
 def extreme(b: OpBuilder, *parts: Value) -> tuple[Value, Value]:
-    indices, xs, ys, _ = _aligned(b, parts)
+    indices, xs, ys, _ = aligned(b, parts)
     return indices, b.maximum(xs, ys) if "Max" in b.node_op else b.minimum(xs, ys)
 
 

@@ -24,10 +24,12 @@ from headrace.ops.registry import host_kernel
 from headrace.ops.sparse.coordinates import Sparse, checked
 
 
-def _rows(indices: Array, values: Array, shape: Array) -> list[Sparse]:
+def rows_of_sparse(
+    indices: Array, values: Array, shape: Array, least_rank: int = 2
+) -> list[Sparse]:
     checked(indices, values, shape).require_inside().require_ordered()
-    if shape.size < 2:
-        raise InvalidArgumentError(f"a batch needs two axes or more, but has {shape.size}")
+    if shape.size < least_rank:
+        raise InvalidArgumentError(f"a batch needs {least_rank} axes or more, but has {shape.size}")
     bounds = itertools.pairwise(indices[:, 0].searchsorted(np.arange(shape[0] + 1)).tolist())
     return [Sparse(indices[start:end, 1:], values[start:end], shape[1:]) for start, end in bounds]
 
@@ -85,7 +87,7 @@ def serialize(indices: Array, values: Array, shape: Array, *, out_type: DType) -
 
 @host_kernel("SerializeManySparse", shapes=_many_packed)
 def serialize_many(indices: Array, values: Array, shape: Array, *, out_type: DType) -> Any:
-    rows = _rows(indices, values, shape)
+    rows = rows_of_sparse(indices, values, shape)
     return _packed(rows, (len(rows), 3), out_type)
 
 
@@ -131,7 +133,7 @@ def add_to_map(context: Context, indices: Array, values: Array, shape: Array) ->
 
 @host_kernel("AddManySparseToTensorsMap", shapes=lambda b, *_: (None,))
 def add_many_to_map(context: Context, indices: Array, values: Array, shape: Array) -> Array:
-    return context.shared("sparse", _Shelf).add(_rows(indices, values, shape))
+    return context.shared("sparse", _Shelf).add(rows_of_sparse(indices, values, shape))
 
 
 @host_kernel("TakeManySparseFromTensorsMap", shapes=_any_sparse)

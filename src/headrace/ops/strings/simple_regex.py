@@ -44,10 +44,19 @@ def _symbol(text: Span[uint8], at: int, starts: Span[int], symbols: Span[int]) -
     return symbols[count_up_to(starts, ODD_FORM if is_too_long else code) - 1], at + count
 
 
-def _tables(b: OpBuilder, pattern: bytes, *, is_whole: bool) -> list[Value]:
+def tables_of(b: OpBuilder, pattern: bytes, *, is_whole: bool) -> list[Value]:
     found = automaton(pattern, is_whole=is_whole)
     assert found
     return [*map(b.constant, found)]
+
+
+def is_match(text: Span[uint8], table: Span[uint8], starts: Span[int], symbols: Span[int]) -> bool:
+    """Of all the text."""
+    state, at = AT_START, 0
+    while at < len(text) and state != DEAD:
+        symbol, at = _symbol(text, at, starts, symbols)
+        state = table[state * COLUMNS + symbol]
+    return table[state * COLUMNS + END] != DEAD
 
 
 @routine
@@ -60,11 +69,7 @@ def _full_match(
     out: Vector[bool],
 ) -> None:
     for span in spans:
-        text, state, at = text_of(span, data), AT_START, 0
-        while at < len(text) and state != DEAD:
-            symbol, at = _symbol(text, at, starts, symbols)
-            state = table[state * COLUMNS + symbol]
-        out.append(table[state * COLUMNS + END] != DEAD)
+        out.append(is_match(text_of(span, data), table, starts, symbols))
 
 
 def _can_match(*, pattern: bytes) -> bool:
@@ -73,13 +78,14 @@ def _can_match(*, pattern: bytes) -> bool:
 
 @lowering("StaticRegexFullMatch", when=_can_match)
 def static_full_match(b: OpBuilder, x: Value, *, pattern: bytes) -> Value:
-    tables = _tables(b, pattern, is_whole=True)
+    tables = tables_of(b, pattern, is_whole=True)
     return b.routine(_full_match, *parts(b, x), *tables, shapes=[x.shape])[0]
 
 
-def _match_end(
+def match_end(
     text: Span[uint8],
     start: int,
+    state: int,
     table: Span[uint8],
     starts: Span[int],
     symbols: Span[int],
@@ -90,7 +96,7 @@ def _match_end(
     `visited` has a bit for each state at each place. An earlier try that came by the same way found
     nothing further on, so this one stops, and the time stays linear.
     """
-    state, at, end = AT_START if start == 0 else INSIDE, start, start
+    at, end = start, start
     while at < len(text):
         symbol, at = _symbol(text, at, starts, symbols)
         state = table[state * COLUMNS + symbol]
@@ -121,7 +127,8 @@ def _replace(
         visited.clear()
         visited.resize(len(text))
         while at < len(text):
-            end = _match_end(text, at, table, starts, symbols, visited)
+            state = AT_START if at == 0 else INSIDE
+            end = match_end(text, at, state, table, starts, symbols, visited)
             if end > at:
                 result.extend(text[copied:at])
                 for item in rewrite:
@@ -157,7 +164,7 @@ def _can_replace(*, pattern: bytes, rewrite: bytes) -> bool:
 def static_replace(
     b: OpBuilder, x: Value, *, pattern: bytes, rewrite: bytes, replace_global: bool
 ) -> Value:
-    tables = _tables(b, pattern, is_whole=False)
+    tables = tables_of(b, pattern, is_whole=False)
     options = b.const(_items(pattern, rewrite), dtypes.INT64), b.const(replace_global)
     return new_strings(b, _replace, x.shape, *parts(b, x), *tables, *options)
 

@@ -35,7 +35,7 @@ def _replacement(b: OpBuilder, errors: str, replacement_char: int) -> Value:
     return integer(b, {"strict": _FAIL, "ignore": _DROP}.get(errors, replacement_char))
 
 
-def _next_character(text: Span[uint8], at: int) -> tuple[int, int]:
+def next_character(text: Span[uint8], at: int) -> tuple[int, int]:
     """Its code point and its end. What is malformed ends before the first byte that is wrong."""
     lead = text[at]
     if lead < 0xC2 or lead > 0xF4:
@@ -67,7 +67,7 @@ def _decode(
     for row, span in enumerate(spans):
         text, at = text_of(span, data), 0
         while at < len(text):
-            code, end = _next_character(text, at)
+            code, end = next_character(text, at)
             if code < lowest:
                 code = replacement if code == MALFORMED else otherwise
             if code == _FAIL:
@@ -104,7 +104,7 @@ def _is_scalar_value(code: int) -> bool:
     return 0 <= code <= _LAST_CODE_POINT and code >> 11 != 0xD800 >> 11
 
 
-def _add_character(text: Vector[uint8], code: int, unit_bytes: int) -> None:
+def add_character(text: Vector[uint8], code: int, unit_bytes: int) -> None:
     count = unit_bytes
     if unit_bytes == 1 and code >= 0x80:
         count = 2 if code < 0x800 else 3 if code < 0x10000 else 4
@@ -133,7 +133,7 @@ def _encode(
             if code == _FAIL:
                 raise InvalidArgumentError(f"{given} is no Unicode character")
             if code != _DROP:
-                _add_character(text, code if _is_scalar_value(code) else _REPLACEMENT, unit_bytes)
+                add_character(text, code if _is_scalar_value(code) else _REPLACEMENT, unit_bytes)
         out.append(span_since(start, text))
 
 

@@ -249,3 +249,48 @@ def read_entries(
                 keys.append(table[at])
                 at += 1
         _append_value(table, at, values, value_data)
+
+
+class Prefixes(NamedTuple):
+    """A string, set up so that each of its prefixes is looked up in constant time."""
+
+    words: Vector[int]
+    hashes: Vector[int]
+    """Of the words before each."""
+
+
+def set_prefixes(
+    prefixes: Prefixes, table: Span[int], head: Span[uint8], tail: Span[uint8]
+) -> None:
+    """For the string that is `head` and then `tail`."""
+    prefixes.words.clear()
+    prefixes.hashes.clear()
+    hashed, word, filled = table[SEED], 0, 0
+    for i in range(len(head) + len(tail)):
+        if filled == BYTES_IN_WORD:
+            prefixes.words.append(word | _MORE << 56)
+            prefixes.hashes.append(hashed)
+            hashed, word, filled = _mixed(table, hashed, word | _MORE << 56), 0, 0
+        word |= (head[i] if i < len(head) else tail[i - len(head)]) << 8 * filled
+        filled += 1
+    prefixes.words.append(word)
+    prefixes.hashes.append(hashed)
+
+
+def value_of_prefix(prefixes: Prefixes, table: Span[int], length: int, default: int) -> int:
+    """In a table from strings to int64. `length` is at least 1."""
+    last = (length - 1) // BYTES_IN_WORD
+    count = length - last * BYTES_IN_WORD
+    word = prefixes.words[last] & (1 << 8 * count) - 1 | count << 56
+    hashed = _mixed(table, _mixed(table, prefixes.hashes[last], word), 0)
+    at = _home(table, hashed)
+    while True:
+        at, same = _candidate(table, at, hashed), 0
+        if not table[at]:
+            return default
+        entry = table[at] & POSITION
+        while same < last and table[entry + same] == prefixes.words[same]:
+            same += 1
+        if same == last and table[entry + last] == word:
+            return default if table[at] & REMOVED else table[entry + last + 1]
+        at = _after(table, at)

@@ -69,7 +69,7 @@ class NativeTable(Table):
         return self.words.is_anonymous
 
     @abstractmethod
-    def _reading(self, b: OpBuilder) -> AbstractContextManager[Value]: ...
+    def reading(self, b: OpBuilder) -> AbstractContextManager[Value]: ...
 
     def _empty(self) -> Array:
         return building.empty(self.key_dtype, self.key_shape, self.value_dtype, self.value_shape)
@@ -109,7 +109,7 @@ class NativeTable(Table):
 
     def find(self, b: OpBuilder, keys: Value, default: Value) -> Value:
         shape = self.found_shape(keys, default)
-        with self._reading(b) as table:
+        with self.reading(b) as table:
             return self._find_in(b, table, keys, self._usable_default(default), shape)
 
     def _find_in(
@@ -121,7 +121,7 @@ class NativeTable(Table):
         return strings.packed(b, words, text) if is_text else from_words(b, words, self.value_dtype)
 
     def size(self, b: OpBuilder) -> Value:
-        with self._reading(b) as table:
+        with self.reading(b) as table:
             count = b.emit("slice", [table], starts=(layout.COUNT,), shape=(1,), steps=(1,))
             return b.emit("copy", [b.reshape(count, [])])
 
@@ -129,7 +129,7 @@ class NativeTable(Table):
         return (None, *self.key_shape), (None, *self.value_shape)
 
     def export(self, b: OpBuilder) -> tuple[Array, Array]:
-        with self._reading(b) as table:
+        with self.reading(b) as table:
             keys, values = building.entries_of(b, b.unwrap(table))
             count = b.unwrap(table)[layout.COUNT]
         return (
@@ -149,7 +149,7 @@ class StaticTable(NativeTable):
     """Filled once. To a program it is a weight."""
 
     @contextmanager
-    def _reading(self, b: OpBuilder) -> Iterator[Value]:
+    def reading(self, b: OpBuilder) -> Iterator[Value]:
         if not b.is_initialized(self.words):
             raise FailedPreconditionError("the table is not initialised")
         yield b.read(self.words)
@@ -207,7 +207,7 @@ class MutableTable(NativeTable):
         self.words.start_with(table := self._empty())
         self.length.start_with(np.array(len(table)))
 
-    def _reading(self, b: OpBuilder) -> AbstractContextManager[Value]:
+    def reading(self, b: OpBuilder) -> AbstractContextManager[Value]:
         if self.length.content is None:
             self._start()
         return b.borrowing(self.words, self.length)

@@ -11,6 +11,7 @@ from headrace.ir.core import Value
 from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.maths.common import along, require_same_shape, round_half_away
+from headrace.ops.maths.quantization.levels import Range
 from headrace.ops.registry import lowering
 
 _LARGEST_BFLOAT16 = 2.0**128 - 2.0**120
@@ -175,10 +176,7 @@ def quantize(
         scaled = b.clip(x, low, high) * scale
         level = b.round(scaled) if round_mode == "HALF_TO_EVEN" else round_half_away(b, scaled)
     elif mode == "MIN_FIRST":
-        scale = _ratio(b, b.const(last - first, dtypes.FLOAT64), high - low)
-        scale = b.select(b.equal(low, high), 0, scale)
-        level = round_half_away(b, x * scale) - (round_half_away(b, low * scale) - first)
-        level = b.clip(level, first, min(last, 2**31 - 128))
+        level = Range(b, low, high).rough_level(x, T)
     else:
         scale = _ratio(b, b.const(last - first, dtypes.FLOAT64), high - low)
         scaled = (b.clip(x, low, high) - low) * scale
@@ -207,8 +205,7 @@ def dequantize(
     if mode == "SCALED":
         step = b.maximum(low / (first + int(narrow_range)), high / last) if first else high / last
         return level * step
-    step = _ratio(b, high - low, b.const(last - first, dtypes.FLOAT64))
     if mode == "MIN_FIRST":
-        start = b.select(b.equal(low, high), low, round_half_away(b, low / step) * step)
-        return (start - first * step) + level * step
+        return Range(b, low, high).rough_number(x)
+    step = _ratio(b, high - low, b.const(last - first, dtypes.FLOAT64))
     return b.convert((level - first) * step + low, dtype)

@@ -1,0 +1,1 @@
+"""Reads StableHLO's portable artifacts: MLIR bytecode in the versioned dialect, VHLO."""

@@ -1,0 +1,1 @@
+"""Decision forests: the `SimpleML*` ops of TF-DF and YDF."""

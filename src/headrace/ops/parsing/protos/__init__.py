@@ -1,0 +1,1 @@
+"""Protocol buffers of any type, as `tf.io.decode_proto` and `tf.io.encode_proto` take them."""

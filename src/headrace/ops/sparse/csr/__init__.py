@@ -1,0 +1,1 @@
+"""The matrices of `tf.linalg.sparse`, which are variants."""

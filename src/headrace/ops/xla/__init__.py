@@ -1,0 +1,1 @@
+"""XLA's ops: StableHLO modules, and the graph ops that share their lowerings."""

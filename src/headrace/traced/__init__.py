@@ -1,0 +1,1 @@
+"""A TF2 model's traced functions, as the user calls them."""
