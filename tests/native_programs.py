@@ -6,7 +6,7 @@ from arrays import normal as normal
 from headrace.backends.cpu.backend import NativeBackend
 from headrace.backends.cpu.codegen import launcher, nests
 from headrace.backends.cpu.compiler import plan_of
-from headrace.backends.cpu.passes import reductions
+from headrace.backends.cpu.passes import rankings, reductions
 from headrace.backends.cpu.schedule import (
     batch_parallel_loops,
     double_buffering,
@@ -15,7 +15,7 @@ from headrace.backends.cpu.schedule import (
 )
 from headrace.backends.cpu.schedule.loops import Slabs, blocks_of
 from headrace.backends.cpu.target import host_target
-from headrace.backends.interface import Deadline
+from headrace.backends.interface import Deadline, Numerics
 from headrace.backends.reference import ReferenceBackend
 from headrace.ir.builder import Builder
 from headrace.ir.core import Role
@@ -51,15 +51,19 @@ def treat_small_as_large(monkeypatch):
     monkeypatch.setattr(batch_parallel_loops, "_MAX_COMMON", 1)
     monkeypatch.setattr(double_buffering, "_MIN_BYTES", 0)
     monkeypatch.setattr(reductions, "_LARGE", 64)
+    monkeypatch.setattr(rankings, "_LARGE", 0)
+    monkeypatch.setattr(rankings, "_ROWS", 2)
     monkeypatch.setattr(reductions, "_ROWS_OF_A_COLUMN", 4)
 
 
 def planned(build, inputs, weights=(), *, exact=False):
     """The steps, once they have given the reference's answer."""
     want = run(build, inputs, weights, ReferenceBackend())
-    for got, expected in zip(run(build, inputs, weights, NativeBackend(exact=exact)), want):
+    for got, expected in zip(
+        run(build, inputs, weights, NativeBackend(numerics=Numerics(exact))), want
+    ):
         np.testing.assert_allclose(got, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
-    return plan_of(program_of(build, inputs, weights), host_target(), exact=exact)[0].steps
+    return plan_of(program_of(build, inputs, weights), host_target(), Numerics(exact))[0].steps
 
 
 def everything_in(steps):

@@ -106,7 +106,7 @@ def test_memory_grows_no_faster_than_the_cache(plans, tmp_path):
     for count in 150, 1500:
         generate = functools.partial(decoder.generate, count=count)
         serving(tmp_path / str(count), generate, ids=ints(1, 2))(ids=ids)
-    short, long = (Arena(steps).offsets({})[-1] for steps in plans)
+    short, long = (Arena(steps).starts()[-1] for steps in plans)
     assert 5 * short < long < 10 * short
 
 

@@ -6,13 +6,24 @@ import ctypes
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from headrace.dtypes import Array
 from headrace.errors import DeadlineExceededError
 from headrace.ir.core import Program
 
 NEVER = 2**63 - 1
+
+
+class Numerics(NamedTuple):
+    """How much rounding the user allows."""
+
+    exact: bool = False
+    precision: str = "float32"
+
+
+PRECISIONS = "float32", "bfloat16", "int8"
+DEFAULT_NUMERICS = Numerics()
 
 
 def _now() -> int:
@@ -23,8 +34,13 @@ class Deadline:
     """When a call has to stop. Python and generated code compare it with the clock now and then."""
 
     def __init__(self, seconds: float | None = None) -> None:
-        self._end = ctypes.c_int64(_now() + int(min(seconds, 1e9) * 1e9) if seconds else NEVER)
+        self._end = ctypes.c_int64(NEVER)
         self.address = ctypes.addressof(self._end)
+        if seconds:
+            self.restart(min(seconds, 1e9))
+
+    def restart(self, seconds: float) -> None:
+        self._end.value = _now() + int(seconds * 1e9)
 
     def cancel(self) -> None:
         self._end.value = 0
@@ -55,8 +71,8 @@ class Compiled(Protocol):
     def prepare(self, weights: Sequence[Array]) -> Any:
         """Do the work that depends on the weight parameters alone. The arrays never change."""
 
-    def specialize(self, symbols: Mapping[str, int]) -> Launch:
-        """Do the work that depends on the symbolic sizes alone."""
+    def specialize(self, symbols: Mapping[str, int]) -> Launch | int:
+        """Do the work that depends on the symbolic sizes alone, or say which guard they fail."""
 
 
 @runtime_checkable

@@ -57,7 +57,9 @@ class Interpreted:
     def prepare(self, weights: Sequence[Array]) -> Sequence[Array]:
         return weights
 
-    def specialize(self, symbols: Mapping[str, int]) -> Launch:
+    def specialize(self, symbols: Mapping[str, int]) -> Launch | int:
+        if (failed := self._program.failed_guard(symbols)) is not None:
+            return failed
         attrs = {
             instruction: _attrs_of(instruction, symbols)
             for instruction in self._program.body.walk()

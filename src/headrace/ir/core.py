@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -14,6 +14,7 @@ from headrace.ir.sizes import Shape, Size, Sym
 
 if TYPE_CHECKING:
     from headrace.ir.builder import Builder
+    from headrace.ir.guards import Guard
 
 Operand: TypeAlias = "Value | Size | float | complex | bytes"
 """A plain number takes the dtype of the value that it is combined with."""
@@ -232,3 +233,8 @@ class Program:
     """The symbolic sizes, in the order in which a call gives their values."""
     name: str = ""
     """The function that it is, or is part of."""
+    guards: Sequence[Guard] = ()
+    """What it assumes of the symbols. A back end launches it only where they hold."""
+
+    def failed_guard(self, symbols: Mapping[str, int]) -> int | None:
+        return next((i for i, guard in enumerate(self.guards) if not guard.holds(symbols)), None)

@@ -33,7 +33,9 @@ def identity(kind: str, dtype: DType) -> Any:
         return dtypes.lowest(dtype)
     if kind in ("min", "argmin"):
         return dtypes.highest(dtype)
-    return kind in ("mul", "and")
+    if kind == "and":
+        return np.invert(np.zeros((), dtype)).item()
+    return kind == "mul"
 
 
 def _guarded(divide: Callable[[Array, Array], Any]) -> Callable[[Array, Array], Any]:
@@ -144,8 +146,8 @@ _COMBINE: dict[str, np.ufunc] = {
     "mul": np.multiply,
     "max": np.maximum,
     "min": np.minimum,
-    "and": np.logical_and,
-    "or": np.logical_or,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
     "max_number": np.fmax,
     "div": np.divide,
 }
@@ -244,6 +246,13 @@ def _conv(x: Array, filters: Array, *, strides: Ints, dilations: Ints, groups: i
     return result.astype(x.dtype).reshape(*leading, outputs)
 
 
+def _summed_in(product: Callable[..., Array]) -> Callable[..., Array]:
+    def rule(*operands: Array, dtype: DType | None = None, **attrs: Any) -> Array:
+        return product(*(x if dtype is None else x.astype(dtype) for x in operands), **attrs)
+
+    return rule
+
+
 _RULES: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -310,8 +319,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "cumulative": lambda x, *, kind, axis: _COMBINE[kind].accumulate(x, axis, x.dtype),
     "argsort": _argsort,
     "nonzero": _nonzero,
-    "dot": _dot,
-    "conv": _conv,
+    "dot": _summed_in(_dot),
+    "conv": _summed_in(_conv),
     "fourier": _fourier,
     "mix": _mix,
     "copy": lambda x: np.array(x, order="C"),

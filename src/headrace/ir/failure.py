@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from string import Formatter
 from typing import TYPE_CHECKING, Any
 
 from headrace.errors import Error
@@ -44,6 +43,8 @@ def text_word(text: Span[uint8], position: int, count: int) -> int:
 
 
 def filled(template: str, details: Sequence[Any]) -> str:
+    from string import Formatter  # a warm start does without it
+
     message, rest = b"", iter(details)
     for text, slot, kind, _ in Formatter().parse(template):
         message += text.encode(errors="backslashreplace")

@@ -78,7 +78,7 @@ def window_counts(shape: Shape, window: Shape, strides: Shape, dilations: Shape)
     )
 
 
-def padded_size(size: Size, low: Size, high: Size, interior: int) -> Size:
+def padded_size(size: Size, low: Size, high: Size, interior: Size) -> Size:
     return low + size + high + (sizes.maximum(size - 1, 0) * interior if interior else 0)
 
 
@@ -87,9 +87,9 @@ def _windows(x: Value, *, window: Shape, strides: Shape, dilations: Shape) -> Ty
     return x.dtype, (x.shape[0], *counts, *window, *x.shape[1 + len(window) :])
 
 
-def _conv(x: Value, filters: Value, *, strides: Shape, dilations: Shape, groups: int) -> Type:
+def _conv(x: Value, filters: Value, *, strides: Shape, dilations: Shape, **attrs: Any) -> Type:
     counts = window_counts(x.shape[1:-1], filters.shape[:-2], strides, dilations)
-    return x.dtype, (x.shape[0], *counts, filters.shape[-1])
+    return attrs.get("dtype", x.dtype), (x.shape[0], *counts, filters.shape[-1])
 
 
 def _pad(x: Value, fill: Value, *, low: Shape, high: Shape, interior: tuple[int, ...]) -> Type:
@@ -124,8 +124,10 @@ def _complex_of(part: DType) -> DType:
     return dtypes.COMPLEX64 if part == dtypes.FLOAT32 else dtypes.COMPLEX128
 
 
-def _dot(a: Value, b: Value, *, batch: int, contract: int) -> Type:
-    return a.dtype, (*a.shape[: a.rank - contract], *b.shape[batch + contract :])
+def _dot(a: Value, b: Value, *, batch: int, contract: int, dtype: DType | None = None) -> Type:
+    """`dtype` is that of the sums, where the operands are narrower. A `conv` may have it too."""
+    shape = (*a.shape[: a.rank - contract], *b.shape[batch + contract :])
+    return a.dtype if dtype is None else dtype, shape
 
 
 _RULES: dict[str, Callable[..., Type]] = {

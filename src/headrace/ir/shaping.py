@@ -13,7 +13,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError
-from headrace.ir import sizes
+from headrace.ir import primitives, sizes
 from headrace.ir.core import SIZE_LIMIT, Operand, Value
 from headrace.ir.emitter import Emitter
 from headrace.ir.sizes import Shape, Size, Sym
@@ -310,7 +310,13 @@ class ShapingBuilder(Emitter):
             raise InvalidArgumentError(f"cannot pad shape {list(x.shape)} by {amounts}")
         filler = self.reshape(self.operand(fill, x.dtype), ())
         require_same_dtype(x, filler)
-        return self.emit("pad", [x, filler], low=low, high=high, interior=gaps)
+        padded = self.emit("pad", [x, filler], low=low, high=high, interior=gaps)
+        # A computed amount is clamped at 0, which hides that it fills an axis to a fixed length.
+        totals = map(primitives.padded_size, x.shape, low, high, gaps)
+        shape = tuple(n if type(n) is int else m for n, m in zip(totals, padded.shape))
+        if sizes.same_shape(shape, padded.shape):
+            return padded
+        return self.emit("slice", [padded], starts=(0,) * x.rank, shape=shape, steps=(1,) * x.rank)
 
     def concat(self, parts: Sequence[Value], axis: Size = 0) -> Value:
         axis, first = normalize_axis(axis, parts[0].rank), parts[0].shape

@@ -292,6 +292,9 @@ class ProgramBuilder(OpBuilder):
     def _decided(self, step: Step, lower: Callable[[], list[Any]]) -> list[Any]:
         return Decider(self, step.node, lower, self._named).lower()
 
+    def decided(self, lower: Callable[[], list[Any]]) -> list[Any]:
+        return Decider(self, self.context.node, lower, self._named).lower()
+
     def call_host(self, step: Step, inputs: list[Any], refusal: Exception) -> list[Any]:
         """Have the program run the node on the host, since lowering it raised `refusal`."""
         if not self.has_host:

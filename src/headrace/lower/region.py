@@ -7,7 +7,7 @@ changes.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -65,11 +65,16 @@ def lower_region(
     steps = [x for x in schedule.steps if x.node.name not in weights.names]
     steps = steps if nodes is None else [schedule.by_name[name] for name in nodes]
     barred, changes_tables = dict(barred), False
+    # Where the program ends early, a list may be made in the next one instead of on the host.
+    postponed, ends, may_postpone = set[str](), set[str](), True
     while True:
         walk = _Walk(schedule, weights, ProgramBuilder(context, arguments, profile), barred)
         walk.b.changes_tables = changes_tables
         with np.errstate(all="ignore"):
-            walk.run(steps)
+            walk.run(steps, postponed)
+            if not ends <= walk.refused.keys():  # what the next program waits for needs the list
+                postponed, ends, may_postpone = set(), set(), False
+                continue
             if walk.b.changes_tables and walk.b.borrowed:  # it was read before that showed
                 changes_tables = True
                 continue
@@ -84,6 +89,10 @@ def lower_region(
                 if not has_threads:
                     walk.b.host_calls.heavy.clear()
                 return walk.finish(outputs, profile, owns_results and not walk.remaining)
+        makers = escaping & {step.node.name for step in steps} - postponed
+        if may_postpone and walk.refused and makers:
+            postponed, ends = postponed | makers, set(walk.refused)
+            continue
         if escaping <= barred.keys():
             raise InternalError(f"a compiled list from {sorted(escaping)} cannot be placed")
         barred.update((origin, walk.why_it_escapes(origin)) for origin in escaping)
@@ -103,14 +112,10 @@ class _Walk:
         self._waiting: set[str] = set()
         self._awaited: set[Variable] = set()  # the variables that remaining nodes take
 
-    def run(self, steps: Sequence[Step]) -> None:
+    def run(self, steps: Sequence[Step], postponed: Container[str]) -> None:
         for step in steps:
             name = step.node.name
-            if not self._waiting.isdisjoint(predecessors(step.node)) or (
-                step.writes
-                and self._awaited
-                and not self._awaited.isdisjoint(self._variables(step))
-            ):
+            if name in postponed or self._has_to_wait(step):
                 self._defer(step)
                 continue
             try:
@@ -122,6 +127,12 @@ class _Walk:
                 if isinstance(refusal, Error) and self.b.has_host:
                     raise
                 self._defer(step, f"{FAILS if isinstance(refusal, Error) else ''}{refusal}")
+
+    def _has_to_wait(self, step: Step) -> bool:
+        if not self._waiting.isdisjoint(predecessors(step.node)):
+            return True
+        may_conflict = bool(step.writes and self._awaited)
+        return may_conflict and not self._awaited.isdisjoint(self._variables(step))
 
     def _add(self, step: Step) -> None:
         """Compile the node, or call the host for it. Raises if it has to wait."""
@@ -239,7 +250,7 @@ class _Walk:
         b.facts.is_frozen = True
         b.expects.guards = list(b.guards.recorded.values())
         program = (settle := _Settle(draft, b)).run(draft)
-        program.name = self._schedule.function.name
+        program.name, program.guards = self._schedule.function.name, b.expects.guards
         verify(program)
         callees = (x.attrs["callee"] for x in program.body.walk() if x.op == "call")
         hosted = {

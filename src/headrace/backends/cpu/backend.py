@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,12 +15,19 @@ from headrace.artifact.cache.keys import digest, environment
 from headrace.artifact.cache.packs import Packs
 from headrace.backends.cpu import signals
 from headrace.backends.cpu.builtins import builtin
-from headrace.backends.cpu.codegen.convention import CANCELLED, OUT_OF_MEMORY, Context
-from headrace.backends.cpu.codegen.python import REFUSED
+from headrace.backends.cpu.codegen.convention import (
+    CANCELLED,
+    MAX_THREADS,
+    OUT_OF_MEMORY,
+    PYTHON_ADMISSION,
+    PYTHON_ENTRY,
+    REFUSED,
+    Context,
+    SizeTable,
+)
 from headrace.backends.cpu.cores import usable_cores
 from headrace.backends.cpu.linker import Library, link
 from headrace.backends.cpu.prepare import Prepared, Weights, WeightTransform
-from headrace.backends.cpu.system.pool import MAX_THREADS
 from headrace.backends.cpu.target import Target, host_target
 from headrace.backends.cpu.threads import shared_pool
 from headrace.backends.cpu.workspace import (
@@ -32,18 +38,21 @@ from headrace.backends.cpu.workspace import (
     Workspaces,
     published,
 )
-from headrace.backends.interface import Deadline, Host, Launch, StringCodec
+from headrace.backends.interface import (
+    DEFAULT_NUMERICS,
+    Deadline,
+    Host,
+    Launch,
+    Numerics,
+    StringCodec,
+)
 from headrace.dtypes import Array, DType
 from headrace.errors import DeadlineExceededError, ResourceExhaustedError
-from headrace.ir import sizes
 from headrace.ir.core import HostFunction, Program
 from headrace.ir.failure import Failure
 
 if TYPE_CHECKING:  # code that comes from the cache needs neither the compiler nor LLVM
     from headrace.backends.cpu.compiler import Generated
-    from headrace.backends.cpu.schedule.arena import Arena
-
-_MAX_BYTES = 1 << 47
 
 
 @dataclass
@@ -51,15 +60,12 @@ class Binary:
     """A program's object code and what is needed to call it, in a form that the cache can keep."""
 
     code: bytes
-    entry: str
     transforms: list[WeightTransform]
     symbols: list[str]
     routines: dict[str, bytes]
     """The object code of each, by its symbol."""
     host_functions: dict[int, HostFunction]
-    results: list[tuple[DType, sizes.Shape]]
-    arena: Arena | list[int]
-    """Its offsets alone, where they do not vary."""
+    table: SizeTable
     blocks: int
     checks: list[tuple[Failure, list[DType]]]
     is_parallel: bool
@@ -70,9 +76,12 @@ class NativeBackend:
     """One for each model. Its programs share their weights and their arenas."""
 
     def __init__(
-        self, threads: int | None = None, *, exact: bool = False, packs: Packs | None = None
+        self,
+        threads: int | None = None,
+        numerics: Numerics = DEFAULT_NUMERICS,
+        packs: Packs | None = None,
     ) -> None:
-        self.threads, self.exact = min(threads or usable_cores(), MAX_THREADS), exact
+        self.threads, self.numerics = min(threads or usable_cores(), MAX_THREADS), numerics
         self.weights = Weights(packs)
         self.folder = packs.folder if packs else None
         self.workspaces = Workspaces(Allocator())
@@ -84,7 +93,7 @@ class NativeBackend:
     def generate(self, program: Program) -> Generated:
         from headrace.backends.cpu.compiler import generate
 
-        return generate(program, self.target, exact=self.exact, use_threads=self.threads > 1)
+        return generate(program, self.target, self.numerics, threads=self.threads)
 
     def compile(self, program: Program) -> Compiled:
         return Compiled(self, self.generate(program))
@@ -108,10 +117,13 @@ class NativeBackend:
 
 class Linked:
     def __init__(self, backend: NativeBackend, binary: Binary, *exports: str) -> None:
-        self._library = link(binary.code, [binary.entry, *exports])
-        self._entry = builtin(self._library, binary.entry)
+        self._library = link(binary.code, [PYTHON_ADMISSION, PYTHON_ENTRY, *exports])
+        self._admit = builtin(self._library, PYTHON_ADMISSION)
+        self._entry = builtin(self._library, PYTHON_ENTRY)
         self._backend, self.binary = backend, binary
-        self._routines = [_linked_routine(*x).address(x[0]) for x in binary.routines.items()]
+        routines = [_linked_routine(*x).address(x[0]) for x in binary.routines.items()]
+        unfilled = binary.table.length - len(binary.symbols) - len(routines)
+        self._rest_of_table = routines + [0] * unfilled
         self._pool = shared_pool(backend.folder) if binary.is_parallel else None
         if binary.polls or binary.host_functions:
             signals.link_watch(backend.folder)
@@ -125,22 +137,23 @@ class Linked:
 
         return native_strings(self._backend.folder)
 
-    def specialize(self, symbols: Mapping[str, int]) -> Launch:
+    def specialize(self, symbols: Mapping[str, int]) -> Launch | int:
         binary, workspaces, pool = self.binary, self._backend.workspaces, self._pool
-        entry, threads, arena = self._entry, self._backend.threads, binary.arena
-        *offsets, capacity = arena if isinstance(arena, list) else arena.offsets(symbols)
-        if capacity > _MAX_BYTES:
-            raise ResourceExhaustedError(f"the call needs {capacity} bytes of memory")
+        entry, threads, layout = self._entry, self._backend.threads, binary.table
+        table = np.array([symbols[name] for name in binary.symbols] + self._rest_of_table, np.int64)
+        if (status := self._admit(table)) == OUT_OF_MEMORY:
+            needed = table.view(np.float64)[0]
+            raise ResourceExhaustedError(f"the call needs about {needed:.3g} bytes of memory")
+        if status:
+            return status - 1
+        words = table.tolist()
+        capacity = words[layout.capacity_at]
         needs = Needs(capacity, self._details, blocks := binary.blocks)
-        given = (symbols[name] for name in binary.symbols)
-        table = np.array([*given, *self._routines, *offsets], np.int64)
         types = [
-            ((1 + len(shape),), dtypes.INT64)
-            if sizes.computed_in(shape)
-            else (tuple(sizes.evaluate(size, symbols) for size in shape), dtype)
-            for dtype, shape in binary.results
+            ((1 + rank,), dtypes.INT64) if at is None else (tuple(words[at : at + rank]), dtype)
+            for dtype, rank, at in layout.results
         ]
-        described = [(i, x[0]) for i, x in enumerate(binary.results) if sizes.computed_in(x[1])]
+        described = [(i, x.dtype) for i, x in enumerate(layout.results) if x.shape_at is None]
         empty, (shape, dtype) = np.empty, types[0] if len(types) == 1 else ((), None)
         is_large = capacity > LARGE_BYTES
         is_simple = not (is_large or blocks or described)
@@ -218,24 +231,14 @@ def _linked_routine(symbol: str, code: bytes) -> Library:
 
 class Compiled(Linked):
     def __init__(self, backend: NativeBackend, generated: Generated, *exports: str) -> None:
-        from headrace.backends.cpu.compiler import PYTHON_ENTRY
-
-        arena = copy.copy(generated.arena)
-        arena.slot_of, arena.on_stack, arena.block_of = (
-            {},
-            {},
-            {},
-        )  # their buffers lead to the whole plan
         binary = Binary(
             backend.object_code(generated.text),
-            PYTHON_ENTRY,
             generated.transforms,
             generated.symbols,
             {x.symbol: x.object_code(backend.folder) for x in generated.routines},
             generated.host_functions,
-            generated.results,
-            arena if generated.symbols else arena.offsets({}),
-            arena.block_count,
+            generated.table,
+            generated.blocks,
             generated.checks,
             generated.is_parallel,
             generated.polls,

@@ -23,7 +23,7 @@ from headrace.backends.cpu.prepare import Cache, Prepared, Weight
 from headrace.backends.cpu.schedule.arena import Arena
 from headrace.backends.cpu.schedule.loops import Buffer, Slabs, Step, blocks_of
 from headrace.backends.cpu.workspace import Allocator, Workspaces
-from headrace.backends.interface import Launch
+from headrace.backends.interface import DEFAULT_NUMERICS, Launch, Numerics
 from headrace.dtypes import Array
 from headrace.errors import ResourceExhaustedError
 from headrace.ir import sizes
@@ -39,8 +39,10 @@ _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
 class GuardedBackend(NativeBackend):
-    def __init__(self, side: str, threads: int | None = None, *, exact: bool = False) -> None:
-        super().__init__(threads, exact=exact)
+    def __init__(
+        self, side: str, threads: int | None = None, numerics: Numerics = DEFAULT_NUMERICS
+    ) -> None:
+        super().__init__(threads, numerics)
         self.side = side
         self.workspaces = Workspaces(_GuardedAllocator(side))
 
@@ -81,8 +83,8 @@ class Guarded(Compiled):
         generated = generate(
             program,
             backend.target,
-            exact=backend.exact,
-            use_threads=backend.threads > 1,
+            backend.numerics,
+            threads=backend.threads,
             set_apart=self._set_apart,
         )
         super().__init__(backend, generated)
@@ -91,7 +93,7 @@ class Guarded(Compiled):
         arrays = (transform.weight(weights, Cache()).array for transform in self.binary.transforms)
         return Prepared([Weight(self._copy(x, is_writable=False), []) for x in arrays])
 
-    def specialize(self, symbols: Mapping[str, int]) -> Launch:
+    def specialize(self, symbols: Mapping[str, int]) -> Launch | int:
         twin: Any = copy.copy(self)
         twin._entry = partial(self._enter, self._entry, dict(symbols))
         return Compiled.specialize(twin, symbols)

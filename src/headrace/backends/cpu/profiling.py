@@ -5,9 +5,11 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from headrace import dtypes
 from headrace.backends.cpu.backend import Compiled, NativeBackend
+from headrace.backends.cpu.codegen.launcher import grains_of
 from headrace.backends.cpu.codegen.timing import TIMES
 from headrace.backends.cpu.compiler import generate
 from headrace.backends.cpu.microkernels.epilogues import row_condition
@@ -24,10 +26,16 @@ from headrace.backends.cpu.schedule.loops import (
     walk,
 )
 from headrace.backends.cpu.schedule.tile_and_fuse import SLAB
-from headrace.backends.interface import Launch
+from headrace.backends.interface import DEFAULT_NUMERICS, Launch, Numerics
 from headrace.ir import primitives, sizes
 from headrace.ir.core import HostFunction, Program
 from headrace.ir.sizes import Size
+
+
+class Job(NamedTuple):
+    tasks: int
+    grains: int
+    runs: int
 
 
 @dataclass
@@ -43,12 +51,16 @@ class KernelTime:
     """Floating-point operations in the code as compiled. A transcendental counts as one."""
     bytes: float = 0
     """Read and written, each buffer counted once for each run."""
+    jobs: tuple[Job, ...] = ()
+    """How threads can share it: by the slabs that it is part of, and then by itself."""
 
 
 class ProfilingBackend(NativeBackend):
-    def __init__(self, threads: int | None = None, *, exact: bool = False) -> None:
-        super().__init__(threads, exact=exact)
+    def __init__(self, threads: int | None = None, numerics: Numerics = DEFAULT_NUMERICS) -> None:
+        super().__init__(threads, numerics)
         self.programs: list[Timed] = []
+        self.planned_threads = self.threads
+        """The tasks are made for so many."""
 
     def compile(self, program: Program) -> Timed:
         self.programs.append(Timed(self, program))
@@ -56,17 +68,19 @@ class ProfilingBackend(NativeBackend):
 
 
 class Timed(Compiled):
-    def __init__(self, backend: NativeBackend, program: Program) -> None:
-        exact, use_threads = backend.exact, backend.threads > 1
-        code = generate(program, backend.target, exact=exact, use_threads=use_threads, timed=True)
+    def __init__(self, backend: ProfilingBackend, program: Program) -> None:
+        code = generate(
+            program, backend.target, backend.numerics, threads=backend.planned_threads, timed=True
+        )
         super().__init__(backend, code, TIMES)
         self._name, self._symbols = program.name, dict[str, int]()
         array = ctypes.c_int64 * (2 * len(self._generated.timed))
         self._totals = array.from_address(self._library.address(TIMES))
 
-    def specialize(self, symbols: Mapping[str, int]) -> Launch:
-        self._symbols = {**symbols, SLAB: 0}
-        return super().specialize(symbols)
+    def specialize(self, symbols: Mapping[str, int]) -> Launch | int:
+        if not isinstance(found := super().specialize(symbols), int):
+            self._symbols = {**symbols, SLAB: 0}
+        return found
 
     def take_times(self) -> list[KernelTime]:
         """Since the last time that this was asked. Sizes that vary count as they were last."""
@@ -74,18 +88,27 @@ class Timed(Compiled):
         self._totals[:] = [0] * len(totals)
         steps = self._generated.timed
         seconds = {step: nanoseconds / 1e9 for step, nanoseconds in zip(steps, totals[::2])}
+        jobs = {step: self._jobs(step, runs) for step, runs in zip(steps, totals[1::2])}
         for slabs in (step for step in steps if isinstance(step, Slabs) and not step.is_map):
             # Its kernels were timed on every thread, so they divide its time between them.
             parts, whole = [x for x in slabs.steps if x in seconds], seconds.pop(slabs)
             scale = whole / (sum(seconds[x] for x in parts) or 1)
             seconds |= {x: seconds[x] * scale for x in parts}
+            jobs |= {x: jobs[slabs] + jobs[x] for x in parts}
         for step, runs in zip(steps, totals[1::2]):
             if runs and step in seconds:
-                work = (runs * self._value(x) for x in (_flops(step), _bytes(step)))
+                flops, size = (runs * self._value(x) for x in (_flops(step), _bytes(step)))
                 nodes = tuple(dict.fromkeys(n for nest in _nests(step) for n in nest.nodes if n))
                 nodes = (step.node,) if isinstance(step, Call) else nodes
-                found.append(KernelTime(self._name, nodes, self._kind(step), seconds[step], *work))
+                kind, spent = self._kind(step), seconds[step]
+                found.append(KernelTime(self._name, nodes, kind, spent, flops, size, jobs[step]))
         return found
+
+    def _jobs(self, step: Step, runs: int) -> tuple[Job, ...]:
+        if not (kernel := self._generated.timed[step]):
+            return ()
+        grains = sizes.hint(grains_of(kernel))
+        return (Job(max(sizes.hint(kernel.tasks), 1), grains, runs),)
 
     def _value(self, size: Size) -> int:
         """0 for one that is computed at run time, so that no rate is made up."""

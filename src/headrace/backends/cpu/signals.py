@@ -6,15 +6,15 @@ import ctypes
 import functools
 import os
 import threading
+from typing import Any
 
 from headrace.artifact.cache.folder import Folder
-from headrace.backends.cpu.codegen.convention import Context
-from headrace.backends.cpu.codegen.polling import (
+from headrace.backends.cpu.codegen.convention import (
     PYTHON_FUNCTIONS,
     TRAMPOLINE,
     WATCH,
+    Context,
     Watch,
-    emit_support,
 )
 from headrace.backends.cpu.linker import Library, link
 from headrace.backends.cpu.support_code import support_code
@@ -27,10 +27,16 @@ _restore_exception = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(
 )
 
 
+def _emit(module: Any) -> None:
+    from headrace.backends.cpu.codegen.polling import emit_support  # not on a warm start
+
+    emit_support(module)
+
+
 @functools.cache
 def link_watch(folder: Folder | None) -> None:
     """Before a program polls or calls the host. Each folder gets the code, as with the pool's."""
-    code = support_code("watch", emit_support, folder)
+    code = support_code("watch", _emit, folder)
     if not _record[Watch.FUNCTION]:
         _fill_record(link(code, [WATCH, TRAMPOLINE]))
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from headrace.artifact.cache.folder import Folder
 from headrace.artifact.cache.keys import environment
-from headrace.backends.cpu.codegen.assembler import Module
 from headrace.backends.cpu.target import host_target
+
+if TYPE_CHECKING:
+    from headrace.backends.cpu.codegen.assembler import Module
 
 
 def support_code(
@@ -17,6 +20,7 @@ def support_code(
     code: bytes | None = folder.get(name) if folder else None
     if code is None:
         from headrace.backends.cpu.codegen import toolchain
+        from headrace.backends.cpu.codegen.assembler import Module
 
         module = Module(host_target())
         emit(module)

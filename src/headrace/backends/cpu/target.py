@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from headrace.backends.cpu.cores import cache_sizes
 from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError
 
@@ -18,6 +19,8 @@ class Target:
     vector_bytes: int
     registers: int
     has_fma: bool
+    caches: tuple[int, int] = 32 << 10, 512 << 10
+    """The bytes of a core's first two data caches. Results do not depend on them."""
 
     @property
     def is_x86(self) -> bool:
@@ -26,6 +29,14 @@ class Target:
     @property
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def has_float16(self) -> bool:
+        """Whether one instruction widens it."""
+        return self.is_arm or self.has("f16c")
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
 
     def lanes(self, dtype: DType) -> int:
         """Narrow types get float32's count, since most loops mix them with it."""
@@ -61,4 +72,5 @@ def _host_target(choice: str) -> Target:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # some systems do not tell
         features = ""
-    return Target.of(triple, llvm.get_host_cpu_name(), features)
+    target = Target.of(triple, llvm.get_host_cpu_name(), features)
+    return replace(target, caches=cache_sizes() or target.caches)

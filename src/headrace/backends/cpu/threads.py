@@ -6,28 +6,31 @@ import ctypes
 import functools
 import os
 import threading
+from typing import TYPE_CHECKING
 
 from headrace.artifact.cache.folder import Folder
-from headrace.backends.cpu.codegen.assembler import Module
 from headrace.backends.cpu.linker import link
 from headrace.backends.cpu.memory import aligned_bytes
 from headrace.backends.cpu.support_code import support_code
-from headrace.backends.cpu.system import pool
 
-_RESET, _GROW, _PARALLEL = "headrace_reset", "headrace_grow", "headrace_parallel"
+if TYPE_CHECKING:
+    from headrace.backends.cpu.codegen.assembler import Module
+
+_EXPORTS = "headrace_size", "headrace_reset", "headrace_grow", "headrace_parallel"
 
 _pool: list[ThreadPool] = []
 
 
 class ThreadPool:
     def __init__(self, code: bytes) -> None:
-        library = link(code, [_RESET, _GROW, _PARALLEL])
-        memory = aligned_bytes(pool.POOL_BYTES)
+        library = link(code, _EXPORTS)
+        size, reset, grow, self.parallel = map(library.address, _EXPORTS)
+        memory = aligned_bytes(ctypes.CFUNCTYPE(ctypes.c_int64)(size)())
         # Workers outlive the interpreter's clean-up, so their code and memory are never freed.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, memory)))
-        self.address, self.parallel = memory.ctypes.data, library.address(_PARALLEL)
-        self._reset = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address(_RESET))
-        self._grow = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address(_GROW))
+        self.address = memory.ctypes.data
+        self._reset = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(reset)
+        self._grow = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(grow)
         self._start_empty()
         os.register_at_fork(after_in_child=self._start_empty)
 
@@ -45,8 +48,10 @@ class ThreadPool:
 
 def _emit(module: Module) -> None:
     from headrace.backends.cpu.routines.system import export_functions
+    from headrace.backends.cpu.system import pool
 
-    export_functions(module, {_RESET: pool.reset, _GROW: pool.grow, _PARALLEL: pool.parallel})
+    functions = pool.size, pool.reset, pool.grow, pool.parallel
+    export_functions(module, dict(zip(_EXPORTS, functions)))
 
 
 @functools.cache

@@ -91,8 +91,9 @@ class Jitted:
     def prepare(self, weights: Sequence[Array]) -> list[jax.Array]:
         return [*(x.on_device for x in self._constants), *map(upload, weights)]
 
-    def specialize(self, symbols: Mapping[str, int]) -> Launch:
-        return self._launch_for(tuple(symbols.items()))
+    def specialize(self, symbols: Mapping[str, int]) -> Launch | int:
+        failed = self._program.failed_guard(symbols)
+        return self._launch_for(tuple(symbols.items())) if failed is None else failed
 
     def _build(self, symbols: tuple[tuple[str, int], ...]) -> Launch:
         @jax.jit

@@ -4,7 +4,7 @@ docs/contributing.md describes the subset.
 """
 
 from headrace.ir.routine.containers import MutableSpan, Span, Vector
-from headrace.ir.routine.definition import Routine, routine
+from headrace.ir.routine.definition import Routine, RunRoutine, routine
 from headrace.ir.routine.scalars import (
     bits,
     exp,
@@ -27,6 +27,7 @@ from headrace.ir.routine.scalars import (
 __all__ = [
     "MutableSpan",
     "Routine",
+    "RunRoutine",
     "Span",
     "Vector",
     "bits",

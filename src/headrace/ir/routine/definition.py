@@ -104,3 +104,7 @@ class Routine:
 
 def routine(function: Callable[..., None]) -> Routine:
     return Routine(cast(FunctionType, function))
+
+
+RunRoutine = Callable[[Routine, Sequence[Array]], list[Array]]
+"""`Routine.run`, or something that runs the compiled form."""

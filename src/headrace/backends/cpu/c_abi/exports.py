@@ -80,7 +80,7 @@ def export_open(
         Library.IS_PARALLEL: any(x.is_parallel for x in programs),
         Library.CONTEXT_FIELDS: Context.DETAILS + 2 * details,
         Library.AREAS: area_count,
-        Library.BLOCKS: max(x.arena.block_count for x in programs),
+        Library.BLOCKS: max(x.blocks for x in programs),
         Library.WEIGHT_COUNT: len(weight_offsets),
         Library.WEIGHT_OFFSETS: module.record(weight_offsets),
         Library.VARIABLE_COUNT: len(states),

@@ -6,18 +6,11 @@ from enum import IntEnum
 
 from headrace.backends.cpu.c_abi.interface import Library, Status, Variable, fail
 from headrace.backends.cpu.c_abi.loading import acquire_weights, release_weights
-from headrace.backends.cpu.codegen.convention import Block, Context
+from headrace.backends.cpu.codegen.convention import MAX_THREADS, Block, Context
 from headrace.backends.cpu.schedule.arena import ALIGNMENT
 from headrace.backends.cpu.system.cores import count_cores
-from headrace.backends.cpu.system.pool import (
-    MAX_THREADS,
-    POOL_ALIGNMENT,
-    POOL_BYTES,
-    grow,
-    parallel,
-    reset,
-    stop,
-)
+from headrace.backends.cpu.system.pool import grow, parallel, reset, stop
+from headrace.backends.cpu.system.pool_records import POOL_ALIGNMENT, POOL_BYTES
 from headrace.backends.cpu.system.posix import (
     aligned_alloc,
     calloc,

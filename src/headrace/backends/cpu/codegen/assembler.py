@@ -115,9 +115,16 @@ class Loop:
 @dataclass
 class Module:
     target: Target
+    threads: int = 1
+    """How many its kernels are split for."""
     declarations: set[str] = field(default_factory=set)
     definitions: list[str] = field(default_factory=list)
     _names: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def enough_tasks(self) -> int:
+        """With several each, threads end together even if some are slow."""
+        return 4 * max(self.threads, 4)
 
     @property
     def _attributes(self) -> str:
@@ -186,6 +193,9 @@ class Function:
             number = (int(number) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
             text = str(number)
         return Reg(self, text if lanes == 1 else f"splat ({kind} {text})", kind, lanes, number)
+
+    def address_of(self, symbol: str) -> Reg:
+        return Reg(self, symbol, "ptr")
 
     def vector(self, numbers: Sequence[int], kind: str = "i64") -> Reg:
         if len(numbers) == 1:

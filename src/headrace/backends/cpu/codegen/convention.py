@@ -1,11 +1,15 @@
 """The calling convention that all generated code follows.
 
+    i64 admit(ptr sizes)
     i32 entry(ptr context, ptr weights, ptr arguments, ptr sizes)
 
+`sizes` is a table of int64. The caller puts in the symbolic sizes and the addresses of the
+routines. `admit` adds the offsets of the arena's slots, its capacity, and the results' shapes. It
+returns 0, the number of the guard that fails, from 1, or `OUT_OF_MEMORY`, with about how many bytes
+the call needs as a double in the first field.
+
 `weights` and `arguments` are tables of pointers; the arguments are the inputs and states, and then
-the results. `sizes` is a table of int64: the symbolic sizes, the addresses of the routines,
-and the offsets of the arena's slots. The status is 0, `CANCELLED`, `OUT_OF_MEMORY`, or the number
-of the failure, from 1.
+the results. The status is 0, `CANCELLED`, `OUT_OF_MEMORY`, or the number of the failure, from 1.
 
 A result with run-time sizes stays in one of the context's blocks. Its argument is a table of int64,
 which gets the address and then the shape.
@@ -13,14 +17,35 @@ which gets the address and then the shape.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
+from typing import NamedTuple
 
-from headrace.backends.cpu.codegen.assembler import Function
+from headrace.dtypes import DType
 
 CANCELLED = -1
+REFUSED = -2
+"""From an entry for Python, which has met input that Python must convert first."""
 OUT_OF_MEMORY = -3
+
+MAX_BYTES = 2.0**47
+MAX_THREADS = 256
+
+PYTHON_ADMISSION, PYTHON_ENTRY = "headrace_admit", "headrace_call"
+WATCH, TRAMPOLINE = "headrace_watch", "headrace_host"
+PYTHON_FUNCTIONS = (
+    *("PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals", "PyErr_Fetch"),
+    *("PyObject_CallNoArgs", "Py_DecRef"),
+)
+
+
+class Watch(IntEnum):
+    """The 8-byte fields of the process's one record."""
+
+    FUNCTION = 0  # void(ptr context)
+    TRAMPOLINE = 1  # i32(ptr context, ptr arguments), as a routine is
+    MAIN_THREAD = 2
+    NEXT_LOOK = 3
+    PYTHON = 4  # the addresses of `PYTHON_FUNCTIONS` follow
 
 
 class Context(IntEnum):
@@ -31,7 +56,7 @@ class Context(IntEnum):
     POOL = 2
     PARALLEL = 3  # the pool's function that runs a job
     THREADS = 4
-    WATCH = 5  # points to a `polling.Watch`, or is null
+    WATCH = 5  # points to a `Watch`, or is null
     REALLOCATE = 6  # a function like libc's `realloc`
     BLOCKS = 7  # points to a `Block` record for each of the program's heap buffers
     HOST = 8  # the Python object that runs host functions
@@ -49,30 +74,16 @@ class Block(IntEnum):
     LENGTH = 2  # in elements
 
 
-def flushing_subnormals(f: Function) -> AbstractContextManager[None]:
-    """TensorFlow's floating-point mode: nearest, no traps, flush results and operands."""
-    return _in_mode(f, x86=0x9FC0, arm=1 << 24)
+class Result(NamedTuple):
+    dtype: DType
+    rank: int
+    shape_at: int | None
+    """Where its shape starts in the table of sizes. None if the program computes it."""
 
 
-def keeping_subnormals(f: Function) -> AbstractContextManager[None]:
-    """The mode that a process starts in."""
-    return _in_mode(f, x86=0x1F80, arm=0)
+class SizeTable(NamedTuple):
+    """The layout of one program's `sizes`."""
 
-
-@contextmanager
-def _in_mode(f: Function, *, x86: int, arm: int) -> Iterator[None]:
-    """The caller's mode comes back afterwards."""
-    if f.target.is_x86:
-        saved, mode = f.alloca("i32", 1), f.alloca("i32", 1)
-        f.call("llvm.x86.sse.stmxcsr", "void", [saved])
-        f.store(f.const(x86, "i32"), mode)
-        f.call("llvm.x86.sse.ldmxcsr", "void", [mode])
-        yield
-        f.call("llvm.x86.sse.ldmxcsr", "void", [saved])
-    elif f.target.is_arm:
-        saved = f.call("llvm.aarch64.get.fpcr", "i64", [])
-        f.call("llvm.aarch64.set.fpcr", "void", [f.const(arm)])
-        yield
-        f.call("llvm.aarch64.set.fpcr", "void", [saved])
-    else:
-        yield
+    length: int
+    capacity_at: int
+    results: list[Result]

@@ -88,6 +88,8 @@ def _as_bits(x: Reg) -> Reg:
 
 def _from_float16(half: Reg) -> Reg:
     f = half.f
+    if f.target.has_float16:
+        return f.cast("fpext", f.cast("bitcast", half, "half"), "float")
     wide = f.cast("zext", half, "i32")
     magnitude = wide & 0x7FFF
     subnormal = _as_bits(f.cast("sitofp", magnitude, "float") * 2.0**-24)

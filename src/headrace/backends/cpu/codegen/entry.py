@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from headrace.backends.cpu.codegen.assembler import Function, Module, Reg
-from headrace.backends.cpu.codegen.convention import CANCELLED, Block, Context, flushing_subnormals
+from headrace.backends.cpu.codegen.convention import CANCELLED, Block, Context
+from headrace.backends.cpu.codegen.float_mode import flushing_subnormals
 from headrace.backends.cpu.codegen.frame import Frame
 from headrace.backends.cpu.codegen.launcher import Launcher
 from headrace.backends.cpu.codegen.polling import has_raised
@@ -34,7 +35,6 @@ class EntryFunction(Frame):
         symbols: Sequence[str],
         arena: Arena,
         *,
-        use_threads: bool,
         timed: bool,
         fits_blocks: bool,
     ) -> None:
@@ -46,8 +46,7 @@ class EntryFunction(Frame):
             for position, buffer in enumerate(buffers)
         }
         self._symbols, self._arena = symbols, arena
-        self._offsets = arena.offsets({}) if arena.is_static else None
-        self._use_threads = use_threads
+        self._offsets = arena.starts() if arena.is_static else None
         self._variables: dict[str, Reg] = {}
         self.findings = Findings(fits_blocks=fits_blocks)
         self.timers = Timers() if timed else None
@@ -55,12 +54,12 @@ class EntryFunction(Frame):
     def emit(self, steps: list[Step], name: str) -> None:
         launcher = Launcher(self, self._context)
         self.f.store(self.f.const(0), self.f.at(self._context, "i64", int(Context.IS_LATE)))
-        threads = launcher.field(Context.THREADS, "i64") if self._use_threads else None
+        team = launcher.field(Context.THREADS, "i64") if self.f.module.threads > 1 else None
 
         def leave(status: Reg) -> None:
             self.f.do(f"ret {status}")
 
-        StepEmitter(self, launcher, threads, leave, self.findings, self.timers).emit(steps)
+        StepEmitter(self, launcher, team, leave, self.findings, self.timers).emit(steps)
         self.f.do("ret i32 0")
         # LLVM's time grows faster than a function's length. This one mostly calls kernels, so it
         # gains little from optimising, unless it has a short loop that may repeat very often.
@@ -102,7 +101,7 @@ class EntryFunction(Frame):
         slot = self._arena.slot_of[buffer]
         in_table = len(self._symbols) + slot
         offset = (
-            self._offsets[slot] + self._arena.indent(buffer)
+            int(self._offsets[slot]) + self._arena.indent(buffer)
             if self._offsets
             else self._field(self._sizes, in_table, "i64")
         )

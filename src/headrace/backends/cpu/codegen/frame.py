@@ -22,6 +22,8 @@ class Frame(ABC):
         """The current values of the loops that are open."""
         self.placed: dict[Buffer, Reg] = {}
         """The buffers that belong to this function."""
+        self.recorded: dict[str, tuple[Reg, int]] = {}
+        """The table and the field of each run-time size that a strand has computed."""
 
     @abstractmethod
     def _outside_pointer(self, buffer: Buffer) -> Reg: ...
@@ -30,7 +32,7 @@ class Frame(ABC):
     def _outside_symbol(self, name: str) -> Reg: ...
 
     def block(self, buffer: Buffer) -> Reg:
-        """The record of a heap buffer. Only a program's own function has them."""
+        """The record of a heap buffer. Only a program's own function and strands have them."""
         raise InternalError("a kernel cannot change its buffers' memory")
 
     def variable(self, name: str) -> Reg:
@@ -45,12 +47,15 @@ class Frame(ABC):
         return self.placed.get(buffer.root) or self._outside_pointer(buffer.root)
 
     def symbol(self, name: str) -> Reg:
+        if name in self.recorded:
+            table, position = self.recorded[name]
+            return self.f.load(self.f.at(table, "i64", position), "i64")
         return self.indices.get(name) or self._outside_symbol(name)
 
     def size(self, size: Size, given: Mapping[str, Reg] | None = None) -> Reg:
         """An int64, or a vector of them if `given` has one."""
         result = self.f.const(0)
-        for monomial, factor in sizes.terms_of(size).items():
+        for monomial, factor in sorted(sizes.terms_of(size).items(), key=_by_age):
             term = self.f.const(factor)
             for atom in monomial:
                 term = self._atom(atom, given) * term
@@ -109,14 +114,14 @@ class Frame(ABC):
 
 
 class KernelFrame(Frame):
-    """A kernel is `void(ptr arguments, i64 first_task, i64 end_task, i64 thread)`.
+    """A kernel is `void(ptr arguments, i64 first_task, i64 end_task, i64 thread, i64 team)`.
 
-    The thread's number is below the number of tasks.
+    The thread's number is below the number of tasks. The team is for the kernels that it calls.
     """
 
     def __init__(self, module: Module) -> None:
-        super().__init__(Function(module, ["ptr", "i64", "i64", "i64"]))
-        self._table, self.first_task, self.end_task, self.thread = self.f.parameters
+        super().__init__(Function(module, ["ptr", "i64", "i64", "i64", "i64"]))
+        self._table, self.first_task, self.end_task, self.thread, self.team = self.f.parameters
         self._arguments: dict[Buffer | str, Reg] = {}
 
     def _argument(self, item: Buffer | str, kind: str) -> Reg:
@@ -135,6 +140,11 @@ class KernelFrame(Frame):
         return Kernel(self.f.module.add(stem, self.f), list(self._arguments), tasks, cycles)
 
 
+def _by_age(term: tuple[tuple[Atom, ...], int]) -> list[tuple[int, str]]:
+    """Symbols are numbered. With `r9` before `r10`, equal work gives equal text."""
+    return [(len(atom.key), atom.key) for atom in term[0]]
+
+
 @dataclass
 class Kernel:
     name: str
@@ -146,3 +156,5 @@ class Kernel:
     """A rough cost, to tell whether threads would pay."""
     polls: bool = False
     """Whether it stands for a loop of the program, which may never end."""
+    is_nesting: bool = False
+    """Whether its tasks call kernels that threads can share."""

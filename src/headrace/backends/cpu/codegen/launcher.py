@@ -7,6 +7,12 @@ from headrace.backends.cpu.codegen.convention import Context
 from headrace.backends.cpu.codegen.frame import Frame, Kernel
 from headrace.backends.cpu.codegen.nests import PARALLEL_CYCLES
 from headrace.ir import sizes
+from headrace.ir.sizes import Size
+
+
+def grains_of(kernel: Kernel) -> Size:
+    """Its work, in the pool's unit."""
+    return sizes.floordiv(kernel.cycles, PARALLEL_CYCLES // 2)
 
 
 class Launcher:
@@ -26,18 +32,18 @@ class Launcher:
             f.store(argument, f.at(self._tables[count], "i64", position))
         return self._tables[count]
 
-    def call(self, kernel: Kernel, threads: Reg | None) -> bool:
-        """With no `threads` it runs on the calling one. Returns whether it may use the pool."""
+    def call(self, kernel: Kernel, team: Reg | None) -> bool:
+        """With no `team` it runs on the calling thread. Returns whether it may use the pool."""
         frame, f = self._frame, self._f
         table = self.table(
             [frame.symbol(x) if isinstance(x, str) else frame.pointer(x) for x in kernel.arguments]
         )
         tasks = frame.size(kernel.tasks)
-        if not threads or tasks.number == 1 or sizes.high(kernel.cycles) < PARALLEL_CYCLES:
-            f.do(f"call void {kernel.name}({table}, i64 0, {tasks}, i64 0)")
+        if not team or tasks.number == 1 or sizes.high(kernel.cycles) < PARALLEL_CYCLES:
+            f.do(f"call void {kernel.name}({table}, i64 0, {tasks}, i64 0, {team or 'i64 1'})")
             return False
         pool, run = self.field(Context.POOL, "ptr"), self.field(Context.PARALLEL, "ptr")
-        threads = f.select(frame.size(kernel.cycles) < PARALLEL_CYCLES, 1, threads)
-        job = f"ptr {kernel.name}, {table}, {tasks}, {threads}, {frame.size(kernel.cycles)}"
+        grains = frame.size(grains_of(kernel))
+        job = f"ptr {kernel.name}, {table}, {tasks}, {team}, {grains}, i64 {kernel.is_nesting:d}"
         f.do(f"call void {run.name}({pool}, {job}, {self.context if kernel.polls else 'ptr null'})")
         return True

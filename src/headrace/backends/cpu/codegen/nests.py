@@ -22,13 +22,12 @@ Ranges = Mapping[str, tuple[Reg, Reg]]
 """The part of a loop that one task covers. It starts at a multiple of the loop's step."""
 
 PARALLEL_CYCLES = 8000
-"""Below this, waking other threads costs more than they save."""
+"""Below this, a second thread costs more than it saves. Half of it is the pool's *grain*."""
 
 # Half of a buffer this large is in another core's cache, where one thread alone reaches it slowly.
 SPREAD_BYTES, _REMOTE_COST = 128 * 1024, 8
 
 _TINY = 4
-_ENOUGH_TASKS = 16
 _CYCLES_PER_CHUNK = 2000
 _STEPS_PER_STRETCH = 8
 
@@ -113,7 +112,7 @@ class NestEmitter:
         """The outer loops that tasks divide, each with the iterations that one task takes."""
         chunks, count = [], 1
         for loop in self._loops:
-            if loop.is_ordered or count >= _ENOUGH_TASKS:
+            if loop.is_ordered or count >= self._f.module.enough_tasks:
                 break
             chunk = self._plan.jam if loop is self._jammed else 1
             if loop is self._jammed and sizes.same(loop.extent, chunk):

@@ -10,29 +10,20 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import IntEnum
 
 from headrace.backends.cpu.codegen.assembler import Function, Module, Reg
-from headrace.backends.cpu.codegen.convention import CANCELLED, Context, keeping_subnormals
-
-WATCH, TRAMPOLINE = "headrace_watch", "headrace_host"
-PYTHON_FUNCTIONS = (
-    *("PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals", "PyErr_Fetch"),
-    *("PyObject_CallNoArgs", "Py_DecRef"),
+from headrace.backends.cpu.codegen.convention import (
+    CANCELLED,
+    PYTHON_FUNCTIONS,
+    TRAMPOLINE,
+    WATCH,
+    Context,
+    Watch,
 )
+from headrace.backends.cpu.codegen.float_mode import keeping_subnormals
 
 CYCLES_BETWEEN_POLLS = 200_000  # a poll reads the clock, which takes some fifty
 _NANOSECONDS_BETWEEN_LOOKS = 10**8  # a look at the signals may wait 5 ms for the GIL
-
-
-class Watch(IntEnum):
-    """The 8-byte fields of the process's one record."""
-
-    FUNCTION = 0  # void(ptr context)
-    TRAMPOLINE = 1  # i32(ptr context, ptr arguments), as a routine is
-    MAIN_THREAD = 2
-    NEXT_LOOK = 3
-    PYTHON = 4  # the addresses of `PYTHON_FUNCTIONS` follow
 
 
 def _field(base: Reg, position: int) -> Reg:

@@ -10,14 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from headrace.backends.cpu.codegen.assembler import Function, Module, Number, Reg
+from headrace.backends.cpu.codegen.convention import REFUSED
 
 _HEADER = object.__basicsize__
 _TYPE = _HEADER - 8
 _ARRAY_DATA, _ARRAY_FLAGS = _HEADER, _HEADER + 48
 _C_CONTIGUOUS = 1
-
-REFUSED = -2
-"""What a function returns when it meets input that it leaves to Python."""
 
 
 class Builtin(Function):

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from headrace import dtypes
-from headrace.backends.cpu.codegen import nests
+from headrace.backends.cpu.codegen import forks, nests
 from headrace.backends.cpu.codegen.assembler import Reg
 from headrace.backends.cpu.codegen.convention import CANCELLED, OUT_OF_MEMORY, Block, Context
 from headrace.backends.cpu.codegen.conversions import from_memory, memory_kind
 from headrace.backends.cpu.codegen.frame import Frame, Kernel, KernelFrame
+from headrace.backends.cpu.codegen.kernels import Kernels
 from headrace.backends.cpu.codegen.launcher import Launcher
 from headrace.backends.cpu.codegen.nonzero import nonzero_kernel
 from headrace.backends.cpu.codegen.polling import CYCLES_BETWEEN_POLLS, Poller, host_trampoline
 from headrace.backends.cpu.codegen.sorting import sort_kernel
 from headrace.backends.cpu.codegen.timing import Timers
-from headrace.backends.cpu.microkernels.matmul import product_kernel
 from headrace.backends.cpu.schedule.copies import as_nest
 from headrace.backends.cpu.schedule.loops import (
     Bind,
@@ -26,6 +26,7 @@ from headrace.backends.cpu.schedule.loops import (
     Case,
     Check,
     Copy,
+    Fork,
     Move,
     Nest,
     Nonzero,
@@ -35,6 +36,7 @@ from headrace.backends.cpu.schedule.loops import (
     Slabs,
     Sort,
     Step,
+    Strand,
     Swap,
     While,
 )
@@ -44,7 +46,7 @@ from headrace.ir.core import SIZE_LIMIT, HostFunction
 from headrace.ir.failure import Failure
 from headrace.ir.sizes import Size
 
-_CONTEXT, _THREADS = "context", "threads"  # a slab's kernel takes them as it takes symbolic sizes
+_CONTEXT = "context"  # a slab's kernel takes it as it takes symbolic sizes
 _LIKELY_TRIPS = 16
 _CYCLES_IN_LINE = 4
 _MOST_UNPOLLED = 8
@@ -56,6 +58,7 @@ class Findings:
 
     failures: list[tuple[Failure, list[DType]]] = field(default_factory=list)
     """For each status from 1 on, the error and the types of its details."""
+    kernels: Kernels = field(default_factory=Kernels)
     is_parallel: bool = False
     polls: bool = False
     fits_blocks: bool = False
@@ -66,8 +69,8 @@ class Findings:
 class StepEmitter:
     frame: Frame
     launcher: Launcher
-    threads: Reg | None
-    """How many may share a kernel. None where the program has no use for a pool."""
+    team: Reg | None
+    """The threads that may share a kernel. None where the program has no use for a pool."""
     leave: Callable[[Reg], None]
     """Ends the function with a status that is not zero."""
     findings: Findings
@@ -75,6 +78,7 @@ class StepEmitter:
 
     def __post_init__(self) -> None:
         self._poller = Poller(self.launcher.context)
+        self._is_parallel = False
 
     def emit(self, steps: list[Step]) -> Size:
         """Returns a rough cost in cycles, of what follows the last poll among them."""
@@ -82,9 +86,9 @@ class StepEmitter:
         likely = varying = 0
         for step in steps:
             f = self.frame.f
-            # A size that is small in its hint need not stay so. Slabs are short.
+            # A size that is small in its hint need not stay so. Slabs and strands are short.
             is_due = likely > CYCLES_BETWEEN_POLLS or varying > _MOST_UNPOLLED
-            if is_due and not isinstance(self.frame, KernelFrame):
+            if is_due and not isinstance(self.frame, KernelFrame | forks.StrandFrame):
                 with f.scope():
                     self._poller.spend(self.frame.size(sizes.total(unpolled)))
                     self._poll()
@@ -97,21 +101,19 @@ class StepEmitter:
     def _step(self, step: Step) -> Size:
         module = self.frame.f.module
         match step:
-            case Nest() if step.product:
-                return self._call(product_kernel(module, step), self.threads)
-            case Nest() if not nests.is_tiny(step):
-                return self._call(nests.nest_kernel(module, step), self.threads)
-            case Rows():
-                return self._call(nests.rows_kernel(module, step), self.threads)
+            case Nest() | Rows() if isinstance(step, Rows) or not nests.is_tiny(step):
+                return self._call(self.findings.kernels.of(module, step), self.team)
             case Sort():
-                return self._call(sort_kernel(module, step), self.threads)
+                return self._call(sort_kernel(module, step), self.team)
             case Nonzero():
                 return self._call(nonzero_kernel(module, step), None)
             case Copy() if sizes.hint(step.source.bytes) > nests.SPREAD_BYTES:
                 nest = as_nest(step, (step.source.size,))
-                return self._call(nests.nest_kernel(module, nest), self.threads)
+                return self._call(nests.nest_kernel(module, nest), self.team)
             case Slabs():
                 return self._slabs(step)
+            case Fork():
+                return self._fork(step)
             case While():
                 return self._while(step)
             case Case():
@@ -139,8 +141,11 @@ class StepEmitter:
                 self._leave_unless(self._scalar(step.condition), status, step.details)
         return _CYCLES_IN_LINE
 
-    def _call(self, kernel: Kernel, threads: Reg | None) -> Size:
-        self.findings.is_parallel |= self.launcher.call(kernel, threads)
+    def _call(self, kernel: Kernel, team: Reg | None) -> Size:
+        self._is_parallel |= self.launcher.call(kernel, team)
+        self.findings.is_parallel |= self._is_parallel
+        if self.timers:
+            self.timers.latest = kernel if team else None
         return kernel.cycles
 
     def _scalar(self, buffer: Buffer) -> Reg:
@@ -271,23 +276,52 @@ class StepEmitter:
         f.start(done)
         return max(costs, key=sizes.hint)
 
-    def _slabs(self, slabs: Slabs) -> Size:
-        """Threads take whole slabs if those share out evenly. If not, they share each kernel."""
+    def _fork(self, fork: Fork) -> Size:
         frame, f, status = self.frame, self.frame.f, Buffer(dtypes.INT32, 1)
-        kernel, zero = self._slab_kernel(slabs, status), f.const(0, "i32")
-        outer, inner = None, f.const(1)
-        if self.threads:
-            count, threads = frame.size(slabs.loop.extent), f.intrinsic("smax", self.threads, 1)
-            is_even = f.compare("eq", f.binary("urem", count, threads), 0) | (count >= threads * 4)
-            outer, inner = f.select(is_even, threads, 1), f.select(is_even, 1, threads)
-        f.store(zero, frame.allocate(status))
-        address = f.cast("ptrtoint", self.launcher.context, "i64")
-        with frame.binding({_CONTEXT: address, _THREADS: inner}):
-            self._call(kernel, outer)
-            # Threads race to report a failure. One alone finds the first, and nothing else is lost.
-            with f.when(f.compare("ne", self._scalar(status), zero)):
-                self._call(kernel, None)
-                self._leave_unless(f.const(0, "i1"), self._scalar(status))
+        functions, failures_before = [], []
+        for strand in fork.strands:
+            failures_before.append(len(self.findings.failures))
+            functions.append(self._strand(strand))
+        records, stride = forks.fill_records(frame, functions, failures_before)
+        kernel = forks.fork_kernel(f.module, fork, stride, status)
+        addresses = {
+            forks.CONTEXT: self.launcher.context,
+            forks.RECORDS: records,
+            forks.BLOCKS: frame.block(fork.first_block),
+        }
+        with frame.binding({k: f.cast("ptrtoint", x, "i64") for k, x in addresses.items()}):
+            team = self.team and f.intrinsic("smin", self.team, fork.threads)
+            self._call_fallible(kernel, team, status)
+        return fork.cycles
+
+    def _strand(self, strand: Strand) -> forks.StrandFunction:
+        frame = forks.StrandFrame(self.frame.f.module, strand)
+        launcher, team = Launcher(frame, frame.context), self.team and frame.team
+        own = replace(self.findings, failures=[])
+        inner = StepEmitter(
+            frame, launcher, team, lambda code: frame.f.do(f"ret {code}"), own, self.timers
+        )
+        inner._poller.spend(frame.size(inner.emit(strand.steps)))
+        inner._poll()
+        self.findings.failures += own.failures
+        self.findings.is_parallel |= own.is_parallel
+        self.findings.polls = True
+        return frame.finish()
+
+    def _call_fallible(self, kernel: Kernel, team: Reg | None, status: Buffer) -> None:
+        f = self.frame.f
+        f.store(zero := f.const(0, "i32"), self.frame.allocate(status))
+        self._call(kernel, team)
+        # Threads race to report a failure. One alone finds the first, and nothing else is lost.
+        with f.when(f.compare("ne", self._scalar(status), zero)):
+            self._call(kernel, None)
+            self._leave_unless(f.const(0, "i1"), self._scalar(status))
+
+    def _slabs(self, slabs: Slabs) -> Size:
+        frame, f, status = self.frame, self.frame.f, Buffer(dtypes.INT32, 1)
+        kernel = self._slab_kernel(slabs, status)
+        with frame.binding({_CONTEXT: f.cast("ptrtoint", self.launcher.context, "i64")}):
+            self._call_fallible(kernel, self.team, status)
         return kernel.cycles
 
     def _slab_kernel(self, slabs: Slabs, status: Buffer) -> Kernel:
@@ -305,9 +339,9 @@ class StepEmitter:
             f.do("ret void")
 
         launcher = Launcher(frame, f.cast("inttoptr", frame.symbol(_CONTEXT), "ptr"))
-        threads = self.threads and frame.symbol(_THREADS)
+        team = self.team and frame.team
         timers = None if slabs.is_map else self.timers
-        inner = StepEmitter(frame, launcher, threads, leave, self.findings, timers)
+        inner = StepEmitter(frame, launcher, team, leave, self.findings, timers)
         with (
             f.loop(frame.first_task, frame.end_task) as slab,
             frame.binding({slabs.loop.name: slab.index}),
@@ -317,5 +351,5 @@ class StepEmitter:
             each = sizes.substitute(inner.emit(slabs.steps), {slabs.loop.name: 0})
             inner._poller.spend(frame.size(each))
         kernel = frame.finish("slabs", slabs.loop.extent, slabs.loop.extent * each)
-        kernel.polls = slabs.is_map
+        kernel.polls, kernel.is_nesting = slabs.is_map, inner._is_parallel
         return kernel

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from headrace.backends.cpu.codegen import nests
 from headrace.backends.cpu.codegen.assembler import Function, Module, Reg
+from headrace.backends.cpu.codegen.frame import Kernel
 from headrace.backends.cpu.schedule.arena import is_on_stack
 from headrace.backends.cpu.schedule.loops import Call, Copy, Nest, Nonzero, Rows, Slabs, Sort, Step
 from headrace.ir.core import HostFunction
@@ -17,20 +18,21 @@ TIMES = "headrace_times"
 
 class Timers:
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: dict[Step, Kernel | None] = {}
         """Their nanoseconds and runs add up in the global `TIMES`, two int64 each."""
+        self.latest: Kernel | None = None
 
     @contextmanager
     def around(self, f: Function, step: Step) -> Iterator[None]:
         if not _is_worth_timing(step):
             yield
             return
-        start = _now(f)
+        start, self.latest = _now(f), None
         yield
         for position, amount in enumerate(f.alike(_now(f) - start, 1), 2 * len(self.steps)):
             total = f.at(Reg(f, f"@{TIMES}", "ptr"), "i64", position)
             f.value(f"atomicrmw add {total}, {amount} monotonic", "i64")
-        self.steps.append(step)
+        self.steps[step] = self.latest
 
     def declare(self, module: Module) -> None:
         count = 2 * len(self.steps) + 1

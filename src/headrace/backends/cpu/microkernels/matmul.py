@@ -17,6 +17,7 @@ from headrace.backends.cpu.codegen.conversions import memory_kind
 from headrace.backends.cpu.codegen.frame import Kernel, KernelFrame
 from headrace.backends.cpu.codegen.reductions import Elements
 from headrace.backends.cpu.microkernels.epilogues import Block, epilogue_for, row_condition
+from headrace.backends.cpu.microkernels.instructions import multiply_add
 from headrace.backends.cpu.microkernels.tiles import tiling
 from headrace.backends.cpu.microkernels.totals import BLOCK, Totals
 from headrace.backends.cpu.schedule import vectorize
@@ -49,6 +50,8 @@ class _ProductEmitter:
         self._frame = KernelFrame(module)
         self._f, self._dtype = self._frame.f, product.tile.dtype
         self._kind, self._lanes = memory_kind(self._dtype), module.target.lanes(self._dtype)
+        types = product.left.dtype, product.right.dtype, self._dtype
+        self._instruction = multiply_add(*types, module.target)
         self._batch = nest.loops[: product.batch]
         self._depth, operands = vectorize.joined(product.contracted, [product.left, product.right])
         self._left, self._right = operands
@@ -57,6 +60,9 @@ class _ProductEmitter:
         self._left_rows, (self._left,) = vectorize.joined(rows, [self._left])
         self._rows, self._condition = rows, row_condition(nest)
         self._row_count, self._width = iterations(rows), int(product.lane.extent)
+        self._step = self._width * self._instruction.group
+        """The elements of a panel that one step takes."""
+        self._step_bytes = self._step * self._right.dtype.itemsize
         self._rows_lead = not self._batch or (
             all(_outermost(x, nest.loops[:-1]) in rows for x in (product.left, nest.targets[0]))
         )
@@ -67,8 +73,8 @@ class _ProductEmitter:
             self._width,
             self._left_bytes(),
             _likely(self._batch),
-            self._dtype,
-            module.target,
+            self._instruction,
+            module,
             has_weights=product.right.memory.home is None,
             rows_lead=self._rows_lead,
         )
@@ -78,7 +84,8 @@ class _ProductEmitter:
         assert self._left.buffer
         rows = _likely(self._left_rows)
         stored = sizes.hint(self._left.buffer.size) * rows // max(sizes.hint(self._row_count), 1)
-        return min(rows * _likely(self._depth), stored) * self._dtype.itemsize
+        terms = _likely(self._depth) * self._instruction.group
+        return min(rows * terms, stored) * self._left.dtype.itemsize
 
     def emit(self) -> Kernel:
         frame, f, tile, product = self._frame, self._f, self._tiling, self._product
@@ -122,7 +129,7 @@ class _ProductEmitter:
     def _start(self, operand: Expr, zero: Sequence[Loop]) -> Reg:
         assert operand.buffer
         offset = sizes.substitute(operand.offset, {loop.name: 0 for loop in zero})
-        return self._f.at(self._frame.pointer(operand.buffer), self._kind, self._frame.size(offset))
+        return _at(self._frame.pointer(operand.buffer), operand, self._frame.size(offset))
 
     def _row_table(self, first_row: Reg, end_row: Reg) -> Reg:
         """Where each row starts. The last is repeated, to fill the last tile."""
@@ -200,8 +207,8 @@ class _ProductEmitter:
             has_several = height == tile.rows and tile.block_rows >= 2 * tile.rows
             if has_several:
                 # While a panel's tiles run, each asks for its share of the next panel.
-                share = self._prefetch_step() * (size // self._width) // tile.rows
-                at = at._replace(ahead=f.at(f.at(panels[0], self._kind, size), "i8", row * share))
+                share = self._prefetch_step() * (size // self._step) // tile.rows
+                at = at._replace(ahead=f.at(_at(panels[0], self._right, size), "i8", row * share))
             # A tile that may be alone has no such help. In the lowest, loads run ahead anyway.
             is_alone = self._half_tile() > 0 or (height > 2 and not has_several)
             at = at._replace(is_streamed=is_alone)
@@ -212,18 +219,19 @@ class _ProductEmitter:
 
     def _prefetched_panel(self) -> int:
         """The elements in a panel, if the right operand is packed and too large for the cache."""
-        size, panel = iterations(self._depth) * self._width, self._product.panel
+        size, panel = iterations(self._depth) * self._step, self._product.panel
         if not (isinstance(size, int) and sizes.same(_stride(self._right, panel), size)):
             return 0
-        return size if size * panel.likely_extent * self._dtype.itemsize >= _PREFETCHED_BYTES else 0
+        whole = size * panel.likely_extent * self._right.dtype.itemsize
+        return size if whole >= _PREFETCHED_BYTES else 0
 
     def _prefetch_step(self) -> int:
         tiles = max(self._tiling.block_rows // self._tiling.rows, 1)
-        return min(-(-self._width * self._dtype.itemsize // tiles), _LINE)
+        return min(-(-self._step_bytes // tiles), _LINE)
 
     def _sums(self, at: _Pointers, zeros: list[Reg]) -> list[Reg]:
         terms = iterations(self._depth)
-        if sizes.high(terms) <= 2 * BLOCK:
+        if sizes.high(terms) <= 2 * BLOCK or not zeros[0].is_float:
             return self._accumulate(self._depth, at, zeros)
         totals = Totals(zeros, self._frame.size(terms))
         return totals.finish(self._in_blocks(self._depth, at, zeros, totals))
@@ -276,12 +284,12 @@ class _ProductEmitter:
         return sums
 
     def _moved(self, at: _Pointers, depth: list[Loop], steps: Reg) -> _Pointers:
-        f, kind = self._f, self._kind
+        f = self._f
         strides = (_stride(x, depth[0]) for x in (self._left, self._right))
         left, right = (steps * self._frame.size(stride) for stride in strides)
         return _Pointers(
-            [f.at(row, kind, left) for row in at.rows],
-            [f.at(panel, kind, right) for panel in at.panels],
+            [_at(row, self._left, left) for row in at.rows],
+            [_at(panel, self._right, right) for panel in at.panels],
             at.ahead and f.at(at.ahead, "i8", steps * (self._prefetch_step() * _likely(depth[1:]))),
             at.is_streamed,
         )
@@ -290,17 +298,22 @@ class _ProductEmitter:
         self._f.call("llvm.prefetch.p0", "void", [address, "i32 0", f"i32 {4 - cache}", "i32 1"])
 
     def _outer_product(self, at: _Pointers, sums: list[Reg]) -> list[Reg]:
-        f, kind, lanes = self._f, self._kind, self._lanes
+        f, instruction, lanes = self._f, self._instruction, self._lanes
         if at.ahead:
             self._prefetch(at.ahead, cache=2)
         for panel in at.panels if at.is_streamed else ():
-            for line in range(0, self._width * self._dtype.itemsize, _LINE):
+            for line in range(0, self._step_bytes, _LINE):
                 self._prefetch(f.at(panel, "i8", _STREAM_DISTANCE + line), cache=1)
-        starts = (f.at(panel, kind, j) for panel in at.panels for j in range(0, self._width, lanes))
-        columns = [f.load(start, kind, lanes, in_order=f.target.is_x86) for start in starts]
+        offsets = range(0, self._step, lanes * instruction.group)
+        starts = (_at(panel, self._right, j) for panel in at.panels for j in offsets)
+        columns = [instruction.columns(start, lanes) for start in starts]
         totals = iter(sums)
-        scalars = (f.splat(f.load(row, kind), lanes) for row in at.rows)
-        return [f.fma(x, column, next(totals)) for x in scalars for column in columns]
+        rows = (instruction.row(row, lanes) for row in at.rows)
+        return [instruction.apply(x, column, next(totals)) for x in rows for column in columns]
+
+
+def _at(pointer: Reg, operand: Expr, elements: Reg | int) -> Reg:
+    return pointer.f.at(pointer, memory_kind(operand.dtype), elements)
 
 
 def _stride(access: Expr, loop: Loop) -> sizes.Size:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from headrace.backends.cpu.codegen.assembler import Module
+from headrace.backends.cpu.microkernels.instructions import MultiplyAdd
 from headrace.backends.cpu.target import Target
 from headrace.dtypes import DType
 from headrace.ir import sizes
 from headrace.ir.sizes import Size
 
-_L1_BYTES = 16 * 1024  # half of the smallest common cache, for the operand that stays in it
-_L2_BYTES = 192 * 1024
 _BLOCK_BYTES = 16 * 1024
 _MAX_ROWS = 8  # each row takes a general register for its address
-_ENOUGH_TASKS = 16
 _WEIGHTS_BIAS = 6  # weights arrive in a prefetched stream, and another core's results do not
 
 
@@ -49,8 +48,8 @@ def tiling(
     width: int,
     left_bytes: int,
     batches: int,
-    dtype: DType,
-    target: Target,
+    instruction: MultiplyAdd,
+    module: Module,
     *,
     has_weights: bool,
     rows_lead: bool,
@@ -59,21 +58,23 @@ def tiling(
 
     `rows_lead` says that the rows, and not the batch, are outermost in memory.
     """
+    dtype, target = instruction.sums, module.target
     vectors = width // target.lanes(dtype)
-    accumulators = target.registers - vectors - 1
+    accumulators = target.registers - vectors - 1 - instruction.temporaries
     most = min(accumulators // vectors, _MAX_ROWS)
     tile_rows = _tile_rows(rows, most)
     row_count = max(sizes.hint(rows), 1 if isinstance(rows, int) else 4 * most)
     panel_count = max(sizes.hint(panels), 1)
     tile_panels = max(min(8 // (tile_rows * vectors), panel_count), 1)
 
-    panel_bytes = depth * width * dtype.itemsize
-    if panel_bytes * panel_count <= _L1_BYTES or tile_rows == row_count:
+    first_cache, second_cache = target.caches
+    panel_bytes = depth * width * instruction.group * instruction.right.itemsize
+    if panel_bytes * panel_count <= first_cache // 2 or tile_rows == row_count:
         wanted_panels = min(panel_count, 512 // width)
     else:
         wanted_panels = max(64 // width, 1)
     room = _BLOCK_BYTES // (min(wanted_panels, panel_count) * width * dtype.itemsize)
-    in_cache = _L2_BYTES * row_count // max(left_bytes, 1)
+    in_cache = 3 * second_cache // 8 * row_count // max(left_bytes, 1)
     # Threads split the outermost blocks. By rows, each finds its inputs in its own cache, where the
     # last kernel left them; by columns, each fetches only its share of the weights.
     activations = left_bytes + row_count * panel_count * width * dtype.itemsize
@@ -85,9 +86,14 @@ def tiling(
     while True:
         block_panels = _even_share(panel_count, wanted_panels, tile_panels)
         tasks = batches * -(-row_count // block_rows) * -(-panel_count // block_panels)
-        if tasks >= _ENOUGH_TASKS or wanted_panels <= tile_panels:
+        if tasks >= module.enough_tasks:
             break
-        wanted_panels //= 2
+        if wanted_panels > tile_panels:
+            wanted_panels //= 2
+        elif tasks < module.threads and block_rows > tile_rows:
+            block_rows = _even_share(row_count, block_rows // 2, tile_rows)
+        else:
+            break
     return Tiling(tile_rows, tile_panels, block_rows, block_panels, columns_outermost)
 
 

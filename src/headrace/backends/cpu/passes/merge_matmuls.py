@@ -29,7 +29,7 @@ def merge_matmuls(program: Program) -> Program:
             is_thin = work is not None and work <= _MAX_MULTIPLICATIONS
             is_plain = (dot.attrs["batch"], dot.attrs["contract"]) == (0, 1)
             if is_thin and is_plain and dot in live and right in fixed and left not in fixed:
-                groups[left, id(block)].append(dot)
+                groups[left, right.dtype, id(block)].append(dot)
     group_of = {dot: group for group in groups.values() if len(group) > 1 for dot in group}
     return _Merger(program, group_of).run(program) if group_of else program
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Mapping
 
-from headrace.backends.cpu.schedule.loops import Buffer, Step, blocks_of, buffers_of
+from headrace.backends.cpu.schedule.loops import Buffer, Fork, Step, blocks_of, buffers_of
 from headrace.ir import sizes
 from headrace.ir.sizes import Size
 
@@ -34,18 +34,22 @@ class Arena:
         self._free: list[int] = []
         self._free_blocks: list[int] = []
         self._place(steps)
+        forks = [step for step in steps if isinstance(step, Fork)]
+        self.block_of |= {fork.first_block: self.block_count for fork in forks}
+        self.block_count += max((fork.threads * fork.blocks for fork in forks), default=0)
 
     @property
     def is_static(self) -> bool:
         return all(sizes.is_static(slot.values()) for slot in self.slots)
 
-    def offsets(self, symbols: Mapping[str, int]) -> list[int]:
+    def rooms(self) -> list[Size]:
+        """How many bytes each slot takes."""
+        largest = (functools.reduce(sizes.maximum, slot.values()) for slot in self.slots)
+        return [sizes.ceildiv(size, ALIGNMENT) * ALIGNMENT + _STAGGER for size in largest]
+
+    def starts(self) -> list[Size]:
         """Where each slot starts, and then where the arena ends."""
-        offsets = [0]
-        for slot in self.slots:
-            size = max(sizes.evaluate(size, symbols) for size in slot.values())
-            offsets.append(offsets[-1] + -(-size // ALIGNMENT) * ALIGNMENT + _STAGGER)
-        return offsets
+        return [*itertools.accumulate([0, *self.rooms()])]
 
     def indent(self, buffer: Buffer) -> int:
         """How far into its slot a buffer starts, where sizes are fixed.
@@ -55,14 +59,6 @@ class Arena:
         """
         room = max(map(int, self.slots[self.slot_of[buffer]].values()))
         return (room - int(buffer.bytes)) // (2 * ALIGNMENT) * ALIGNMENT
-
-    def starts(self) -> list[Size]:
-        """Like `offsets`, as expressions of the symbolic sizes."""
-        starts: list[Size] = [0]
-        for slot in self.slots:
-            lines = sizes.ceildiv(functools.reduce(sizes.maximum, slot.values()), ALIGNMENT)
-            starts.append(starts[-1] + lines * ALIGNMENT + _STAGGER)
-        return starts
 
     def _place(self, steps: list[Step]) -> None:
         own = [[b for b in buffers_of(step) if b.home is steps] for step in steps]
@@ -77,7 +73,7 @@ class Arena:
                     self.block_of[buffer] = self._take_block()
                 elif not buffer.is_on_heap and buffer not in self.slot_of:
                     self.slot_of[buffer] = self._take(buffer.bytes)
-            for block in blocks_of(step):
+            for block in () if isinstance(step, Fork) else blocks_of(step):
                 self._place(block)
             self._free += (self.slot_of[x] for x in ending[position] if not x.is_on_heap)
             self._free_blocks += (self.block_of[x] for x in ending[position] if x.is_on_heap)

@@ -15,6 +15,7 @@ from headrace.backends.cpu.schedule.loops import (
     Check,
     Copy,
     Expr,
+    Fork,
     Map,
     Nest,
     Step,
@@ -55,9 +56,8 @@ class _Merger:
                 self._used[buffer].add(position)
             for buffer in writes:
                 self._written[buffer].add(position)
-        self._may_stop = [
-            i for i, step in enumerate(steps) if isinstance(step, Check | Call | While | Case | Map)
-        ]
+        fallible = Check | Call | While | Case | Map | Fork
+        self._may_stop = [i for i, step in enumerate(steps) if isinstance(step, fallible)]
 
     def run(self) -> None:
         copies = {i: step for i, step in enumerate(self._steps) if isinstance(step, Copy)}

@@ -13,6 +13,7 @@ from headrace.backends.cpu.schedule.loops import (
     Call,
     Case,
     Copy,
+    Fork,
     Move,
     Reserve,
     Step,
@@ -31,7 +32,9 @@ def use_heap(steps: list[Step]) -> None:
 
 
 def _on_heap(buffers: list[Buffer]) -> frozenset[Buffer]:
-    return frozenset(x for x in buffers if x.home is not None and sizes.computed(x.size))
+    return frozenset(
+        x for x in buffers if x.is_on_heap or (x.home is not None and sizes.computed(x.size))
+    )
 
 
 class _Effect(NamedTuple):
@@ -59,6 +62,10 @@ class _Moves:
             elif isinstance(step, Case):
                 for branch in step.branches:
                     self.convert(branch, live)
+            elif isinstance(step, Fork):  # what its strands share, they must not take
+                shared = frozenset(x for x in _on_heap(buffers_of(step)) if x.home is steps)
+                for strand in step.strands:
+                    self.convert(strand.steps, shared)
             elif isinstance(step, Copy):
                 pair = [step.source.root, step.target.root]
                 if len(_on_heap(pair)) == 2 and pair[0] not in live:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from headrace.dtypes import DType
+from headrace.dtypes import UINT8, DType
 from headrace.ir import sizes
 from headrace.ir.core import HostFunction
 from headrace.ir.failure import Failure
@@ -14,6 +14,8 @@ from headrace.ir.sizes import Shape, Size, Sym
 
 if TYPE_CHECKING:
     from headrace.backends.cpu.routines import Translation
+
+_MOST_THREADS_IN_FORK = 8
 
 
 @dataclass(eq=False)
@@ -161,6 +163,7 @@ class Product:
     right: Expr
     """Its offset runs over `panel` and `lane` in place of the column."""
     contracted: list[Loop]
+    """A step takes as many terms as the multiply-add for the operands' types does."""
     batch: int
     panel: Loop
     lane: Loop
@@ -232,6 +235,29 @@ class Map:
 
     loop: Loop
     steps: list[Step]
+
+
+@dataclass(eq=False)
+class Strand:
+    steps: list[Step]
+    given: dict[str, Size] = field(default_factory=dict)
+    """The sizes that it takes as parameters, by the names that they have in it."""
+
+
+@dataclass(eq=False)
+class Fork:
+    """Strands that may run in any order, or twice. Each thread has blocks for their temporaries."""
+
+    strands: list[Strand]
+    cycles: Size
+    blocks: int = 0
+    """How many each thread has."""
+    first_block: Buffer = field(default_factory=lambda: Buffer(UINT8, 0))
+    """It stands for all the threads' blocks, which follow each other."""
+
+    @property
+    def threads(self) -> int:
+        return min(len(self.strands), _MOST_THREADS_IN_FORK)
 
 
 @dataclass(eq=False)
@@ -335,7 +361,7 @@ class Case:
 
 
 Step: TypeAlias = (
-    Nest | Rows | Slabs | Map | Copy | Swap | Sort | Nonzero
+    Nest | Rows | Slabs | Map | Fork | Copy | Swap | Sort | Nonzero
     | Bind | Call | Reserve | Move | Publish | Check | While | Case
 )  # fmt: skip
 
@@ -345,6 +371,8 @@ def blocks_of(step: Step) -> list[list[Step]]:
         return [step.test, step.body, step.exit]
     if isinstance(step, Map):
         return [step.steps]
+    if isinstance(step, Fork):
+        return [strand.steps for strand in step.strands]
     return step.branches if isinstance(step, Case) else []
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from headrace import dtypes
+from headrace.backends.cpu.codegen.convention import MAX_THREADS
 from headrace.backends.cpu.schedule.arena import Arena
 from headrace.backends.cpu.schedule.loops import Buffer, Loop, Map, Slabs, Step, blocks_of
-from headrace.backends.cpu.system.pool import MAX_THREADS
 from headrace.ir import sizes
 
 

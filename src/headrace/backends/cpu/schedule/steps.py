@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from headrace import dtypes
+from headrace.backends.cpu.schedule.forks import gather_forks
 from headrace.backends.cpu.schedule.loops import (
     Bind,
     Buffer,
@@ -23,6 +24,7 @@ from headrace.backends.cpu.schedule.loops import (
     accesses,
 )
 from headrace.backends.cpu.schedule.stores import Stores
+from headrace.backends.cpu.schedule.strands import Strands
 from headrace.backends.cpu.schedule.tracing import Tracer
 from headrace.backends.cpu.target import Target
 from headrace.ir import counting, primitives, sizes
@@ -40,13 +42,16 @@ class Steps:
 
 def steps_of(program: Program, target: Target) -> Steps:
     """The program may hold no constant but scalars."""
-    writer = _Writer(program.body, target)
+    strands = Strands(program)
+    writer = _Writer(program.body, target, strands.places)
     parameters = [
         Buffer(value.dtype, value.size, is_state=role is Role.STATE)
         for value, role in zip(program.body.parameters, program.roles)
     ]
     results = [Buffer(value.dtype, value.size) for value in program.body.results]
     steps = writer.block(program.body, parameters, results)
+    if strands.cycles:
+        gather_forks(steps, writer.places, strands.cycles)
     for position, value in enumerate(program.body.results):
         if sizes.computed_in(value.shape):
             source, results[position] = results[position], Buffer(dtypes.INT64, 1 + value.rank)
@@ -80,10 +85,11 @@ class _Writer(Stores):
     def _instructions(self, block: Block) -> None:
         outer, self._assembled = self._assembled, set()
         for instruction in block.instructions:
-            if instruction.op not in primitives.PURE:
-                self._effect(instruction)
-            elif instruction.results[0] in self._fusion.stored:
-                self._store(instruction.results[0])
+            with self._placed_with(instruction):
+                if instruction.op not in primitives.PURE:
+                    self._effect(instruction)
+                elif instruction.results[0] in self._fusion.stored:
+                    self._store(instruction.results[0])
         self._assembled = outer
 
     def _effect(self, instruction: Instruction) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 
 from headrace import dtypes
+from headrace.backends.cpu.microkernels.instructions import multiply_add
 from headrace.backends.cpu.microkernels.tiles import panel_width
 from headrace.backends.cpu.schedule import indexing, pad_concat_elision
 from headrace.backends.cpu.schedule.fusion import Fusion, Part
@@ -24,15 +26,18 @@ from headrace.backends.cpu.schedule.loops import (
     Sort,
     Step,
 )
+from headrace.backends.cpu.schedule.strands import APART, Place
 from headrace.backends.cpu.schedule.tracing import Tracer, apply, as_int64, weighted_sum
 from headrace.backends.cpu.target import Target
 from headrace.ir import primitives, sizes
-from headrace.ir.core import Block, Value
+from headrace.ir.core import Block, Instruction, Value
 from headrace.ir.sizes import Shape, Size
 
 
 class Stores:
-    def __init__(self, body: Block, target: Target) -> None:
+    def __init__(self, body: Block, target: Target, places: Mapping[Instruction, Place]) -> None:
+        self._instruction_places = places
+        self.places: dict[Step, Place] = {}
         self._fusion, self._target = Fusion(body), target
         self._buffers: dict[Value, Buffer] = {}
         self._steps: list[Step] = []
@@ -40,6 +45,15 @@ class Stores:
         self._shifted = pad_concat_elision.read_only_in_shifts(body)
         self._assembled: set[Value] = set()  # those of them that this block need not store
         self._names, self._is_in_map = 0, False
+
+    @contextmanager
+    def _placed_with(self, instruction: Instruction | None) -> Iterator[None]:
+        """The steps that are added meanwhile get its place, unless they have one."""
+        steps, count = self._steps, len(self._steps)
+        yield
+        if instruction and (place := self._instruction_places.get(instruction)):
+            for step in steps[count:]:
+                self.places.setdefault(step, place)
 
     def _temporary(self, like: Value) -> Buffer:
         return Buffer(like.dtype, like.size, self._steps)
@@ -122,7 +136,11 @@ class Stores:
         batch, count = dot.attrs["batch"], dot.attrs["contract"]
         loops, index = loops_over(dot.shape[:-1], "i")
         column = Loop("column", dot.shape[-1])
-        contracted, depth = loops_over(left.shape[left.rank - count :], "k")
+        group = multiply_add(left.dtype, right.dtype, dot.dtype, self._target).group
+        steps = [group if axis == left.rank - 1 else 1 for axis in range(left.rank)[dot.rank - 1 :]]
+        extents = tuple(map(sizes.floordiv, left.shape[left.rank - count :], steps))
+        contracted, taken = loops_over(extents, "k")
+        depth = [position * step for position, step in zip(taken, steps)]
         width = panel_width(column.extent, dot.dtype, self._target)
         panel, lane = Loop("panel", sizes.ceildiv(column.extent, width)), Loop("lane", width)
         in_panel = (*index[:batch], *depth, panel.index * width + lane.index)
@@ -139,8 +157,15 @@ class Stores:
         starts: list[Size] = [0] * value.rank
         axis = value.attrs["axis"]
         for position, part in enumerate(value.operands):
-            self._move((value, position), part, buffer, _shifted(starts))
+            with self._placed_with(self._strand_that_writes(part, value)):
+                self._move((value, position), part, buffer, _shifted(starts))
             starts[axis] = self._short(starts[axis] + part.shape[axis])
+
+    def _strand_that_writes(self, part: Value, concat: Value) -> Instruction | None:
+        """A strand puts its part in place itself, if the memory is there when it starts."""
+        place = self._instruction_places.get(part.producer) if part.producer else None
+        is_ready = not concat.depth and not sizes.computed_in(concat.shape)
+        return part.producer if is_ready and place and place.strand > APART else None
 
     def _short(self, size: Size) -> Size:
         """A running sum of run-time sizes gets a name, so that equal parts have equal kernels."""

@@ -27,6 +27,7 @@ close_file = External("i32 @close(i32)")
 lseek = External("i64 @lseek(i32, i64, i32)")
 pread = External("i64 @pread(i32, ptr, i64, i64)")
 
+clock_gettime = External("i32 @clock_gettime(i32, ptr)")
 getentropy = External("i32 @getentropy(ptr, i64)")
 getpid = External("i32 @getpid()")
 sched_yield = External("i32 @sched_yield()")
@@ -46,6 +47,7 @@ errno_location = External("ptr @__errno_location()")
 sched_cpucount = External("i32 @__sched_cpucount(i64, ptr)")
 sched_getaffinity = External("i32 @sched_getaffinity(i32, i64, ptr)")
 
+CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID = 1, 3
 ENOENT, EINTR, ENOMEM, EACCES, ENOTDIR = 2, 4, 12, 13, 20
 MADV_HUGEPAGE = 14
 O_CLOEXEC, O_NONBLOCK = 0o2000000, 0o4000

@@ -9,10 +9,12 @@ import ctypes
 import functools
 import os
 from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
-from headrace.backends.cpu.codegen.assembler import Function, Reg
-from headrace.backends.cpu.codegen.convention import flushing_subnormals
+from headrace.backends.cpu.codegen.float_mode import flushing_subnormals
+
+if TYPE_CHECKING:  # a warm start counts the cores, and writes no code
+    from headrace.backends.cpu.codegen.assembler import Function, Reg
 
 # With `int` and None, the annotations of a function that native code calls.
 Address: TypeAlias = Annotated[int, "ptr"]
@@ -54,7 +56,7 @@ class External(Intrinsic):
 
     def address(self, f: Function) -> Reg:
         f.module.declarations.add(f"declare {self._declaration}")
-        return Reg(f, self._name, "ptr")
+        return f.address_of(self._name)
 
     def _call(self, f: Function, *words: Reg) -> Reg | None:
         kinds = [kind for kind in self._kinds if kind != "..."]
@@ -120,8 +122,9 @@ def exchange(f: Function, record: Reg, position: Reg, value: Reg) -> Reg:
 
 
 @Intrinsic
-def atomic_add(f: Function, record: Reg, position: Reg, amount: Reg) -> None:
-    f.value(f"atomicrmw add {_field(record, position)}, {amount} seq_cst", "i64")
+def atomic_add(f: Function, record: Reg, position: Reg, amount: Reg) -> Reg:
+    """Gives the old value."""
+    return f.value(f"atomicrmw add {_field(record, position)}, {amount} seq_cst", "i64")
 
 
 @Intrinsic

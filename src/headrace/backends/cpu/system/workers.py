@@ -1,0 +1,122 @@
+"""A worker's life: it joins jobs, spins between them, sleeps, and rests on a busy machine.
+
+A worker that shares its core with other work is a loss: it spins on time that others need, and is
+put off in the middle of a piece for which its caller waits. So one that is awake but gets little of
+its core sleeps, and is not woken for a while. That time grows for as long as the machine is busy.
+"""
+
+from __future__ import annotations
+
+from headrace.backends.cpu.system.jobs import ticket_of, work
+from headrace.backends.cpu.system.pool_records import Slot, Worker
+from headrace.backends.cpu.system.posix import (
+    CLOCK_MONOTONIC,
+    CLOCK_THREAD_CPUTIME_ID,
+    clock_gettime,
+    pthread_cond_broadcast,
+    pthread_cond_wait,
+    pthread_mutex_lock,
+    pthread_mutex_unlock,
+    sched_yield,
+)
+from headrace.backends.cpu.system.raw import (
+    Address,
+    atomic_get,
+    atomic_put,
+    call_flushing_subnormals,
+    field,
+    get,
+    pause,
+    prefetch,
+    put,
+    stack,
+)
+
+EAGER_SPINS = 4000
+"""After about a tenth of a millisecond, a thread that waits lets others have its core."""
+
+_SPINS_BETWEEN_LOOKS = 64
+_MILLISECOND = 10**6
+_AWAKE = _MILLISECOND // 2  # with no job, which bridges the gap between two calls
+_WINDOW = 20 * _MILLISECOND
+_SHORTEST_REST, _LONGEST_REST = 5 * _MILLISECOND, 640 * _MILLISECOND
+_SHARES_LOOKED_AT = 4
+
+
+def nanoseconds(clock: int) -> int:
+    time = stack(2)
+    put(time, 0, 0)
+    put(time, 1, 0)
+    clock_gettime(clock, time)
+    return get(time, 0) * 1000 * _MILLISECOND + get(time, 1)
+
+
+def wake(worker: int) -> None:
+    pthread_mutex_lock(field(worker, Worker.MUTEX))
+    atomic_put(worker, Worker.IS_ASLEEP, 0)
+    pthread_mutex_unlock(field(worker, Worker.MUTEX))
+    pthread_cond_broadcast(field(worker, Worker.CONDITION))
+
+
+def start_worker(worker: Address) -> Address:
+    call_flushing_subnormals(_serve, worker)
+    return 0
+
+
+def _serve(worker: int) -> None:
+    slot, word, rest = atomic_get(worker, Worker.WATCHED), 0, _SHORTEST_REST
+    now = nanoseconds(CLOCK_MONOTONIC)
+    last_job, window = now, now
+    used = nanoseconds(CLOCK_THREAD_CPUTIME_ID)
+    while slot:
+        has_news = _wait(worker, slot, word, now - last_job)
+        slot = atomic_get(worker, Worker.WATCHED)
+        if not slot:
+            return
+        word = atomic_get(slot, Slot.TICKET) if has_news else word
+        has_worked = has_news and _join(slot, word, get(worker, Worker.NUMBER))
+        now = nanoseconds(CLOCK_MONOTONIC)
+        last_job = now if has_worked else last_job
+        is_crowded = False
+        if now - window > _WINDOW:
+            before, used = used, nanoseconds(CLOCK_THREAD_CPUTIME_ID)
+            is_crowded = 0 < 3 * (used - before) < 2 * (now - window)
+            atomic_put(worker, Worker.RESTS_UNTIL, now + rest if is_crowded else 0)
+            rest = min(4 * rest, _LONGEST_REST) if is_crowded else max(rest // 4, _SHORTEST_REST)
+            window = now
+        if is_crowded or now - last_job > _AWAKE:
+            _sleep(worker)
+            last_job = nanoseconds(CLOCK_MONOTONIC)
+            now, window = last_job, window + last_job - now
+
+
+def _wait(worker: int, slot: int, word: int, idle: int) -> bool:
+    """For a moment. Returns whether there is another job, or another slot to watch."""
+    if idle > 0:
+        sched_yield()
+    for _ in range(_SPINS_BETWEEN_LOOKS if idle > 0 else EAGER_SPINS):
+        if atomic_get(worker, Worker.WATCHED) != slot or atomic_get(slot, Slot.TICKET) != word:
+            return True
+        pause()
+    return False
+
+
+def _join(slot: int, word: int, number: int) -> bool:
+    """These fields may be those of a later job. Then no piece of this one is left to take."""
+    ticket, offset = ticket_of(word), number - atomic_get(slot, Slot.FIRST)
+    stride = max(atomic_get(slot, Slot.STRIDE), 1)
+    position = offset if stride == 1 else offset // stride
+    if position <= 0 or position >= ticket.threads or position * stride != offset:
+        return False
+    prefetch(atomic_get(slot, Slot.ARGUMENTS))
+    # A look at another's share costs its owner a cache miss, which a small job would feel.
+    work(slot, ticket, position, _SHARES_LOOKED_AT if ticket.pieces > 1 else 1)
+    return True
+
+
+def _sleep(worker: int) -> None:
+    pthread_mutex_lock(field(worker, Worker.MUTEX))
+    atomic_put(worker, Worker.IS_ASLEEP, 1)
+    while atomic_get(worker, Worker.IS_ASLEEP) != 0 and atomic_get(worker, Worker.WATCHED) != 0:
+        pthread_cond_wait(field(worker, Worker.CONDITION), field(worker, Worker.MUTEX))
+    pthread_mutex_unlock(field(worker, Worker.MUTEX))
