@@ -111,7 +111,42 @@ def pictures() -> Pipeline:
     return tf.data.Dataset.from_tensor_slices(files), decode
 
 
-PIPELINES = {f.__name__: f for f in (arithmetic, tabular, records, images, text, loop, pictures)}
+def _jpegs() -> tf.data.Dataset:
+    """Of several sizes and about 30 KB, each with a seed."""
+    coarse = rng.random((513, 12, 16, 3), np.float32) * 255
+
+    def photo(number: int) -> bytes:
+        size = 300 + number % 3 * 37, 400 + number % 5 * 25
+        pixels = tf.image.resize(coarse[number], size, "bicubic") + rng.normal(0, 8, (*size, 3))
+        return tf.io.encode_jpeg(tf.saturate_cast(pixels, tf.uint8), quality=85).numpy()
+
+    columns = [*map(photo, range(len(coarse)))], rng.integers(1 << 30, size=(len(coarse), 2))
+    return tf.data.Dataset.from_tensor_slices(columns)
+
+
+def thumbnails() -> Pipeline:
+    """Most of the time goes into libjpeg, which is the same for all."""
+    return _jpegs(), lambda file, _: tf.image.resize(tf.io.decode_jpeg(file, 3), [128, 128]) / 255
+
+
+def photos() -> Pipeline:
+    """A crop, a flip and colour jitter, as for training an image classifier."""
+
+    def augment(file: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        image = tf.image.resize(tf.io.decode_jpeg(file, 3), [256, 256]) / 255
+        image = tf.image.stateless_random_crop(image, [224, 224, 3], seed)
+        image = tf.image.stateless_random_flip_left_right(image, seed + 1)
+        image = tf.image.stateless_random_brightness(image, 0.2, seed + 2)
+        image = tf.image.stateless_random_contrast(image, 0.8, 1.2, seed + 3)
+        return (tf.clip_by_value(image, 0, 1) - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+
+    return _jpegs(), augment
+
+
+PIPELINES = {
+    f.__name__: f
+    for f in (arithmetic, tabular, records, images, text, loop, pictures, thumbnails, photos)
+}
 OURS = {"vectorize": headrace.data.vectorize, "from_tensorflow": headrace.data.from_tensorflow}
 
 

@@ -113,7 +113,7 @@ def test_damaged_files(cli, saved):
     Path("rows").write_bytes(Path("rows").read_bytes()[:-6])
     assert "DataLossError: rows, record 23: " in error()
     write_records("rows", [example(x=X[0], ids=0), example(x=X[:2], ids=0)])
-    assert "record 2: the 4 values of feature 'x'" in error()
+    assert "record 2: input 'x' must be float32[?, 2]: got shape [1, 4]" in error()
     write_records("rows", [b"\xff"])
     assert "record 1: a record is not a serialised tf.Example" in error()
     write_rows("arrays", "rows", ids=IDS[1:])

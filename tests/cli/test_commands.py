@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 from headrace.cli import COMMANDS
-from headrace.cli.difference import compare
+from headrace.cli.comparison import compare
 from headrace.invocation.source import Source
 from headrace.ops.registry import definitions
 
@@ -203,7 +203,7 @@ def test_verify_without_tensorflow(cli, saved, monkeypatch):
     ],
 )
 def test_comparison(got, want, agrees):
-    assert (compare(np.float32(got), np.float32(want), None).problem is None) == agrees
+    assert (compare(np.float32(got), np.float32(want), 1e-4).problem is None) == agrees
 
 
 def test_ctrl_c(cli, saved, monkeypatch):

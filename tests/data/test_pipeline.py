@@ -171,11 +171,6 @@ def test_an_abandoned_pass_stops_its_thread():
     assert not producer.is_alive()
 
 
-def test_python_code_is_refused_up_front():
-    with pytest.raises(headrace.UnimplementedError, match="PyFunc"):
-        from_tensorflow(Dataset.from_generator(lambda: range(3), tf.int64))
-
-
 def write_records(path, records, compression=""):
     with tf.io.TFRecordWriter(str(path), compression) as writer:
         for record in records:

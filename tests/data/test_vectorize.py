@@ -103,7 +103,7 @@ UNCHANGED = {
     "calls Python": lambda: NUMBERS.map(lambda x: tf.numpy_function(abs, [x], tf.int64)).batch(2),
     "not plain tensors": lambda: NUMBERS.map(lambda x: tf.ragged.range([x])).batch(2),
     "still run for each": lambda: NUMBERS.map(tf.io.serialize_tensor).batch(2),
-    "cannot rebuild the Window": lambda: BATCHES.window(2),
+    "cannot rebuild the Snapshot": lambda: BATCHES.snapshot("never written"),
     "shows no map": lambda: NUMBERS.batch(2),
 }
 

@@ -15,8 +15,9 @@ from unittest import mock
 
 import numpy as np
 
-from headrace.batch.job import Answer, Job, Runner
-from headrace.batch.reading import Batch, InputFile
+from headrace.batch.files import Chunk, InputFile
+from headrace.batch.job import Job
+from headrace.batch.runner import Answer, Runner
 from headrace.errors import (
     Error,
     FailedPreconditionError,
@@ -24,14 +25,13 @@ from headrace.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
+from headrace.invocation.functions import connect_function
 from headrace.invocation.source import Source
 from headrace.model import Model
 from headrace.runtime.settings import absolute_paths
 
 LOCAL = "local"
 
-# A task is worth its cost with a few batches, and must not hold much.
-_TASK_BATCHES, _TASK_BYTES = 8, 8 << 20
 _READERS = 4
 _ATTEMPTS = 4
 
@@ -144,18 +144,14 @@ def _unpacked(block: dict[str, Any]) -> Iterator[Any]:
 
 
 def _read(block: dict[str, Any], job: Job) -> Iterator[dict[str, Any]]:
-    task: list[Batch] = []
     try:
         for file in _unpacked(block):
-            for batch in job.batches(file):
-                task.append(batch)
-                if len(task) == _TASK_BATCHES or sum(x.size for x in task) >= _TASK_BYTES:
-                    yield _packed(task)
-                    task = []
+            for chunk in job.chunks(file):
+                yield _packed([chunk])
     except Error as error:
-        yield _packed([*task, error])
+        yield _packed([error])
     else:
-        yield _packed(task)
+        yield _packed([])  # a task must give something, even for a file with no rows
 
 
 class _Attempts:
@@ -180,25 +176,35 @@ class _Worker:
     def __call__(self, block: dict[str, Any]) -> dict[str, Any]:
         done: list[Answer | Error] = []
         try:
-            for batch in _unpacked(block):
-                done += self._answers(batch)
+            for chunk in _unpacked(block):
+                done += self._answers(chunk)
         except Error as error:
             done.append(error)
         return _packed(done)
 
-    def _answers(self, batch: Batch) -> list[Answer]:
+    def _answers(self, chunk: Chunk, earlier_deaths: int = 0) -> list[Answer]:
         import ray
 
-        if ray.get(self._attempts.begin.remote(batch.place)) > _ATTEMPTS:
-            problem = f"{_ATTEMPTS} workers died on these rows, perhaps for want of memory"
-            raise ResourceExhaustedError(f"{batch.place}: {problem}")
+        deaths = ray.get(self._attempts.begin.remote(chunk.place)) - 1
         try:
-            if self._runner is None:  # here, so that an error in loading keeps its class
-                model = self._source.load(self._source.settings(), cached=True)
-                if version_of(model) != self._version:
-                    problem = "is not the model that the job started with"
-                    raise FailedPreconditionError(f"on a worker, {self._source.path} {problem}")
-                self._runner = Runner(self._job, model)
-            return list(self._runner.answers(batch))
+            if deaths and len(chunk.numbers) > self._job.batch_size:  # to tell which batch it is
+                return [
+                    x for part in chunk.parts(self._job.batch_size) for x in self._answers(part, 1)
+                ]
+            if deaths + earlier_deaths >= _ATTEMPTS:
+                problem = f"{_ATTEMPTS} workers died on these rows, perhaps for want of memory"
+                raise ResourceExhaustedError(f"{chunk.place}: {problem}")
+            return [self._loaded().answer(chunk)]
         finally:
-            self._attempts.end.remote(batch.place)
+            self._attempts.end.remote(chunk.place)
+
+    def _loaded(self) -> Runner:
+        """Not in the constructor, so that an error in loading keeps its class."""
+        if self._runner is None:
+            model = self._source.load(self._source.settings(), cached=True)
+            if version_of(model) != self._version:
+                problem = "is not the model that the job started with"
+                raise FailedPreconditionError(f"on a worker, {self._source.path} {problem}")
+            connect_function(model, self._job.definition)
+            self._runner = Runner(self._job, model)
+        return self._runner

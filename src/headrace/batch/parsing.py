@@ -1,115 +1,154 @@
-"""Makes a call's inputs from a batch of rows."""
+"""Parses a chunk, once, into the values of each input."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from headrace import dtypes
-from headrace.batch.reading import JSON_LINES, Batch
+from headrace.batch import rows
+from headrace.batch.cells import Cells
+from headrace.batch.columns import Columns, Wanted, listed
+from headrace.batch.examples import Feature, serialized
+from headrace.batch.files import CSV, JSON_LINES, PARQUET, Chunk
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError
-from headrace.formats.records.example import feature_values, parse_examples
-from headrace.formats.saved_model.signature_def import TensorInfo
+from headrace.formats.records.example import feature_list, feature_values, parse_examples
+from headrace.formats.saved_model.header import TensorInfo
 from headrace.invocation import input_files, json_tensors
 from headrace.invocation.json_tensors import UNNAMED
-from headrace.runtime.feeds import describe
+from headrace.ir.routine import RunRoutine
+from headrace.signature import RaggedArray
 
 
-@dataclass(frozen=True)
-class Columns:
-    """The inputs that rows are searched for, each with an axis for the rows."""
-
-    infos: Mapping[str, TensorInfo]
-    required: Sequence[str]
-    """A row must have these. The others have a value without it."""
-    uniform: Mapping[str, int | None]
-    """Those that have no such axis in the model, with their ranks. A call takes one row's value."""
+class Parsed(NamedTuple):
+    inputs: dict[str, Cells]
+    kept: Mapping[str, Any]
+    """An array of NumPy or Arrow for each, or a list."""
 
 
-def inputs_of(batch: Batch, columns: Columns, *, whole: bool) -> dict[str, Any]:
-    """Those that the rows have. With `whole`, a record is the only input's string.
+def parse(chunk: Chunk, columns: Columns, run: RunRoutine) -> Parsed:
+    found: dict[str, Any]
+    kept, has_features = chunk.kept, chunk.has_features
+    if chunk.file.form in (CSV, PARQUET):
+        from headrace.batch.tables import parsing
 
-    It also raises if the rows cannot go into one call.
-    """
-    infos, main = columns.infos, columns.required or list(columns.infos)
-    values: Mapping[str, Any]
-    if isinstance(batch.rows, dict):
-        values = batch.rows
-    elif batch.file.form == JSON_LINES:
-        values = _from_json(batch.rows, columns)
-    elif whole:
-        [key] = main
-        records = np.array(batch.rows, object)
-        values = {key: _as_rows(key, infos[key], records, [1] * len(records))}
+        values, kept = parsing.parse(chunk, columns)
+        found = dict[str, Any](values)
+    elif not isinstance(chunk.rows, list):
+        found = {key: Cells(column) for key, column in chunk.rows.items()}
+    elif chunk.file.form == JSON_LINES:
+        found, kept, has_features = _from_json(chunk.rows, columns)
     else:
-        values = _from_examples(batch.rows, columns)
-    if UNNAMED in values and len(main) > 1:
-        raise InvalidArgumentError(f"it has one unnamed value, but the inputs are {list(main)}")
-    if UNNAMED in values:
-        values = {main[0]: values[UNNAMED]}
-    keys = _keys_in([values], columns)
-    inputs = {key: input_files.as_input(key, infos[key], values[key]) for key in keys}
-    return inputs | {key: _one_for_all(key, inputs[key]) for key in keys if key in columns.uniform}
+        found, kept = _from_records(chunk.rows, columns)
+    if UNNAMED in found:
+        if len(main := columns.inputs.required or list(columns.inputs.infos)) > 1:
+            raise InvalidArgumentError(f"it has one unnamed value, but the inputs are {list(main)}")
+        found = {main[0]: found[UNNAMED]}
+    if has_features:
+        assert columns.records is not None
+        infos = columns.features.infos
+        features = {k: _feature(infos[k], found.pop(k)) for k in infos if k in found}
+        _require(columns.features.required, {k: np.diff(x.splits) for k, x in features.items()})
+        found[columns.records] = Cells(serialized(features, len(chunk.numbers), run))
+    inputs: dict[str, Cells] = found
+    _require(columns.inputs.required, {key: cells.present for key, cells in inputs.items()})
+    masks = [cells.present for cells in inputs.values() if cells.present is not None]
+    if len(masks) == len(found) and not np.any(masks, 0).all():
+        raise _lacking(list(columns.inputs.infos))
+    return Parsed(inputs, kept)
 
 
-def _one_for_all(key: str, rows: Array) -> Array:
-    if len(rows) > 1 and not (rows == rows[0]).all():
-        raise InvalidArgumentError(f"the rows differ in {key!r}")
-    return rows[0, ...]
+def _require(keys: Sequence[str], present: Mapping[str, Array | None]) -> None:
+    if missing := [k for k in keys if k not in present or not np.all(_or_all(present[k]))]:
+        raise _lacking(missing)
 
 
-def _keys_in(rows: Sequence[Mapping[str, Any]], columns: Columns) -> list[str]:
-    """The inputs that the rows have, which must be the same in each."""
-    keys = [key for key in columns.infos if key in columns.required or any(key in x for x in rows)]
-    for row in rows:
-        if missing := [key for key in keys or columns.infos if key not in row]:
-            raise InvalidArgumentError(f"it has no value for {', '.join(map(repr, missing))}")
-    return keys
+def _or_all(mask: Array | None) -> Any:
+    return True if mask is None else mask
 
 
-def _from_json(lines: Sequence[bytes], columns: Columns) -> dict[str, Any]:
+def _lacking(keys: Sequence[str]) -> InvalidArgumentError:
+    return InvalidArgumentError(f"it has no value for {listed(keys)}")
+
+
+def _present(found: Sequence[Mapping[str, Any]], key: str) -> Array | None:
+    mask = np.array([key in row for row in found])
+    return None if mask.all() else mask
+
+
+def _keys_in(found: Sequence[Mapping[str, Any]], wanted: Wanted) -> list[str]:
+    return [key for key in wanted.infos if any(key in row for row in found)]
+
+
+def _kept(found: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[str, list[Any]]:
+    if missing := [name for name in names if any(name not in row for row in found)]:
+        raise InvalidArgumentError(f"it has no {listed(missing)} to keep")
+    return {name: [row[name] for row in found] for name in names}
+
+
+def _from_json(
+    lines: Sequence[bytes], columns: Columns
+) -> tuple[dict[str, Cells], dict[str, list[Any]], bool]:
     try:
-        rows = list(map(json_tensors.parse, lines))
+        values = list(map(json_tensors.parse, lines))
     except ValueError as problem:
         reason = getattr(problem, "msg", problem)  # without its own count of lines
         raise InvalidArgumentError(f"it is not valid JSON: {reason}") from None
-    if not any(isinstance(row, dict) for row in rows):
-        return {UNNAMED: rows}
-    keys = _keys_in([row if isinstance(row, dict) else {} for row in rows], columns)
-    values: dict[str, Any] = {key: [row[key] for row in rows] for key in keys}
-    for key, column in values.items():
-        if all(isinstance(x, dict) and x.keys() == {"real", "imag"} for x in column):
-            values[key] = {part: [x[part] for x in column] for part in ("real", "imag")}
-    return values
+    objects = [value if isinstance(value, dict) else {} for value in values]
+    kept, main = _kept(objects, columns.kept), columns.inputs.required or list(columns.inputs.infos)
+    if len(main) == 1:  # bare values may stand among objects
+        objects = [x if isinstance(x, dict) else {main[0]: x} for x in values]
+    elif not any(isinstance(value, dict) for value in values):
+        return {UNNAMED: Cells(values)}, kept, False
+    has_records = any(isinstance(x.get(columns.records or ""), str | bytes) for x in objects)
+    has_features = not has_records and bool(_keys_in(objects, columns.features))
+    keys = _keys_in(objects, columns.wanted(has_features))
+    found = {key: Cells([x.get(key) for x in objects], _present(objects, key)) for key in keys}
+    return found, kept, has_features
 
 
-def _from_examples(records: Sequence[bytes], columns: Columns) -> dict[str, Array]:
-    examples, found = parse_examples(records), {}
-    for key in _keys_in(examples, columns):
-        info = columns.infos[key]
+def _from_records(
+    records: Sequence[bytes], columns: Columns
+) -> tuple[dict[str, Cells], dict[str, list[Any]]]:
+    examples = parse_examples(records) if columns.kept or not columns.records else []
+    lists = {name: [*map(feature_list, x)] for name, x in _kept(examples, columns.kept).items()}
+    kept = {name: [x[0] if len(x) == 1 else x for x in each] for name, each in lists.items()}
+    if columns.records:
+        return {columns.records: Cells(np.array(records, object))}, kept
+    found = {}
+    for key in _keys_in(examples, columns.inputs):
+        info = columns.inputs.infos[key]
         stored = dtypes.INT64 if info.dtype.kind in "biu" else dtypes.FLOAT32
         stored = dtypes.STRING if info.dtype == dtypes.STRING else stored
-        values, counts = feature_values([example[key] for example in examples], stored, key)
-        found[key] = _as_rows(key, info, values, counts)
-    return found
+        values, counts = feature_values([x.get(key, b"") for x in examples], stored, key)
+        flat: Any = RaggedArray(values, rows.splits_of(counts))
+        if info.shape is None and not info.components:  # a single value is then a scalar
+            flat = [x[0] if len(x) == 1 else x for x in rows.as_json(flat, np.ndarray.tolist)]
+        found[key] = Cells(flat, _present(examples, key))
+    return found, kept
 
 
-def _as_rows(key: str, info: TensorInfo, values: Array, counts: Sequence[int]) -> Any:
-    """A feature is flat, so the declared shape has to tell the rest."""
-    if info.kind == "ragged" and len(info.components) == 2:
-        return {"values": values, "row_splits": np.cumsum([0, *counts])}
-    if len(set(counts)) > 1:
-        raise InvalidArgumentError(f"feature {key!r} differs in length from row to row")
-    count = counts[0]
-    row = ((None,) * (count != 1)) if info.shape is None else info.shape[1:]
-    fixed = math.prod(n for n in row if n is not None)
-    shape = [count // max(fixed, 1) if n is None else n for n in row]
-    if row.count(None) > 1 or math.prod(shape) != count:
-        expected = f"a row of {describe(info.dtype, info.shape)}"
-        raise InvalidArgumentError(f"the {count} values of feature {key!r} do not make {expected}")
-    return values.reshape(len(counts), *shape)
+def _feature(info: TensorInfo, cells: Cells | Feature) -> Feature:
+    if isinstance(cells, Feature):
+        return cells
+    values: Any = cells.values
+    if isinstance(values, list):
+        lists = [list(_flattened(value)) for value in values]
+        lengths, values = [*map(len, lists)], [item for each in lists for item in each]
+    else:
+        lengths, values = [math.prod(values.shape[1:])] * len(values), values.ravel()
+    flat = TensorInfo(info.name, info.dtype, (None,))
+    return Feature.of(rows.splits_of(lengths), input_files.as_input(info.name, flat, values))
+
+
+def _flattened(value: Any) -> Iterator[Any]:
+    pending = [] if value is None else [value]
+    while pending:
+        if isinstance(item := pending.pop(), list):
+            pending += reversed(item)
+        else:
+            yield item

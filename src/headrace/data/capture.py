@@ -36,15 +36,25 @@ def from_tensorflow(dataset: Any) -> Pipeline:
         dataset = dataset.map(tf.autograph.experimental.do_not_convert(_components))
     functions = [wrapper.function for stage in stages_of(dataset) for wrapper in stage._functions()]
     settle(graph := graph_of(dataset))
+    _store_variants(graph)
     shaped = {f.signature.name: f for f in graph_with_shapes(functions).library.function}
     for function in graph.library.function:
         if function.signature.name in shaped:
             function.CopyFrom(shaped[function.signature.name])
-    link = Link(graph, {name_of(f): f.captured_inputs for f in functions})
+    link = Link(dataset, graph, {name_of(f): f.captured_inputs for f in functions})
     (result,) = (node for node in graph.node if node.op == "_Retval")
     output = result.input[0]
     graph.node.remove(result)
     return Pipeline(Stored(graph.SerializeToString(), output, structure, {}), None, link)
+
+
+def _store_variants(graph: Any) -> None:
+    """Slices of a sparse or a ragged tensor are constants that no array can hold."""
+    for node in graph.node:
+        if node.op == "Const" and node.attr["dtype"].type == tensorflow().variant.as_datatype_enum:
+            serialized = node.attr["value"].tensor.SerializeToString()
+            node.ClearField("attr")
+            node.op, node.attr["serialized"].s = "_StoredVariants", serialized
 
 
 def _components(*element: Any) -> tuple[Any, ...]:

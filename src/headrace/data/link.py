@@ -1,4 +1,4 @@
-"""Ties a pipeline to the variables and mutable tables of the dataset that it was taken from."""
+"""Ties a pipeline to the variables, tables and Python of the dataset that it was taken from."""
 
 from __future__ import annotations
 
@@ -8,19 +8,26 @@ from typing import Any
 
 import tensorflow as tf
 
+from headrace.data.python_calls import PythonCalls
 from headrace.dtypes import Array
 from headrace.ops.builder import OpBuilder
+from headrace.ops.datasets.generators import LIVE_PYTHON
 from headrace.runtime.session import Session
 from headrace.state.resources import Variable
 from headrace.tf_jit.state import Bound, LiveResource, State
 
+# In the order in which a stage takes what they capture.
+_FUNCTIONS = """f predicate key_func init_func reduce_func window_size_func finalize_func
+    reader_func shard_func"""
+
 
 class Link:
-    def __init__(self, graph: Any, captured: dict[str, list[Any]]) -> None:
+    def __init__(self, dataset: Any, graph: Any, captured: dict[str, list[Any]]) -> None:
         """The graph has a nameless copy of a resource for each use. The copies of one get a name.
 
         `captured` has each function's captured tensors.
         """
+        self.python = PythonCalls(dataset, graph)
         self._state, self._handles = State(), dict[str, Any]()
         self._tables: dict[str, _Table] = {}
         names: dict[int, str] = {}
@@ -40,7 +47,7 @@ class Link:
     @contextmanager
     def building(self, session: Session) -> Iterator[None]:
         """The graph fills its copies as it makes the stages, and that must not reach TensorFlow."""
-        session.store = self._state.store
+        session.store, session.resources[LIVE_PYTHON] = self._state.store, self.python
         variables = (x for x in self.variables.values if isinstance(x, Variable))
         session.variables.update((("variable", "", x.name), x) for x in variables)
         session.resources.update((("table", "", name), x) for name, x in self._tables.items())
@@ -76,11 +83,13 @@ def _resources(graph: Any, captured: dict[str, list[Any]]) -> Iterator[tuple[Any
     """Each node that a stage's function captures, with the tensor that it was made from."""
     nodes = {node.name: node for node in graph.node}
     for node in graph.node:
-        functions = [value.func.name for value in node.attr.values() if value.func.name]
-        if len(functions) != 1 or functions[0] not in captured:
+        functions = [node.attr[name].func.name for name in _FUNCTIONS.split() if name in node.attr]
+        if not all(name in captured for name in functions):
             continue
         first = 1 + len(node.attr["Tstate"].list.type if "Tstate" in node.attr else ())
-        for reference, handle in zip(node.input[first:], captured[functions[0]]):
+        first += node.op == "SnapshotDatasetV2"  # its path
+        handles = (handle for name in functions for handle in captured[name])
+        for reference, handle in zip(node.input[first:], handles):
             source = nodes[reference.partition(":")[0]]
             while source.op == "Identity":
                 source = nodes[source.input[0].partition(":")[0]]

@@ -20,6 +20,7 @@ from headrace.errors import (
     UnimplementedError,
     translate_errors,
 )
+from headrace.forking import new_lock
 from headrace.formats.filesystem.drafts import input_among
 from headrace.formats.saved_model.graph_def import parse_graph
 from headrace.graph.passes.prune import extract
@@ -61,10 +62,8 @@ class Pipeline:
         graph = parse_graph(stored.graph)
         function = extract(graph, [], [parse_port(stored.output)], [])
         if missing := unsupported_in(function, graph.library):
-            hint = "; Python code needs headrace.data.vectorize, which leaves it to TensorFlow"
-            calls_python = any("PyFunc" in op for op in missing)
-            problem = f"the pipeline needs ops that headrace cannot run: {', '.join(missing)}"
-            raise UnimplementedError(problem + hint * calls_python)
+            listed = ", ".join(missing)
+            raise UnimplementedError(f"the pipeline needs ops that headrace cannot run: {listed}")
         # The nodes outside the stages' functions only give variables their first values.
         reached = reachable_nodes(function, graph.library)
         nodes = [node for owner, node in reached if owner is not function]
@@ -73,6 +72,8 @@ class Pipeline:
         everywhere = (Path(Path.cwd().anchor),)
         settings = Settings(readable=everywhere if readable is None else readable)
         self._session = session = Session(graph, settings)
+        # Other threads could not get at the variables while a turn that writes holds their lock.
+        session.maps_side_by_side, self._drawing = not self._writes, new_lock()
         session.state.log = Log()
         session.state.on_host = True  # building the stages happens once
         try:
@@ -100,7 +101,7 @@ class Pipeline:
         """For a pass to make some elements. `counters` is its own state of the seeded ops."""
         with ExitStack() as stack:
             if self._writes or self._has_seeded_draws:
-                stack.enter_context(self._session.store.lock)
+                stack.enter_context(self._session.store.lock if self._writes else self._drawing)
             if self._link and self._writes:
                 stack.enter_context(self._link.variables.updating(self._writes))
             else:
@@ -131,6 +132,9 @@ class Pipeline:
 
     def save(self, path: PathLike) -> None:
         """Write one file, with the pipeline's tensors and variables but not the files it reads."""
+        if self._link and self._link.python.count:
+            problem = "the pipeline calls Python code, as from_generator and py_function do"
+            raise UnimplementedError(f"{problem}, and a file cannot store that")
         if self._file and input_among([as_path(path)], [self._file]):
             raise AlreadyExistsError(f"the pipeline was loaded from {path}. Choose another name.")
         self._follow_tensorflow()

@@ -17,7 +17,7 @@ D = TypeVar("D")
 
 _MAPS = ("Map", "ParallelMap", "MapAndBatch")
 _BATCHES = ("Batch", "ParallelBatch", "MapAndBatch")
-_PASSED_OVER = ("Prefetch", "Options", "Shuffle", "Repeat", "Take")
+_PASSED_OVER = ("Prefetch", "Options", "Shuffle", "Repeat", "Take", "AssertCardinality")
 """A map gives the same elements whether it comes before one of these or after it."""
 
 

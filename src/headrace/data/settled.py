@@ -12,9 +12,10 @@ from typing import Any
 
 from headrace.data.live import graph_of, tensorflow
 from headrace.errors import UnimplementedError
-from headrace.vectorizer.effects import RANDOM
+from headrace.vectorizer.effects import PYTHON_CALLS, RANDOM
 
-_SHUFFLE, _CACHE = "ShuffleDatasetV3", "CacheDatasetV2"
+_SHUFFLE, _CACHE, _SNAPSHOT = "ShuffleDatasetV3", "CacheDatasetV2", "SnapshotDatasetV2"
+_RANDOM = "RandomDatasetV2"
 _BY_POSITION = "TakeDataset", "SkipDataset", "ShardDataset", "ZipDataset"
 
 
@@ -38,6 +39,8 @@ def settle(graph_def: Any) -> None:
     for node in list(graph.upstream(graph.result)):
         if node.op == _CACHE and graph.is_by_chance(node):
             _settle_cache(graph, node)
+        elif node.op == _SNAPSHOT and graph.is_by_chance(node):
+            _have_written(graph.dataset(node))
     for node in list(graph.upstream(graph.result)):
         if node.op == _SHUFFLE and not _reshuffles(node):
             _settle_shuffle(graph, node)
@@ -48,6 +51,15 @@ def settle(graph_def: Any) -> None:
         elif _is_handle(node):
             node.op = "DummySeedGenerator"
             node.ClearField("attr")
+
+
+def _have_written(dataset: Any) -> None:
+    """A whole pass makes TensorFlow write the file, which our own stage then reads."""
+    from headrace.tf_jit.tensors import our_errors  # it imports TensorFlow
+
+    if dataset.cardinality() != tensorflow().data.INFINITE_CARDINALITY:
+        with our_errors():
+            collections.deque(dataset, maxlen=0)
 
 
 def _settle_shuffle(graph: _Graph, node: Any) -> None:
@@ -104,11 +116,11 @@ def _settle_cache(graph: _Graph, node: Any) -> None:
     cached = graph.dataset(node)
     if cached.cardinality() == tf.data.INFINITE_CARDINALITY or (in_file and is_full):
         return
+    if in_file:
+        _have_written(cached)
+        return
     with our_errors():
-        if in_file:  # which our own stage reads
-            collections.deque(cached, maxlen=0)
-        else:
-            graph.replace(node, graph_of(_in_memory(cached)))
+        graph.replace(node, graph_of(_in_memory(cached)))
 
 
 def _is_full(graph: _Graph, cache: Any) -> bool:
@@ -185,7 +197,7 @@ class _Graph:
     def is_by_chance(self, last: Any) -> bool:
         """Whether two passes may differ."""
         nodes, seen = list(self.upstream(last)), set[str]()
-        if any(map(_reshuffles, nodes)):
+        if any(_reshuffles(node) or node.op.startswith("RandomDataset") for node in nodes):
             return True
         in_functions = len(nodes)
         for node in nodes:
@@ -193,7 +205,7 @@ class _Graph:
             for name in {node.op, *called} & self._functions.keys() - seen:
                 seen.add(name)
                 nodes += self._functions[name].node_def
-        drawing = RANDOM | {_SHUFFLE, "RngReadAndSkip"}
+        drawing = RANDOM | {_SHUFFLE, "RngReadAndSkip"} | PYTHON_CALLS
         return any(node.op in drawing for node in nodes[in_functions:])
 
     def is_split(self, source: Any) -> bool:
@@ -209,7 +221,9 @@ class _Graph:
         """A stage is written once for each use, but all uses share its state."""
         first: dict[bytes, str] = {}
         for node in self._def.node:
-            if node.op in (_SHUFFLE, _CACHE) and _is_handle(handle := self.input(node, -1)):
+            if node.op in (_SHUFFLE, _CACHE, _RANDOM) and _is_handle(
+                handle := self.input(node, -1)
+            ):
                 key = handle.attr["value"].SerializeToString()
                 self._redirect(node, first.setdefault(key, node.name))
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
+import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from headrace.data.live import tensorflow
@@ -12,24 +12,50 @@ from headrace.data.settled import cache_to_share, seeds_of
 from headrace.errors import UnimplementedError
 from headrace.vectorizer.values import Declined
 
-# A stage keeps each input and attr of its op under the same name, with an underscore before it.
-_OPS = {
-    "Batch": "BatchDatasetV2",
+_BY_METHOD: dict[str, Callable[..., Any]] = {
+    "AssertCardinality": lambda old, x: x.apply(
+        tensorflow().data.experimental.assert_cardinality(old._expected_cardinality)
+    ),
+    "Batch": lambda old, x: x.batch(old._batch_size, old._drop_remainder),
+    "Concatenate": lambda _, x, y: x.concatenate(y),
+    "DenseToSparseBatch": lambda old, x: x.sparse_batch(old._batch_size, old._row_shape),
+    "DirectedInterleave": lambda old, choices, *xs: choices.choose_from_datasets(
+        xs, choices, old._stop_on_empty_dataset
+    ),
+    "IgnoreErrors": lambda _, x: x.ignore_errors(),
+    "Options": lambda old, x: x.with_options(old.options()),
+    "PaddedBatch": lambda old, x: x.padded_batch(
+        old._batch_size, old._padded_shapes, old._padding_values, old._drop_remainder
+    ),
+    "ParallelBatch": lambda old, x: x.batch(
+        old._batch_size, old._drop_remainder, old._num_parallel_calls
+    ),
+    "Prefetch": lambda old, x: x.prefetch(old._buffer_size),
+    "Rebatch": lambda old, x: x.rebatch(old._batch_sizes, old._drop_remainder),
+    "Repeat": lambda old, x: x.repeat(old._count),
+    "Restructured": lambda old, x: type(old)(x, old.element_spec),
+    "Shard": lambda old, x: x.shard(old._num_shards, old._index),
+    "Skip": lambda old, x: x.skip(old._count),
+    "Take": lambda old, x: x.take(old._count),
+    "Unique": lambda _, x: x.unique(),
+    "Window": lambda old, x: x.window(old._size, old._shift, old._stride, old._drop_remainder),
+    "Zip": lambda old, *xs: xs[0].zip(tensorflow().nest.pack_sequence_as(old._datasets, xs)),
+}
+
+# Their methods would trace the function again, or leave the state behind. Such a stage keeps each
+# input and attr of its op under the same name, with an underscore before it.
+_BY_OP = {
     "Cache": "CacheDatasetV2",
     "Filter": "FilterDataset",
     "FlatMap": "FlatMapDataset",
+    "GroupByReducer": "GroupByReducerDataset",
+    "GroupByWindow": "GroupByWindowDataset",
     "Interleave": "InterleaveDataset",
     "Map": "MapDataset",
-    "PaddedBatch": "PaddedBatchDatasetV2",
-    "ParallelBatch": "ParallelBatchDataset",
     "ParallelInterleave": "ParallelInterleaveDatasetV4",
     "ParallelMap": "ParallelMapDatasetV2",
-    "Prefetch": "PrefetchDataset",
-    "Repeat": "RepeatDataset",
-    "Shard": "ShardDataset",
+    "Scan": "ScanDataset",
     "Shuffle": "ShuffleDatasetV3",
-    "Skip": "SkipDataset",
-    "Take": "TakeDataset",
     "TakeWhile": "TakeWhileDataset",
     "Unbatch": "UnbatchDataset",
 }
@@ -44,36 +70,52 @@ def kind_of(stage: Any) -> str:
 
 def rebuilt(stage: Any, inputs: Sequence[Any]) -> Any:
     tf, kind = tensorflow(), kind_of(stage)
-    if kind == "Options":
-        return inputs[0].with_options(stage.options())
-    if kind == "Concatenate":
-        return inputs[0].concatenate(inputs[1])
-    if kind == "Zip":
-        return tf.data.Dataset.zip(tf.nest.pack_sequence_as(stage._datasets, inputs))
-    if kind == "Restructured":
-        return type(stage)(inputs[0], stage.element_spec)
-    if kind == "AssertCardinality":
-        return type(stage)(inputs[0], stage._expected_cardinality)
-    if kind not in _OPS:
+    if kind in _BY_METHOD:
+        return _BY_METHOD[kind](stage, *inputs)
+    if kind not in _BY_OP:
         raise Declined(f"headrace cannot rebuild the {kind} stage that comes later")
-    other = copy.copy(stage)
-    other._input_dataset = inputs[0]
-    other._original = stage  # it owns the cache that they may share
-    op = getattr(tf.raw_ops, _OPS[kind])
-    arguments = _arguments(other, inspect.signature(op).parameters) | _settled(stage)
-    tf.data.Dataset.__init__(other, op(**arguments))
-    return other
+    op, source = getattr(tf.raw_ops, _BY_OP[kind]), tf.data.experimental.to_variant(inputs[0])
+    arguments = _arguments(stage, inspect.signature(op).parameters) | _settled(stage)
+    return _stage_class()(op(**arguments | {"input_dataset": source}), stage, inputs)
+
+
+@functools.cache
+def _stage_class() -> Any:
+    class Rebuilt(tensorflow().data.Dataset):  # type: ignore[misc]
+        def __init__(self, variant: Any, original: Any, inputs: Sequence[Any]) -> None:
+            self._original, self._sources = original, list(inputs)  # it owns a shared cache
+            super().__init__(variant)
+
+        @property
+        def element_spec(self) -> Any:
+            return self._original.element_spec
+
+        def _inputs(self) -> list[Any]:
+            return self._sources
+
+        def _functions(self) -> Any:
+            return self._original._functions()
+
+    return Rebuilt
 
 
 def _arguments(stage: Any, names: Any) -> dict[str, Any]:
-    tf = tensorflow()
-    found = {name: vars(stage)[f"_{name}"] for name in names if f"_{name}" in vars(stage)}
-    found |= stage._common_args | {"input_dataset": stage._input_dataset._variant_tensor}
+    tf, found = tensorflow(), stage._flat_structure
+    for name in (name for name in names if f"_{name}" in vars(stage)):
+        found[name] = value = vars(stage)[f"_{name}"]
+        if name.endswith("_func"):
+            found |= {
+                name: value.function,
+                f"{name}_other_arguments": value.function.captured_inputs,
+            }
     for wrapper in stage._functions():
         function = wrapper.function
         found |= {"f": function, "predicate": function, "other_arguments": function.captured_inputs}
-    for name in {"padded_shapes", "padding_values"} & found.keys():
-        found[name] = tf.nest.flatten(found[name])
+    if "initial_state" in names:
+        from tensorflow.python.data.util.structure import to_tensor_list
+
+        state = to_tensor_list(stage._state_structure, stage._initial_state)
+        found |= {"initial_state": state, "preserve_cardinality": True}
     if "seed_generator" in names:
         found["seed_generator"] = tf.raw_ops.DummySeedGenerator()
     if "cache" in names:

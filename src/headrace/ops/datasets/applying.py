@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from headrace.ops.datasets.reader import (
     Reader,
 )
 from headrace.ops.host_arrays import splits_of
+from headrace.ops.registry import heavy_from
 
 _MAX_FORMS = 4
 """Shapes of element for which one function is vectorised."""
@@ -28,7 +31,13 @@ _MAX_FALSE_ALARMS = 2
 """Batches that may fail though none of their elements does, before batching is given up."""
 
 
-class _Forms(dict[Any, tuple[FunctionRef, Sequence[bool]] | None]):
+_SHORT_PIECE = 16
+
+Form = tuple[FunctionRef, Sequence[bool]]
+"""A vectorised function, and which of its results are ragged."""
+
+
+class _Forms(dict[Any, Form | None]):
     """The vectorised functions of one node, by the shapes of their arguments."""
 
     false_alarms = 0
@@ -41,11 +50,36 @@ class UserFunction:
         self.forms = context.private(_Forms)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
-        if not (results := self.context.call(self._function, [*arguments, *self._captured])):
-            raise InvalidArgumentError(f"function {self._function.name!r} gives no result")
-        return results
+        return self._checked(self.context.call(self._function, [*arguments, *self._captured]))
 
-    def form_for(self, chunk: Chunk) -> tuple[FunctionRef, Sequence[bool]] | None:
+    def _checked(self, outcome: list[Any] | Error) -> list[Any]:
+        if isinstance(outcome, Error):
+            raise outcome
+        if not outcome:
+            raise InvalidArgumentError(f"function {self._function.name!r} gives no result")
+        return outcome
+
+    def on_each(self, rows: Sequence[Chunk]) -> Iterator[list[Any]]:
+        """It goes on after an error, as `on_pieces` does."""
+        calls = [[*chunks.element(row), *self._captured] for row in rows]
+        return map(self._checked, self.context.host.call_each(self._function, calls))
+
+    @functools.cached_property
+    def _heavy_from(self) -> float:
+        """The bytes of an element."""
+        ops = self.context.host.ops_in(self._function)
+        least = min(filter(None, map(heavy_from, ops)), default=math.inf)
+        return 0 if "ReadFile" in ops and least < math.inf else least
+
+    def piece_length(self, chunk: Chunk) -> int:
+        """Heavy elements gain nothing from a batch, except that a program decodes ahead in one."""
+        if chunks.size_in_bytes(chunk) < self._heavy_from * (count := chunks.length(chunk)):
+            return count
+        return (
+            1 if self.context.host.runs_side_by_side(self._function) else min(count, _SHORT_PIECE)
+        )
+
+    def form_for(self, chunk: Chunk) -> Form | None:
         if not self.context.host.function(self._function).results:
             return None
         if self.forms.false_alarms >= _MAX_FALSE_ALARMS or any(
@@ -57,18 +91,22 @@ class UserFunction:
             self.forms[key] = self.context.host.vectorized(self._function, chunk, self._captured)
         return self.forms.get(key)
 
-    def on_chunk(self, form: tuple[FunctionRef, Sequence[bool]], chunk: Chunk) -> list[Chunk]:
-        """One chunk of results, or one for each element if they differ in length."""
+    def on_pieces(self, form: Form, pieces: Sequence[Chunk]) -> Iterator[list[Chunk]]:
         function, is_ragged = form
-        columns = [np.ascontiguousarray(column) for column in chunk]
-        results = self.context.call(function, [*columns, *self._captured])
-        if not any(is_ragged):
-            return [results]
-        remaining = iter(results)
-        pairs = [(next(remaining), next(remaining) if ragged else None) for ragged in is_ragged]
-        if all(n is None or n.min() == n.max() for _, n in pairs):
-            return [[x if n is None else x.reshape(len(n), n[0], *x.shape[1:]) for x, n in pairs]]
-        return list(map(list, zip(*itertools.starmap(_single_rows, pairs))))
+        calls = [[*map(np.ascontiguousarray, piece), *self._captured] for piece in pieces]
+        results = map(self._checked, self.context.host.call_each(function, calls))
+        return map(functools.partial(_as_chunks, is_ragged), results)
+
+
+def _as_chunks(is_ragged: Sequence[bool], results: list[Any]) -> list[Chunk]:
+    """One, or one for each element if they differ in length."""
+    if not any(is_ragged):
+        return [results]
+    remaining = iter(results)
+    pairs = [(next(remaining), next(remaining) if ragged else None) for ragged in is_ragged]
+    if all(n is None or n.min() == n.max() for _, n in pairs):
+        return [[x if n is None else x.reshape(len(n), n[0], *x.shape[1:]) for x, n in pairs]]
+    return list(map(list, zip(*itertools.starmap(_single_rows, pairs))))
 
 
 def _single_rows(column: Array, lengths: Array | None) -> list[Array]:
@@ -78,6 +116,11 @@ def _single_rows(column: Array, lengths: Array | None) -> list[Array]:
     return [column[None, start:end] for start, end in bounds]
 
 
+def _cut(chunk: Chunk, length: int) -> list[Chunk]:
+    starts = range(0, chunks.length(chunk), length)
+    return [chunks.rows(chunk, slice(at, at + length)) for at in starts] if starts[1:] else [chunk]
+
+
 class Applied(Reader):
     """The function's results, followed by its arguments if `keeps_input`."""
 
@@ -85,39 +128,57 @@ class Applied(Reader):
         super().__init__()
         self._source, self._function, self._keeps_input = source, function, keeps_input
         self._results: deque[Chunk] = deque()
+        self._pieces: deque[Chunk] = deque()
+        """Elements that go through the vectorised function together."""
+        self._of_pieces: Iterator[list[Chunk]] = iter(())
         self._single: deque[Chunk] = deque()
         """Elements to go through one at a time."""
+        self._of_singles: Iterator[list[Any]] = iter(())
         self._failure_unexplained = False
 
     def produce(self, wanted: int) -> Chunk | None:
-        if not self._results and not self._single:
+        while not self._results and not self._single:
             self._function.forms.false_alarms += self._failure_unexplained
             self._failure_unexplained = False
-            if (chunk := self._source.fill(wanted)) is None:
+            if self._pieces:
+                self._finish(self._pieces.popleft())
+            elif chunk := self._source.fill(wanted):
+                self._start(chunk)
+            else:
                 return None
-            self._start(chunk)
         if self._results:
             return self._results.popleft()
         row = self._single.popleft()
         try:
-            results = chunks.of_element(self._function(chunks.element(row)))
+            results = chunks.of_element(next(self._of_singles))
         except Error:
             self._failure_unexplained = False
             raise
         return results + row if self._keeps_input else results
 
     def _start(self, chunk: Chunk) -> None:
-        count = chunks.length(chunk)
-        if count > 1 and (form := self._function.form_for(chunk)):
-            try:
-                results = self._function.on_chunk(form, chunk)
-            except INTERRUPTIONS:
-                raise
-            except MODEL_ERRORS:
-                # The function has no effects, so it can run again to find the element at fault.
-                self._failure_unexplained = True
-            else:
-                if not self._keeps_input or len(results) == 1:
-                    self._results += [results[0] + chunk] if self._keeps_input else results
-                    return
-        self._single += (chunks.rows(chunk, slice(i, i + 1)) for i in range(count))
+        length = self._function.piece_length(chunk)
+        if length > 1 and (form := self._function.form_for(chunk)):
+            self._pieces += _cut(chunk, length)
+            self._of_pieces = self._function.on_pieces(form, self._pieces)
+        else:
+            self._one_by_one(chunk)
+
+    def _finish(self, piece: Chunk) -> None:
+        try:
+            results = next(self._of_pieces)
+        except INTERRUPTIONS:
+            raise
+        except MODEL_ERRORS:
+            # The function has no effects, so it can run again to find the element at fault.
+            self._failure_unexplained = True
+            self._one_by_one(piece)
+            return
+        if not self._keeps_input or len(results) == 1:
+            self._results += [results[0] + piece] if self._keeps_input else results
+        else:
+            self._one_by_one(piece)
+
+    def _one_by_one(self, chunk: Chunk) -> None:
+        self._single += _cut(chunk, 1)
+        self._of_singles = self._function.on_each(self._single)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from headrace.dtypes import Array
+from headrace.dtypes import VARIANT, Array, DType
 from headrace.errors import DataLossError, InvalidArgumentError
+from headrace.graph.model import PartialShape
 from headrace.ops.datasets import chunks
 from headrace.ops.datasets.chunks import Chunk
 from headrace.ops.datasets.reader import (
@@ -18,11 +21,15 @@ from headrace.ops.datasets.reader import (
     dataset_of,
     positive,
 )
-from headrace.ops.flow.variants import tensor_of
+from headrace.ops.datasets.recycling import LARGE_BYTES, Recycler
+from headrace.ops.flow.variants import stacked, tensor_of
 from headrace.ops.host_arrays import elements, scalar
 from headrace.ops.registry import host_kernel
+from headrace.ops.sparse.packing import serialize
 
 Stacker = Callable[[list[Chunk]], Chunk]
+
+_MOST_BYTES_AHEAD = 1 << 30  # a batch size may be far beyond the number of elements
 
 
 class _Batches(Reader):
@@ -31,20 +38,63 @@ class _Batches(Reader):
         self._source, self._size, self._drops, self._stack = source, size, drops_remainder, stack
 
     def produce(self, wanted: int) -> Chunk | None:
-        parts, missing = [], self._size
+        parts, missing = list[Chunk](), self._size
         while missing and (part := self._source.read(missing)):
-            parts.append(part)
             missing -= chunks.length(part)
+            parts = self._gather(parts, part)
         if not parts or (missing and self._drops):
             return None
         return chunks.rows(self._stack(parts), None)
 
+    def _gather(self, parts: list[Chunk], part: Chunk) -> list[Chunk]:
+        parts.append(part)
+        return parts
 
-def _batches(source: Any, size: Array, drop_remainder: Array | None, stack: Stacker) -> Dataset:
+
+class _PlainBatches(_Batches):
+    """A large batch is filled as its parts come, so that their memory serves the next ones."""
+
+    def __init__(self, source: Reader, size: int, drops: bool, memory: dict[int, Recycler]) -> None:
+        super().__init__(source, size, drops, _stacked)
+        self._memory, self._whole = memory, list[Array]()
+
+    def _gather(self, parts: list[Chunk], part: Chunk) -> list[Chunk]:
+        if not parts:
+            self._whole = self._room_for(part)
+        shapes = chunks.row_shapes
+        if not self._whole or len(parts) > 1 or shapes(part) != shapes(self._whole):
+            return super()._gather(parts, part)
+        start = chunks.length(parts[0]) if parts else 0
+        end = start + chunks.length(part)
+        for column, rows in zip(self._whole, part):
+            column[start:end] = rows
+        return [chunks.rows(self._whole, slice(end))]
+
+    def _room_for(self, part: Chunk) -> list[Array]:
+        count = chunks.length(part)
+        if count == self._size or not all(type(x) is np.ndarray for x in part):
+            return []
+        sizes = [0 if x.dtype.hasobject else x.nbytes // count * self._size for x in part]
+        if not LARGE_BYTES <= max(sizes) <= _MOST_BYTES_AHEAD:
+            return []
+        return [
+            (self._memory[i].empty if size >= LARGE_BYTES else np.empty)(
+                (self._size, *x.shape[1:]), x.dtype
+            )
+            for i, (x, size) in enumerate(zip(part, sizes))
+        ]
+
+
+def _batches(
+    source: Any, size: Array, drop_remainder: Array | None, stack: Stacker | None
+) -> Dataset:
     inner, count = dataset_of(source), positive(size, "the batch size")
     drops = drop_remainder is not None and bool(scalar(drop_remainder, "drop_remainder"))
     known = inner.cardinality
     cardinality = known if known < 0 else (known + (0 if drops else count - 1)) // count
+    if stack is None:
+        memory = defaultdict[int, Recycler](Recycler)
+        return Dataset(lambda: _PlainBatches(inner.open(), count, drops, memory), cardinality)
     return Dataset(lambda: _Batches(inner.open(), count, drops, stack), cardinality)
 
 
@@ -60,7 +110,7 @@ def _stacked(parts: list[Chunk]) -> Chunk:
 
 @host_kernel("BatchDataset", "BatchDatasetV2")
 def batch(source: Any, size: Array, drop_remainder: Array | None = None) -> Dataset:
-    return _batches(source, size, drop_remainder, _stacked)
+    return _batches(source, size, drop_remainder, None)
 
 
 @host_kernel("ParallelBatchDataset")
@@ -102,6 +152,69 @@ def padded_batch(
         return [_padded(column, *setting) for column, setting in zip(zip(*parts), settings)]
 
     return _batches(source, size, drop_remainder, stack)
+
+
+@host_kernel("DenseToSparseBatchDataset")
+def sparse_batch(source: Any, size: Array, row_shape: Array) -> Dataset:
+    limits = elements(row_shape)
+    if row_shape.ndim != 1 or min(limits, default=0) < -1:
+        raise InvalidArgumentError("row_shape must be a vector of sizes, or of -1 for any")
+
+    def stack(parts: list[Chunk]) -> Chunk:
+        arrays = [part[0] for part in parts]
+        if any(type(x) is not np.ndarray or x.ndim != len(limits) + 1 for x in arrays):
+            raise InvalidArgumentError(f"an element does not have the rank of {limits}")
+        largest = np.max([x.shape for x in arrays], 0)[1:].tolist()
+        if any(0 <= limit < most for limit, most in zip(limits, largest)):
+            raise DataLossError(f"elements of up to {largest} do not fit the row shape {limits}")
+        indices, rows = [], 0
+        for x in arrays:
+            indices.append(np.indices(x.shape).reshape(x.ndim, -1).T)
+            indices[-1][:, 0] += rows
+            rows += len(x)
+        shape = [rows, *(most if limit < 0 else limit for limit, most in zip(limits, largest))]
+        values = np.concatenate([x.ravel() for x in arrays])
+        return [serialize(np.concatenate(indices), values, np.array(shape), out_type=VARIANT)]
+
+    return _batches(source, size, None, stack)
+
+
+class _Rebatched(Reader):
+    def __init__(self, source: Reader, sizes: Sequence[int], drops: bool, empty: Chunk) -> None:
+        super().__init__()
+        self._rows, self._sizes = _Unbatched(source), itertools.cycle(sizes)
+        self._drops, self._empty, self._is_drained = drops, empty, False
+
+    def produce(self, wanted: int) -> Chunk | None:
+        if self._is_drained:
+            return None
+        parts, missing = [], next(self._sizes)
+        while missing and (part := self._rows.read(missing)):
+            parts.append(part)
+            missing -= chunks.length(part)
+        self._is_drained = missing > 0
+        if missing and (self._drops or not parts):
+            return None
+        return chunks.rows(_stacked(parts) if parts else self._empty, None)
+
+
+@host_kernel("RebatchDatasetV2")
+def rebatch(
+    source: Any,
+    batch_sizes: Array,
+    drop_remainder: Array,
+    *,
+    output_types: list[DType],
+    output_shapes: list[PartialShape],
+) -> Dataset:
+    """The sizes take turns."""
+    inner, sizes = dataset_of(source), elements(batch_sizes)
+    if batch_sizes.ndim > 1 or min(sizes, default=-1) < 0 or not any(sizes):
+        raise InvalidArgumentError("the batch sizes must be a scalar or a vector, and not all zero")
+    shapes = (tuple(n or 0 for n in (shape or ())[1:]) for shape in output_shapes)
+    empty = [stacked([], shape, dtype) for shape, dtype in zip(shapes, output_types)]
+    drops = bool(scalar(drop_remainder, "drop_remainder"))
+    return Dataset(lambda: _Rebatched(inner.open(), sizes, drops, empty))
 
 
 class _Unbatched(Reader):

@@ -103,6 +103,18 @@ class Listed(Reader):
         return next(self._source, None)
 
 
+class Converted(Reader):
+    """One element at a time, through a function of its components."""
+
+    def __init__(self, source: Reader, convert: Callable[[list[Any]], list[Any]]) -> None:
+        super().__init__()
+        self._source, self._convert = source, convert
+
+    def produce(self, wanted: int) -> Chunk | None:
+        element = self._source.next_element()
+        return element and chunks.of_element(self._convert(element))
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     open: Callable[[], Reader]

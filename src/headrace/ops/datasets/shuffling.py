@@ -1,4 +1,4 @@
-"""Shuffling, in the order that TensorFlow gives for the same seeds."""
+"""Shuffles and random numbers, as TensorFlow gives them for the same seeds."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from headrace.ops.datasets import chunks
 from headrace.ops.datasets.chunks import Chunk
 from headrace.ops.datasets.ordering import repeat
 from headrace.ops.datasets.reader import (
+    INFINITE,
     INTERRUPTIONS,
     MANY,
     UNKNOWN,
@@ -61,6 +62,23 @@ class _Draws:
 
     def _reseed(self) -> None:
         self.words = _words(self._context, 0, 0)
+
+
+class _Passes:
+    """Gives each pass over a dataset its draws."""
+
+    def __init__(self, context: Context, seed: Array, seed2: Array, differ: bool) -> None:
+        given = scalar(seed, "seed"), scalar(seed2, "seed2")
+        _, second, first = initial_state(*given).view(np.int64).tolist()
+        self._context, self._seeds, self._differ = context, (first, second), differ
+        # What is fixed once outlasts a fork, or workers would split the elements differently.
+        self._is_fixed = any(given) or not differ
+        self._epochs, self.lock = _Draws(context, self._seeds, self._is_fixed), new_lock()
+
+    def next(self) -> _Draws:
+        with self.lock:
+            words = self._epochs.words if self._differ else iter(self._seeds)
+            return _Draws(self._context, (next(words), next(words)), self._is_fixed)
 
 
 class _Pool:
@@ -171,22 +189,33 @@ def shuffle(
     *_: Any,
     reshuffle_each_iteration: bool,
 ) -> Dataset:
-    inner, lock = dataset_of(source), new_lock()
-    takes_all = scalar(buffer_size, "buffer_size") == UNKNOWN
+    inner, takes_all = dataset_of(source), scalar(buffer_size, "buffer_size") == UNKNOWN
     size = sys.maxsize if takes_all else positive(buffer_size, "buffer_size")
-    given = scalar(seed, "seed"), scalar(seed2, "seed2")
-    _, second, first = initial_state(*given).view(np.int64).tolist()
-    # An order that is fixed once outlasts a fork, or workers would split the elements differently.
-    is_fixed = any(given) or not reshuffle_each_iteration
-    epochs = _Draws(context, (first, second), is_fixed)
+    passes = _Passes(context, seed, seed2, reshuffle_each_iteration)
 
     def open_() -> Reader:
-        with lock:
-            words = epochs.words if reshuffle_each_iteration else iter((first, second))
-            seeds = next(words), next(words)
-            return _Shuffled(inner.open(), size, _Draws(context, seeds, is_fixed))
+        with passes.lock:
+            draws = passes.next()
+            return _Shuffled(inner.open(), size, draws)
 
     return Dataset(open_, inner.cardinality)
+
+
+class _Random(Reader):
+    def __init__(self, draws: _Draws) -> None:
+        super().__init__()
+        self._draws = draws
+
+    def produce(self, wanted: int) -> Chunk | None:
+        return [np.fromiter(self._draws.words, np.int64, wanted)]
+
+
+@host_kernel("RandomDataset", "RandomDatasetV2")
+def random(
+    context: Context, seed: Array, seed2: Array, *_: Any, rerandomize_each_iteration: bool = False
+) -> Dataset:
+    passes = _Passes(context, seed, seed2, rerandomize_each_iteration or not (seed or seed2))
+    return Dataset(lambda: _Random(passes.next()), INFINITE)
 
 
 @host_kernel("ShuffleAndRepeatDataset", "ShuffleAndRepeatDatasetV2")
