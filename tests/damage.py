@@ -38,6 +38,7 @@ from headrace.formats.filesystem.streams import read_lines
 from headrace.formats.messages import parse_text
 from headrace.formats.records import example
 from headrace.formats.records.tfrecord import read_records
+from headrace.ir.routine import Routine
 from headrace.ops.audio.wav import encode_wav
 from headrace.ops.images import libraries
 
@@ -136,7 +137,7 @@ def _record_seeds():
 
 def _read_records(data):
     path, compression = _file("records", data), "GZIP" * data.startswith(b"\x1f")
-    return list(read_lines(path, compression)), list(read_records(path, compression))
+    return list(read_lines(path, compression)), list(read_records(path, Routine.run, compression))
 
 
 def _tensor_seeds():

@@ -17,8 +17,8 @@ PAGES = [README, *sorted(DOCS.glob("*.md")), *ROOT.glob("benchmarks/*.md")]
 PAGES += ROOT.glob("examples/*/*.md")
 MANUAL = "".join(page.read_text("utf-8") for page in PAGES)
 
-# Their examples need Ray, a C compiler, JAX or a plugin. A test named `test_the_manual` runs each.
-RUN_ELSEWHERE = {"batch.md", "c.md", "custom-ops.md", "xla.md"}
+# Their examples need Ray, cc, JAX, a plugin or a port. A test named `test_the_manual` runs each.
+RUN_ELSEWHERE = {"batch.md", "c.md", "custom-ops.md", "serving.md", "xla.md"}
 EXCERPT = re.compile(r"# (src/\S+\.py)\n(.*)", re.S)
 
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from headrace.model import Model, load
     from headrace.signature import RaggedArray, Signature, SparseArray
     from headrace.tf_jit.function import jit
+    from headrace.traced.function import Function
 
 __all__ = [
     "AlreadyExistsError",
@@ -38,6 +39,7 @@ __all__ = [
     "DeadlineExceededError",
     "Error",
     "FailedPreconditionError",
+    "Function",
     "InternalError",
     "InvalidArgumentError",
     "Model",
@@ -57,6 +59,7 @@ __all__ = [
 
 # Imported on first use, so that `import headrace` loads neither NumPy nor LLVM.
 _MODULE_OF = {
+    "Function": "traced.function",
     "Model": "model",
     "jit": "tf_jit.function",
     "load": "model",

@@ -116,7 +116,11 @@ def from_name(label: str) -> DType:
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or (dtype.kind == "V" and dtype.name == "bfloat16")
+    return dtype.kind == "f" or is_bfloat16(dtype)
+
+
+def is_bfloat16(dtype: DType | None) -> bool:
+    return dtype is not None and dtype.kind == "V" and dtype.name == "bfloat16"
 
 
 def is_half(dtype: DType) -> bool:

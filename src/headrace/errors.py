@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -136,6 +135,8 @@ def translated(problem: Exception) -> Error:
 
 def _is_from_signal_handler(problem: Exception) -> bool:
     """A handler runs inside our code, and is known by the frame that Python passes to it."""
+    import traceback  # a warm start does without it
+
     for frame, _ in traceback.walk_tb(problem.__traceback__):
         names, rest, _, values = inspect.getargvalues(frame)
         extra = values.get(rest, ()) if rest else ()

@@ -25,19 +25,20 @@ from headrace.formats.filesystem.file_access import require_own_graph
 from headrace.formats.filesystem.origin import Origin
 from headrace.graph.model import parse_port
 from headrace.runtime import dropped
-from headrace.runtime.cached_model import CachedModel, open_model
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import as_tensor
 from headrace.runtime.loading_clock import LoadingClock
+from headrace.runtime.model_source import ModelSource, open_model
 from headrace.runtime.session import Session
 from headrace.runtime.settings import Settings, absolute_paths, as_path
 from headrace.runtime.tuples import picker
-from headrace.signature import Signature, require_open
+from headrace.signature import Signature, UnknownName, require_open
 from headrace.state.resources import Variable
 
 if TYPE_CHECKING:  # a warm start does without protobuf
     from headrace.formats.checkpoints.checkpoint import Entry
     from headrace.formats.saved_model.model_file import ModelFile
+    from headrace.traced.function import Functions
 
 PathLike = str | os.PathLike[str]
 
@@ -54,7 +55,6 @@ _FAULTS_OF_A_MODEL = (
 )
 
 
-@translate_errors()
 def load(
     path: PathLike,
     *,
@@ -63,6 +63,7 @@ def load(
     threads: int | None = None,
     timeout: float | None = None,
     exact: bool = False,
+    precision: str = "float32",
     allow_files: Iterable[PathLike] = (),
 ) -> Model:
     """Load a SavedModel, a binary or text GraphDef, or a .meta file with its checkpoint.
@@ -70,17 +71,19 @@ def load(
     `path` may also be a folder of numbered versions, or a zip or tar archive of a model.
     `tags` picks one of a SavedModel's graphs. `threads` defaults to the cores that the process may
     use. `timeout` limits each call, in seconds. `exact` does without Winograd's convolution, which
-    is faster and has about five times the rounding error.
+    is faster and has about five times the rounding error. `precision` may be "bfloat16" or "int8",
+    which give up accuracy in large matrix products and convolutions for speed and memory.
     `allow_files` lists files and folders outside the model's own that it may read.
     """
-    settings = Settings(backend, threads, timeout, exact, absolute_paths(allow_files))
+    settings = Settings(backend, threads, timeout, exact, absolute_paths(allow_files), precision)
     tags = None if tags is None else _tags(tags)
     dropped.collect()
-    with new_lock():  # a child that was forked now would find modules half imported
+    # A child that was forked now would find modules half imported.
+    with translate_errors(), new_lock():
         settings.origin = Origin(as_path(path))
         with settings.origin.reading() as found:
-            model = Model(file := open_model(found, tags, settings), settings)
-    dropped.watch(model._session, [model, *model.signatures.values()], file.snapshot.size)
+            model = Model(source := open_model(found, tags, settings), settings)
+    dropped.watch(model._session, [model, *model.signatures.values()], source.snapshot.size)
     return model
 
 
@@ -94,29 +97,25 @@ def _tags(given: Any) -> list[str]:
 class Model:
     """Made by `headrace.load`."""
 
-    def __init__(self, file: ModelFile | CachedModel, settings: Settings) -> None:
-        settings.readable += (file.folder,)
-        require_own_graph(file.folder, settings.readable)
-        file.snapshot.complete(file.kind)
-        self._loaded: ModelFile | CachedModel | None = file
-        cached = file if isinstance(file, CachedModel) else None
-        plans = cached.plans if cached else None
-        session = Session(lambda: file.graph, settings, plans)
+    def __init__(self, source: ModelSource, settings: Settings) -> None:
+        settings.readable += (source.folder,)
+        require_own_graph(source.folder, settings.readable)
+        source.snapshot.complete(source.manifest.kind)
+        self._loaded: ModelSource | None = source
+        session = Session(lambda: source.graph, settings, source.plans)
         self._open: Session | None = session
-        session.snapshot = file.snapshot
+        session.snapshot = source.snapshot
         self._calls: dict[tuple[str | None, ...], _Route] = {}
         self.signatures: Mapping[str, Signature] = MappingProxyType(
-            _Signatures({key: Signature(session, key, d) for key, d in file.signatures.items()})
+            _Signatures({key: Signature(session, key, d) for key, d in source.signatures.items()})
         )
         self._default = (
-            next(iter(file.signatures)) if len(file.signatures) == 1 else DEFAULT_SIGNATURE
+            next(iter(source.signatures)) if len(source.signatures) == 1 else DEFAULT_SIGNATURE
         )
         self.variables = Variables(session)
-        if cached:
-            cached.restore_into(session, self._restore)
-        else:
-            self._restore()
-        for name in file.init_ops:
+        self._functions: Functions | None = None
+        source.restore_into(session, self._restore)
+        for name in source.manifest.init_ops:
             try:
                 self._run_once(name, {})
             except _FAULTS_OF_A_MODEL:
@@ -128,12 +127,12 @@ class Model:
         return require_open(self._open)
 
     @property
-    def _source(self) -> ModelFile | CachedModel:
+    def _source(self) -> ModelSource:
         return require_open(self._loaded)
 
     @property
     def _file(self) -> ModelFile:
-        return self._source.file if isinstance(self._source, CachedModel) else self._source
+        return self._source.file
 
     def _restore(self) -> None:
         if restore := self._source.restore:
@@ -158,12 +157,14 @@ class Model:
         origin = settings.origin
         unpacked = origin.unpacked if origin else None
         path = origin.path if origin and unpacked else file.folder / file.stored.path.name
-        options = {x: getattr(settings, x) for x in ("backend", "threads", "timeout", "exact")}
+        names = "backend", "threads", "timeout", "exact", "precision"
+        options = {name: getattr(settings, name) for name in names}
         options["tags"] = None if file.kind == "GraphDef" else sorted(file.tags)
         lasting = (x for x in settings.readable if not (unpacked and x.is_relative_to(unpacked)))
         options["allow_files"] = list(map(str, dict.fromkeys(lasting)))
         state = pickling.state_of(self._session, unpacked)
-        return _unpickle, (pickling.VERSION, str(path), pickling.digest_of(file), options, state)
+        digest = pickling.digest_of(self._source)
+        return _unpickle, (pickling.VERSION, str(path), digest, options, state)
 
     def __repr__(self) -> str:
         if self._open is None:
@@ -172,9 +173,34 @@ class Model:
         shown = origin.shown(folder) if origin else folder
         return f"<Model {shown!r} with signatures {list(self.signatures)}>"
 
-    def __call__(self, /, **inputs: Any) -> dict[str, Any]:
-        """Call `serving_default`, or the only signature."""
-        return self.signatures[self._default](**inputs)
+    @property
+    def functions(self) -> Functions:
+        """A TF2 model's traced functions, by attribute path, as in "encoder.tokenize"."""
+        if self._functions is None:
+            with self._session.compile_lock, translate_errors():
+                from headrace.traced.function import Functions
+
+                if self._functions is None:
+                    self._functions = Functions(self._session, self._source)
+        return self._functions
+
+    def __call__(self, /, *args: Any, **inputs: Any) -> Any:
+        """Call `serving_default`, or the only signature.
+
+        With positional arguments, or if there is no signature, call the function `__call__`.
+        """
+        if not args and self.signatures:
+            return self.signatures[self._default](**inputs)
+        if "__call__" in self.functions:
+            return self.functions["__call__"](*args, **inputs)
+        if self.signatures:
+            names = list(self.signatures[self._default].inputs)
+            problem = f"the model has no function '__call__', so give {names} as keywords"
+            raise _NotByPosition(problem)
+        if self.functions:
+            have = f"model.functions has {self.functions._offer()}"
+            raise UnknownName(f"the model has no signature and no function '__call__'; {have}")
+        return self.signatures[self._default](**inputs)  # which says that there is none
 
     def run(
         self,
@@ -214,6 +240,8 @@ class Model:
     def close(self) -> None:
         """Free the model's memory now. Calls under way finish, and later ones raise."""
         self.variables._close()
+        if self._functions is not None:
+            self._functions._close()
         for signature in self.signatures.values():
             signature._close()
         self._open, self._loaded, self._calls = None, None, {}
@@ -263,14 +291,14 @@ def _unpickle(version: int, path: str, digest: object, options: Any, state: Any)
     return model
 
 
-class _UnknownName(NotFoundError, KeyError):
-    """Also a KeyError, so that `in` and `get` work as on any mapping."""
+class _NotByPosition(InvalidArgumentError, TypeError):
+    """Also what Python raises for an argument that must be a keyword."""
 
 
 class _Signatures(dict[str, Signature]):
     def __missing__(self, key: str) -> Signature:
         have = f"it has {list(self)}" if self else "it has none, so name tensors with model.run"
-        raise _UnknownName(f"the model has no signature {key!r}; {have}")
+        raise UnknownName(f"the model has no signature {key!r}; {have}")
 
 
 class Variables(Mapping[str, Array]):
@@ -289,7 +317,7 @@ class Variables(Mapping[str, Array]):
     def _find(self, name: str) -> Variable:
         variables = self._by_name()
         if name not in variables:
-            raise _UnknownName(f"the model has no variable {name!r}; it has {list(variables)[:20]}")
+            raise UnknownName(f"the model has no variable {name!r}; it has {list(variables)[:20]}")
         return variables[name]
 
     def __iter__(self) -> Iterator[str]:

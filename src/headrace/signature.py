@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from headrace.backends.xla import require_jax
 from headrace.dtypes import Array
-from headrace.errors import FailedPreconditionError, InvalidArgumentError
+from headrace.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from headrace.formats.saved_model.header import SignatureDef, TensorInfo
 from headrace.graph.model import Port, parse_port
 from headrace.runtime.call import Call, UnfedError
@@ -25,6 +25,10 @@ _Take = Callable[[Mapping[str, Any]], Sequence[Any]]
 """Gives a call's arguments. None stands for the keywords' values as they come."""
 _Route = tuple[Callable[[Sequence[Any]], list[Array]], _Take | None, Call]
 """A plain tuple with a bound method, as Python's fast paths for these show in a small model."""
+
+
+class UnknownName(NotFoundError, KeyError):
+    """Also a KeyError, so that `in` and `get` work as on any mapping."""
 
 
 class SparseArray(NamedTuple):

@@ -110,6 +110,10 @@ def test_the_source_is_known_by_content_alone(tmp_path):
     assert digest("one", "x = 1", 1) == digest("other", "x = 1", 99) != digest("new", "x = 2", 1)
 
 
+def test_the_whole_package_counts_as_source():
+    assert keys.source_digest(headrace.__path__[0]) == keys._SOURCE
+
+
 def test_a_process_that_outlives_an_upgrade_adds_nothing(folder, monkeypatch):
     monkeypatch.setattr(keys, "_SOURCE", "as it was on import")
     assert not folder.put("x", 1)

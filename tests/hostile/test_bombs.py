@@ -16,6 +16,7 @@ from headrace.formats.checkpoints import table
 from headrace.formats.encoding import masked_crc, varint
 from headrace.formats.filesystem import streams
 from headrace.formats.records.tfrecord import read_records
+from headrace.ir.routine import Routine
 from headrace.ops.images.decoding import decode_gif, decode_still
 from headrace.ops.parsing.binary import decode_compressed
 
@@ -33,7 +34,7 @@ def test_a_record_is_refused_by_its_header(tmp_path):
     length = struct.pack("<Q", 1 << 40)
     (tmp_path / "r").write_bytes(gzip.compress(length + struct.pack("<I", masked_crc(length))))
     with too_large():
-        list(read_records(tmp_path / "r", "GZIP"))
+        list(read_records(tmp_path / "r", Routine.run, "GZIP"))
 
 
 def test_a_line_has_a_limit_but_a_file_has_none(tmp_path, small_limit):

@@ -11,6 +11,7 @@ import headrace
 from headrace.backends.cpu.compiler import plan_of
 from headrace.backends.cpu.schedule.loops import Copy, While, all_steps
 from headrace.backends.cpu.target import host_target
+from headrace.backends.interface import Numerics
 from headrace.ir import sizes
 from headrace.lower.builder import ProgramBuilder
 
@@ -248,7 +249,7 @@ def test_a_step_copies_no_list(tmp_path, forward, style):
     model._session.settings.keep_programs = True
     model.run(["out:0"], {"x:0": ROWS[2]})
     (program,) = call_of(model).log.programs
-    plan, _ = plan_of(program, host_target(), exact=False)
+    plan, _ = plan_of(program, host_target(), Numerics())
     bodies = [step.body for step in plan.steps if isinstance(step, While)]
     copies = [step for body in bodies for step in all_steps(body) if isinstance(step, Copy)]
     assert len(bodies) >= 2
@@ -288,3 +289,20 @@ def test_a_callee_that_takes_a_list_is_lowered_once(tmp_path, monkeypatch):
         want = session.run("out:0", {"x:0": ROWS[0]})
     assert_close(headrace.load(path).run(["out:0"], {"x:0": ROWS[0]})[0], want)
     assert len(lowered) == 1
+
+
+def test_an_array_is_made_in_the_program_that_uses_it(tmp_path):
+    """The axis ends the first program, by when the array could have been made."""
+    with tf.Graph().as_default() as graph, control_flow_style("tf1"):
+        array = tf.TensorArray(tf.float32, 4)
+        x = v1.placeholder(tf.float32, [4, 4], "x")
+        axis = tf.cast(x[0, 0] > 0, tf.int32)
+        rows = array.unstack(tf.expand_dims(x, axis + 1))
+        step = lambda i, total: (i + 1, total * 2 + tf.reduce_sum(rows.read(i)))  # noqa: E731
+        tf.identity(tf.while_loop(lambda i, _: i < 4, step, (0, 0.0))[1], "out")
+    model = headrace.load(tf.io.write_graph(graph, str(tmp_path), "graph.pb", as_text=False))
+    with plain_session(graph) as session:
+        feeds = {"x:0": normal(4, 4)}
+        assert_close(model.run(["out:0"], feeds)[0], session.run("out:0", feeds))
+    assert len(call_of(model).log.compilations) == 2
+    assert not call_of(model).log.on_host

@@ -141,9 +141,9 @@ def test_a_pickle_brings_its_own_weights(live, versions):
 
 @pytest.mark.parametrize("cache", ["on", "off"])
 def test_a_model_that_is_replaced_while_it_loads_is_not_mixed(live, versions, monkeypatch, cache):
-    def decode_slowly(*arguments, decode=model_file.decode_model):
+    def decode_slowly(*arguments, decode=model_file.decode_model, **options):
         spoil("copied over", live, versions[1])
-        return decode(*arguments)
+        return decode(*arguments, **options)
 
     if cache == "off":
         monkeypatch.setenv("HEADRACE_CACHE", "off")

@@ -9,6 +9,7 @@ import headrace
 from headrace.backends.cpu.compiler import plan_of
 from headrace.backends.cpu.schedule.loops import Copy, While, all_steps
 from headrace.backends.cpu.target import host_target
+from headrace.backends.interface import Numerics
 from headrace.ir import sizes
 
 ROWS = [normal(9, 4), -np.abs(normal(9, 4)), np.abs(normal(9, 4)), normal(9, 4) - 1]
@@ -87,6 +88,9 @@ def detect(x):
 
 FUNCTIONS = {
     "where": lambda x: tf.where(x > 0),
+    "padded_to_a_length": lambda x: tf.squeeze(
+        tf.pad(kept(x)[None], [[0, 0], [0, 9 - tf.shape(kept(x))[0]], [0, 0]])
+    ),
     "mask": lambda x: tf.nn.softmax(tf.exp(kept(x)) @ normal(4, 5)),
     "sum_of_mask": lambda x: tf.reduce_sum(kept(x), 0),
     "outer_product": lambda x: tf.matmul(kept(x), kept(x, 1), transpose_b=True),
@@ -258,7 +262,7 @@ def test_a_loop_does_not_copy_its_growing_state(tmp_path, name):
     signature = serving(tmp_path, FUNCTIONS[name], {"backend": "reference"}, x=floats(9, 4))
     signature._session.settings.keep_programs = True
     signature(x=ROWS[0])
-    plan, _ = plan_of(signature._log.programs[0], host_target(), exact=False)
+    plan, _ = plan_of(signature._log.programs[0], host_target(), Numerics())
     bodies = [step.body for step in plan.steps if isinstance(step, While)]
     copies = [step for body in bodies for step in all_steps(body) if isinstance(step, Copy)]
     assert bodies

@@ -1,6 +1,7 @@
 """Generates a signature's dispatcher from its executables' guards, parameters and results.
 
-It checks the inputs, picks a program, finds it memory, calls it and describes the outputs.
+It checks the inputs, asks each program whether it admits them, finds memory for the first that
+does, calls it and describes the outputs.
 """
 
 from __future__ import annotations
@@ -28,21 +29,17 @@ from headrace.backends.cpu.c_abi.handle import Handle
 from headrace.backends.cpu.c_abi.interface import Library, Status
 from headrace.backends.cpu.c_abi.weights_file import WeightsFile
 from headrace.backends.cpu.codegen.assembler import Reg
-from headrace.backends.cpu.codegen.convention import Block, Context
+from headrace.backends.cpu.codegen.convention import (
+    MAX_BYTES,
+    OUT_OF_MEMORY,
+    Block,
+    Context,
+    Result,
+)
 from headrace.backends.cpu.codegen.conversions import memory_kind, resize
-from headrace.backends.cpu.codegen.frame import Frame
-from headrace.backends.cpu.compiler import Generated
-from headrace.backends.cpu.schedule.loops import Buffer
-from headrace.dtypes import DType
-from headrace.errors import InternalError
-from headrace.ir import sizes
+from headrace.backends.cpu.compiler import Generated, admission_of
 from headrace.ir.core import SIZE_LIMIT, Role
-from headrace.ir.guards import Guard
-from headrace.ir.sizes import Atom, Shape, Size
 from headrace.state.resources import Variable
-
-_MAX_BYTES, _MAX_EXACT = 2.0**47, 2.0**62
-_TESTS = {"==": "eq", "!=": "ne", ">=": "ge"}
 
 
 class Shipped(NamedTuple):
@@ -64,9 +61,7 @@ class _View(NamedTuple):
         return functools.reduce(Reg.__mul__, self.shape, self.data.f.const(1))
 
 
-class Dispatcher(Frame):
-    f: CFunction
-
+class Dispatcher:
     def __init__(
         self,
         module: BaselineModule,
@@ -75,7 +70,7 @@ class Dispatcher(Frame):
         file: WeightsFile,
     ) -> None:
         """`states` gives the offsets of the variables in a handle's memory. Others go in `file`."""
-        super().__init__(f := CFunction(module, ["ptr"] * 3))
+        self.f = f = CFunction(module, ["ptr"] * 3)
         self._method, self._states, self._file = method, states, file
         self._handle, inputs, self._outputs, _ = f.parameters
         self._context = field(self._handle, Handle.CONTEXT)
@@ -88,26 +83,16 @@ class Dispatcher(Frame):
             inputs = field(inputs, 1 + len(shape))
         self._areas_taken = self.area_count = 1  # the arena's
 
-    def _outside_pointer(self, buffer: Buffer) -> Reg:
-        raise InternalError("only a program has buffers")
-
-    def _outside_symbol(self, name: str) -> Reg:
-        raise InternalError(f"no input gives the size {name}")
-
     def emit(self, programs: Sequence[Shipped]) -> str:
         """Returns the function's name."""
         f = self.f
         for tensor, given in zip(self._method.inputs, self._inputs):
             self._check_input(tensor, given)
-        for program in programs:
-            with self.binding(self._symbols(program.executable)):
-                tests = map(self._holds, program.executable.guards.guards)
-                with f.when(functools.reduce(Reg.__and__, tests, f.const(1, "i1"))):
-                    self._call(program)
-        with self.binding(self._symbols(programs[0].executable)):
-            for guard in self._method.conditions:
+        refusals = [self._try(program) for program in programs]
+        for number, guard in enumerate(programs[0].executable.guards.guards, 1):
+            if guard in self._method.conditions:
                 problem = literal(self._method.describe(guard))
-                f.fail_if(~self._holds(guard), Status.INVALID_ARGUMENT, problem)
+                f.fail_if(f.compare("eq", refusals[0], number), Status.INVALID_ARGUMENT, problem)
         f.fail(Status.RESOURCE_EXHAUSTED, "the call needs a tensor that is over the limit on sizes")
         return f.module.add("dispatcher", f.finish())
 
@@ -121,14 +106,25 @@ class Dispatcher(Frame):
         got = f"[{', '.join(['%lld'] * len(shape))}]"
         problem = f"{name} must have shape [{wanted}], not {got}"
         f.fail_if(is_wrong, Status.INVALID_ARGUMENT, problem, *shape)
-        is_huge = extent * tensor.dtype.itemsize > _MAX_BYTES
+        is_huge = extent * tensor.dtype.itemsize > MAX_BYTES
         f.fail_if(is_huge, Status.INVALID_ARGUMENT, f"{name} is too large: {got}", *shape)
         problem = f"the call needs {name} to have under {SIZE_LIMIT} elements, not {got}"
         f.fail_if(extent >= SIZE_LIMIT, Status.RESOURCE_EXHAUSTED, problem, *shape)
         f.fail_if(is_null(data) & (given.size > 0), Status.INVALID_ARGUMENT, f"{name} has no data")
 
-    def _symbols(self, executable: Executable) -> dict[str, Reg]:
-        return {name: self._value_at(place) for name, place in executable.guards.places.items()}
+    def _try(self, program: Shipped) -> Reg:
+        """Runs it and leaves, or else gives the number of the guard that failed."""
+        f, generated, places = self.f, program.generated, program.executable.guards.places
+        given = [self._value_at(places[name]) for name in generated.symbols]
+        given += (f.routine(routine.symbol) for routine in generated.routines)
+        sizes = self._table(given, generated.table.length)
+        status = f.call(admission_of(program.entry), "i64", [sizes])
+        with f.when(f.compare("eq", status, OUT_OF_MEMORY)):
+            problem = "the call needs about %.3g bytes of memory"
+            f.fail(Status.RESOURCE_EXHAUSTED, problem, get(sizes, 0, "double"))
+        with f.when(f.compare("eq", status, 0)):
+            self._call(program, sizes)
+        return status
 
     def _value_at(self, place: InputDim) -> Reg:
         position = self._method.arguments[place.port]
@@ -140,33 +136,23 @@ class Dispatcher(Frame):
         element = self.f.load(self.f.at(data, kind, place.position), kind)
         return resize(element, "i64", signed=dtype.kind == "i")
 
-    def _holds(self, guard: Guard) -> Reg:
-        is_exact = self._bound(guard.size) < _MAX_EXACT
-        return is_exact & self.f.compare(_TESTS[guard.relation], self.size(guard.size), 0)
-
-    def _call(self, program: Shipped) -> None:
+    def _call(self, program: Shipped, sizes: Reg) -> None:
         f, executable, generated = self.f, program.executable, program.generated
         self._areas_taken = 1
-        slots = [size for slot in generated.arena.slots for size in slot.values()]
-        known = [_bytes(*x) for x in generated.results if not sizes.computed_in(x[1])]
-        self._refuse_overflow([*known, *slots])
-
-        *starts, capacity = generated.arena.starts()
-        numbers = [self.indices[name] for name in generated.symbols]
-        numbers += (f.routine(routine.symbol) for routine in generated.routines)
-        numbers += map(self.size, starts)
+        capacity = get(sizes, generated.table.capacity_at)
         arena = self._reserve(get(self._handle, Handle.AREAS, "ptr"), capacity)
         put(self._context, Context.ARENA, arena)
 
         others = (x for x in executable.parameters if x.role is not Role.WEIGHT)
         arguments = [x for parameter in others for x in self._arguments(parameter)]
-        places = [self._place_for(*result) for result in generated.results]
+        places = [self._place_for(result, sizes) for result in generated.table.results]
         weights = field(get(self._handle, Handle.WEIGHT_TABLE, "ptr"), program.table)
-        tables = self._table([*arguments, *places]), self._table(numbers)
-        status = f.call(program.entry, "i32", [self._context, weights, *tables])
+        arguments += (place.data for place in places)
+        table = self._table(arguments, len(arguments))
+        status = f.call(program.entry, "i32", [self._context, weights, table, sizes])
         emit_failures(f, status, self._context, generated.checks)
 
-        results = [self._result(at, *result) for at, result in zip(places, generated.results)]
+        results = [*map(self._result, generated.table.results, places)]
         outputs = [
             self._strings(*results[at : at + 2]) if kind is Kind.STRINGS else results[at]
             for kind, at in executable.results
@@ -196,18 +182,20 @@ class Dispatcher(Frame):
         weights = get(get(self._handle, Handle.LIBRARY, "ptr"), Library.WEIGHTS, "ptr")
         return self.f.at(weights, "i8", self._file.add(variable.read()))
 
-    def _place_for(self, dtype: DType, shape: Shape) -> Reg:
+    def _place_for(self, result: Result, sizes: Reg) -> _View:
         """A result's memory or, if its size is computed, the record that the program fills in."""
-        if sizes.computed_in(shape):
-            return self.f.alloca("i64", 1 + len(shape))
-        return self._reserve(self._new_area(), _bytes(dtype, shape))
+        if result.shape_at is None:
+            return _View(self.f.alloca("i64", 1 + result.rank), [])
+        shape = [get(sizes, result.shape_at + axis) for axis in range(result.rank)]
+        count = functools.reduce(Reg.__mul__, shape, self.f.const(result.dtype.itemsize))
+        return _View(self._reserve(self._new_area(), count), shape)
 
-    def _result(self, place: Reg, dtype: DType, shape: Shape) -> _View:
-        if not sizes.computed_in(shape):
-            return _View(place, [*map(self.size, shape)])
-        found = _View(get(place, 0, "ptr"), [get(place, 1 + axis) for axis in range(len(shape))])
-        area = self._new_area()
-        call_system(self.f, areas.keep, area, found.data, found.size * dtype.itemsize)
+    def _result(self, result: Result, place: _View) -> _View:
+        if result.shape_at is not None:
+            return place
+        record, area = place.data, self._new_area()
+        found = _View(get(record, 0, "ptr"), [get(record, 1 + axis) for axis in range(result.rank)])
+        call_system(self.f, areas.keep, area, found.data, found.size * result.dtype.itemsize)
         return _View(get(area, Block.DATA, "ptr"), found.shape)
 
     def _strings(self, spans: _View, text: _View) -> _View:
@@ -222,41 +210,12 @@ class Dispatcher(Frame):
         self.area_count = max(self.area_count, self._areas_taken)
         return field(get(self._handle, Handle.AREAS, "ptr"), number * len(Block))
 
-    def _reserve(self, area: Reg, size: Size) -> Reg:
-        call_system(self.f, areas.reserve, area, self.size(size))
+    def _reserve(self, area: Reg, count: Reg) -> Reg:
+        call_system(self.f, areas.reserve, area, count)
         return get(area, Block.DATA, "ptr")
 
-    def _table(self, values: Sequence[Reg]) -> Reg:
-        table = self.f.alloca("i64", max(len(values), 1))
+    def _table(self, values: Sequence[Reg], length: int) -> Reg:
+        table = self.f.alloca("i64", max(length, 1))
         for position, value in enumerate(values):
             put(table, position, value)
         return table
-
-    def _refuse_overflow(self, lengths: Sequence[Size]) -> None:
-        """A size that wrapped around would make a buffer too small, so bound them in floats."""
-        f = self.f
-        total = functools.reduce(Reg.__add__, map(self._bound, lengths), f.const(0, "double"))
-        problem = "the call needs about %.3g bytes of memory"
-        f.fail_if(~(total <= _MAX_BYTES), Status.RESOURCE_EXHAUSTED, problem, total)
-
-    def _bound(self, size: Size) -> Reg:
-        """No less than its magnitude."""
-        total = self.f.const(0, "double")
-        for monomial, factor in sizes.terms_of(size).items():
-            start = self.f.const(abs(factor), "double")
-            total += functools.reduce(Reg.__mul__, map(self._atom_bound, monomial), start)
-        return total
-
-    def _atom_bound(self, atom: Atom) -> Reg:
-        f = self.f
-        if not atom.function:
-            return f.intrinsic("fabs", f.cast("sitofp", self.indices[atom.key], "double"))
-        a, b = map(self._bound, atom.arguments)
-        if atom.function in ("floordiv", "mod"):
-            return a if atom.function == "floordiv" else b
-        is_least = atom.function == "min" and all(sizes.low(x) >= 0 for x in atom.arguments)
-        return f.select(a < b if is_least else a > b, a, b)
-
-
-def _bytes(dtype: DType, shape: Shape) -> Size:
-    return sizes.product(shape) * dtype.itemsize

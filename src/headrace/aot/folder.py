@@ -49,7 +49,7 @@ def write_library(
     # An old shared library goes also where no new one can be linked.
     with replacing_in(folder, inputs, lambda file: file.name == f"lib{name}.so") as draft:
         with (draft / f"{name}.weights").open("wb") as file:
-            code = library_code(name, methods, machine, file, exact=session.settings.exact)
+            code = library_code(name, methods, machine, file, session.settings.numerics)
         (draft / f"{name}.o").write_bytes(code)
         (draft / f"{name}.h").write_text(sources.header(name, target, methods))
         (draft / "example.c").write_text(sources.example(name, methods[0]))

@@ -17,14 +17,17 @@ from headrace.backends.cpu.codegen import toolchain
 from headrace.backends.cpu.compiler import generate
 from headrace.backends.cpu.prepare import Cache, Weight
 from headrace.backends.cpu.target import Target
+from headrace.backends.interface import Numerics
 from headrace.dtypes import Array
 from headrace.ir import spans
 from headrace.ir.core import Role
 from headrace.state.resources import Variable
 
+_LIKELY_THREADS = 16
+
 
 def library_code(
-    name: str, methods: Sequence[Method], target: Target, weights_to: BinaryIO, *, exact: bool
+    name: str, methods: Sequence[Method], target: Target, weights_to: BinaryIO, numerics: Numerics
 ) -> bytes:
     """Also writes the weights file. Every public symbol of the object starts with `name`."""
     module, file, cache = BaselineModule(target), WeightsFile(), Cache()
@@ -38,7 +41,7 @@ def library_code(
         for executable in method.executables:
             entry = f"program.{len(programs)}"
             generated = generate(
-                executable.code, target, exact=exact, use_threads=True, c_entry=entry
+                executable.code, target, numerics, threads=_LIKELY_THREADS, c_entry=entry
             )
             programs.append(Shipped(executable, generated, entry, len(weights)))
             given = _weight_parameters(executable, contents)

@@ -11,7 +11,7 @@ import numpy as np
 from headrace import dtypes
 from headrace.aot.c_names import identifiers
 from headrace.artifact.executable import Executable, Kind
-from headrace.artifact.input_guards import InputDim, Miss, ShapeProfile
+from headrace.artifact.input_guards import InputDim, ShapeProfile
 from headrace.dtypes import Array, DType
 from headrace.errors import Error, InvalidArgumentError, UnimplementedError
 from headrace.formats.saved_model.signature_def import SignatureDef, TensorInfo
@@ -157,7 +157,7 @@ class _Signature:
             raise self._why_not(generic, is_due_to_sizes=bool(usable))
         # Some op cannot take every size, as a `Squeeze` of all axes cannot. Serve a batch of 1 too.
         singles = [self._single(x, at) for x, at in zip(self._samples, self._arguments.values())]
-        if isinstance(guarded.executable.guards.match(dict(zip(self._arguments, singles))), Miss):
+        if not guarded.executable.guards.accepts(dict(zip(self._arguments, singles))):
             usable += filter(self._is_whole, [self._region(singles)])
         return usable
 

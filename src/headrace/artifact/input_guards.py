@@ -115,8 +115,13 @@ class InputGuards:
         """Whether some sizes need another program, even below the limit on sizes."""
         return any(guard.node for guard in self.guards)
 
-    def match(self, values: Mapping[Port, Any]) -> dict[str, int] | Miss:
-        """The symbols' values, if the program serves these inputs. Variables are checked apart."""
+    def accepts(self, values: Mapping[Port, Any]) -> bool:
+        """For a program with no code at hand, which would test the guards itself."""
+        symbols = self.bind(values)
+        return not isinstance(symbols, Miss) and all(x.holds(symbols) for x in self.guards)
+
+    def bind(self, values: Mapping[Port, Any]) -> dict[str, int] | Miss:
+        """The symbols' values, if the inputs are of the program's form."""
         symbols: dict[str, int] = {}
         for port, identity in self.objects.items():
             if is_tensor(values[port]) or identity_of(values[port]) != identity:
@@ -143,13 +148,15 @@ class InputGuards:
                     symbols[size.key] = actual
                 elif size != actual:
                     return Miss(f"{InputDim(port, i, True)} is {actual}, not {size}")
-        for guard in self.guards:
-            if not guard.holds(symbols):
-                where = (f"{name} is {self.places[name]}" for name in sorted(guard.size.names))
-                needs = f"node {guard.node!r} needs" if guard.node else "the limit on sizes is"
-                reason = f"{needs} {guard} ({', '.join(where)})"
-                return Miss(reason, guard.node, is_guard=bool(guard.node) and not guard.is_pin)
         return symbols
+
+    def miss_of(self, position: int) -> Miss:
+        """For a call that fails this guard."""
+        guard = self.guards[position]
+        where = (f"{name} is {self.places[name]}" for name in sorted(guard.size.names))
+        needs = f"node {guard.node!r} needs" if guard.node else "the limit on sizes is"
+        reason = f"{needs} {guard} ({', '.join(where)})"
+        return Miss(reason, guard.node, is_guard=bool(guard.node) and not guard.is_pin)
 
     def changed_variable(self) -> Variable | None:
         return next((v for v, form in self.variables.items() if form_of(v) != form), None)

@@ -18,6 +18,7 @@ COMMANDS = {
     "show": "List a model's signatures, sizes and ops.",
     "run": "Run a model, and summarise or save its outputs.",
     "bench": "Time loading, the first call and later calls.",
+    "serve": "Serve a model over REST and gRPC, as TensorFlow Serving does.",
     "optimize": "Write a smaller model that gives the same answers.",
     "explain": "Say what is compiled, what runs on the host, and why.",
     "compile": "Compile a model ahead of time, into a C library.",

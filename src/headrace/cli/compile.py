@@ -14,7 +14,7 @@ from headrace.aot.folder import Written, write_library
 from headrace.aot.lowering import Tensor, by_parts
 from headrace.aot.stablehlo import write_stablehlo
 from headrace.backends.cpu.c_abi import cpu
-from headrace.cli.options import PATH, comma_separated, json_option, loaded, model_to_read
+from headrace.cli.options import PATH, comma_separated, json_option, loaded, model_to_compile
 from headrace.cli.output import byte_size, say, say_json, say_table
 from headrace.errors import InvalidArgumentError
 from headrace.formats.saved_model.signature_def import SignatureDef
@@ -24,7 +24,7 @@ from headrace.runtime.feeds import describe, fits
 
 
 @click.command("compile")
-@model_to_read
+@model_to_compile
 @click.option(
     "-o", "--output", "out", metavar="DIR", type=PATH, required=True, help="The folder to write."
 )
@@ -33,7 +33,7 @@ from headrace.runtime.feeds import describe, fits
     "signatures",
     metavar="NAME",
     multiple=True,
-    help="By default serving_default or the only one. Several share their variables.",
+    help="A signature or a traced function. Several share their variables.",
 )
 @click.option("--inputs", metavar="A,B", callback=comma_separated, help="Tensors to feed.")
 @click.option("--outputs", metavar="A,B", callback=comma_separated, help="Outputs or tensors.")
@@ -48,7 +48,6 @@ from headrace.runtime.feeds import describe, fits
     help="By default, the highest level that this machine has.",
 )
 @click.option("--emit", type=click.Choice(["c", "stablehlo"]), default="c", help="What to write.")
-@click.option("--exact", is_flag=True, help="Do without Winograd's rounding errors.")
 @json_option
 def command(
     source: Source,
@@ -64,7 +63,7 @@ def command(
 ) -> None:
     with loaded(source) as model:
         asked: Sequence[str | None] = signatures or [None]
-        chosen = dict(chosen_signature(model, each, inputs or (), outputs) for each in asked)
+        chosen = dict(chosen_signature(model, x, inputs or (), outputs, (), shapes) for x in asked)
         if emit == "c":
             chosen = {key: by_parts(signature) for key, signature in chosen.items()}
         for argument in shapes:

@@ -1,69 +1,43 @@
-"""Compares tensors with TensorFlow's, and finds the first node of a call that differs."""
+"""Finds the node of a call where the error first grows beyond what its inputs explain."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from headrace import dtypes
+from headrace.cli.comparison import compare, is_inexact, scale_of, tolerances
 from headrace.cli.oracle import Oracle
-from headrace.dtypes import Array, DType
+from headrace.dtypes import Array
 from headrace.errors import Error
 from headrace.graph.control_flow import ENTER, EXIT, MERGE, SWITCH
 from headrace.graph.model import ARGUMENT, Node, Port
 from headrace.graph.passes.calls import callee_of, is_call
+from headrace.graph.passes.prune import extract
 from headrace.graph.traversal import predecessors, topological_order
 from headrace.invocation.request import Invocation
 from headrace.invocation.source import Source
 from headrace.model import Model
-from headrace.runtime.feeds import describe
+from headrace.runtime.model_source import ModelSource
 
-_TOLERANCE = 1e-4
-_TOLERANCE_OF_HALVES = {"float16": 1e-2, "bfloat16": 5e-2}
 _MAX_DEPTH = 16
+_MAX_SUSPECTS = 100
+_CANCELLING = 0.01  # of its inputs' scale, below which a node's output is noise around zero
 
+_STEPS = re.compile(
+    "Arg(Max|Min)|(Approx|In)?TopK.*|Floor.*|Ceil|Round|Rint|Sign|Cast|.*Equal|Greater|Less"
+    "|Bucketize|.*Bound|.*Quant.*|.*NonMaxSuppression.*|Unique.*|.*Argmax|.*Multinomial|CTC.*Decoder"
+)
+"""The ops whose result may jump where their input hardly moves."""
 
-@dataclass(frozen=True)
-class Comparison:
-    problem: str | None
-    largest_error: float = 0.0
-    """Among the elements that are finite on both sides."""
-
-
-def compare(got: Array, want: Array, tolerance: float | None) -> Comparison:
-    if want.dtype.names:  # TensorFlow wraps quantised integers in a record
-        want = want[want.dtype.names[0]]
-    if (got.dtype, got.shape) != (want.dtype, want.shape):
-        types = describe(got.dtype, got.shape), describe(want.dtype, want.shape)
-        return Comparison("it is {}, but in TensorFlow {}".format(*types))
-    largest, same = 0.0, np.asarray(got == want)
-    if dtypes.is_float(got.dtype) or dtypes.is_complex(got.dtype):
-        same, largest = _close(got, want, _tolerance(got.dtype) if tolerance is None else tolerance)
-    if same.all():
-        return Comparison(None, largest)
-    at = np.unravel_index(np.argmin(same), same.shape)
-    values = f"at {[int(i) for i in at]} it is {got[at]!s:.60}, but in TensorFlow {want[at]!s:.60}"
-    return Comparison(f"{(~same).sum()} of {same.size} elements differ; {values}", largest)
-
-
-def _tolerance(dtype: DType) -> float:
-    return _TOLERANCE_OF_HALVES.get(dtype.name, _TOLERANCE)
-
-
-def _close(got: Array, want: Array, tolerance: float) -> tuple[Array, float]:
-    wide = np.complex128 if dtypes.is_complex(got.dtype) else np.float64
-    got, want = got.astype(wide), want.astype(wide)
-    with np.errstate(all="ignore"):
-        finite = np.isfinite(got) & np.isfinite(want)
-        # A sum of large terms is only as exact as they are. The median is that scale, and unlike
-        # the mean it is not swamped by a few masks of -1e9.
-        sizes = np.abs(want[finite & (want != 0)])
-        scale = float(np.median(sizes)) if sizes.size else 0.0
-        same = np.asarray(np.isclose(got, want, tolerance, tolerance * scale, equal_nan=True))
-        largest = np.abs(got[finite] - want[finite]).max(initial=0)
-    return same, float(min(largest, np.finfo(np.float64).max))
+_TIE = (
+    "This is a tie that rounding decided: its inputs agree to rounding, "
+    "and on TensorFlow's inputs it gives TensorFlow's answer."
+)
+_MAGNIFIED = "On TensorFlow's inputs it gives TensorFlow's answer, so it only magnifies rounding."
 
 
 @dataclass(frozen=True)
@@ -93,15 +67,15 @@ def first_difference(source: Source, entry: Invocation, tolerance: float | None)
         if difference is None:
             note = "No node in it differs when all are fetched, so look at how they were fused."
             return found and replace(found, note=note)
-        node, problem = difference
-        found = Culprit(node.name, node.op, pair.function, problem, _note(node))
+        node, problem, remark = difference
+        found = Culprit(node.name, node.op, pair.function, problem, remark)
         if not is_call(node, pair.graph.library):
             break
         calls.append(node.name)
     return found
 
 
-def _note(node: Node) -> str | None:
+def _unseeded(node: Node) -> str | None:
     if node.attrs.get("seed") == 0 and node.attrs.get("seed2") == 0:
         return "It draws random numbers without a seed, so no two runs agree."
     return None
@@ -112,9 +86,12 @@ class _Pair:
 
     def __init__(self, source: Source, entry: Invocation) -> None:
         file = source.read()
-        self._model, self._oracle = Model(file, source.settings()), Oracle(file, entry.feeds())
+        self._model = Model(ModelSource.of(file), source.settings())
+        self._oracle = Oracle(file, entry.feeds())
         self._feeds = {str(port): x for port, x in entry.feeds().items()}
-        self.graph = file.graph
+        self._fed, self.graph = list(entry.feeds()), file.graph
+        self._seen = set[str]()
+        """The tensors around the calls that have been opened."""
         self.function: str | None = None
         order = topological_order(entry.function)
         self._nodes = [self.graph.nodes[node.name] for node in order if node.op != ARGUMENT]
@@ -122,6 +99,8 @@ class _Pair:
     def open(self, name: str) -> None:
         """Copy the body of a call into both graphs, where its tensors can be fetched."""
         call = self.graph.nodes[name]
+        for port in call.inputs:
+            self._seen |= {str(port)} & {*self._oracle.plain_outputs(port.node)}
         body = callee_of(call, self.graph.library)
         arguments = dict(zip(body.arguments, call.inputs))
         inner = [node for node in topological_order(body) if node.op != ARGUMENT]
@@ -139,19 +118,44 @@ class _Pair:
         self.graph.nodes.update((node.name, node) for node in copies.values())
         self.function, self._nodes = body.name, list(copies.values())
 
-    def first_difference(self, tolerance: float | None) -> tuple[Node, str] | None:
-        tensors = [
-            (node, name)
+    def first_difference(self, tolerance: float | None) -> tuple[Node, str, str | None] | None:
+        """The first node that differs even on TensorFlow's inputs, or else the first at all."""
+        outputs = {
+            node.name: [
+                name
+                for name in self._oracle.plain_outputs(node.name)
+                if name not in self._feeds and _is_meaningful(node, name)
+            ]
             for node in _unconditional(self._nodes)
-            for name in self._oracle.plain_outputs(node.name)
-            if name not in self._feeds and _is_meaningful(node, name)
-        ]
-        names = [name for _, name in tensors]
-        ours, theirs = self._model.run(names, self._feeds), self._oracle.run(names, self._feeds)
-        for (node, _), got, want in zip(tensors, ours, theirs):
-            if problem := compare(got, want, tolerance).problem:
-                return node, problem
-        return None
+        }
+        names = [name for each in outputs.values() for name in each]
+        fed = {str(port) for node in outputs for port in self.graph.nodes[node].inputs}
+        names += sorted((fed & self._seen) - {*names})
+        ours, theirs = (
+            dict(zip(names, x.run(names, self._feeds))) for x in (self._model, self._oracle)
+        )
+        limits = tolerances(extract(self.graph, self._fed, [], list(outputs)), self.graph.library)
+        excused = []
+        for node in map(self.graph.nodes.__getitem__, outputs):
+            own, limit = outputs[node.name], limits[node.name] if tolerance is None else tolerance
+            inputs = {name: theirs[name] for name in map(str, node.inputs) if name in theirs}
+            if not _problem([*map(ours.get, own)], [*map(theirs.get, own)], limit, {}):
+                continue
+            moved = {k: x for k, x in inputs.items() if not np.array_equal(x, ours[k])}
+            again = self._model.run(own, self._feeds | moved) if moved else [*map(ours.get, own)]
+            if problem := _problem(again, [*map(theirs.get, own)], limit, inputs):
+                return node, problem, _unseeded(node)
+            problem = _problem([*map(ours.get, own)], [*map(theirs.get, own)], limit, {})
+            excused.append((node, problem, _TIE if _STEPS.fullmatch(node.op) else _MAGNIFIED))
+            if len(excused) == _MAX_SUSPECTS:
+                break
+        return next((x for x in excused if x[2] is _TIE), excused[0] if excused else None)
+
+
+def _problem(ours: list[Any], theirs: list[Any], tolerance: float, inputs: dict[str, Array]) -> str:
+    scale = _CANCELLING * max((scale_of(x) for x in inputs.values() if is_inexact(x)), default=0)
+    problems = (compare(*pair, tolerance, scale).problem for pair in zip(ours, theirs))
+    return next(filter(None, problems), "")
 
 
 def _is_meaningful(node: Node, tensor: str) -> bool:

@@ -18,7 +18,7 @@ from headrace.cli.options import (
     request_options,
     writing_to,
 )
-from headrace.cli.output import counted, say, say_json, say_table
+from headrace.cli.output import counted, say, say_json, say_table, short_name
 from headrace.errors import Error
 from headrace.invocation.request import Request, prepare
 from headrace.invocation.source import Source
@@ -108,5 +108,7 @@ def _say_by_op(nodes: list[dict[str, str]]) -> None:
     for op, count in Counter(node["op"] for node in nodes).most_common():
         first = next(node for node in nodes if node["op"] == op)
         inside = "" if first["function"] == "main" else f" in {first['function']}"
-        rows.append((op, count, first["node"] + inside + (", ..." if count > 1 else "")))
+        rows.append(
+            (op, count, short_name(first["node"]) + inside + (", ..." if count > 1 else ""))
+        )
     say_table(rows)

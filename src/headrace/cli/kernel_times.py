@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace.backends.cpu.cores import usable_cores
 from headrace.backends.cpu.peaks import measure_peaks
-from headrace.cli.output import counted, duration, say, say_table
+from headrace.cli.output import counted, duration, say, say_table, short_name
 from headrace.invocation.request import Invocation
 from headrace.runtime.call import Call
 from headrace.runtime.feeds import Feed
@@ -68,5 +68,5 @@ def _shortened(text: str) -> str:
 
 
 def _nodes(names: list[str]) -> str:
-    first = "".join("/".join(name.split("/")[-3:]) for name in names[:1])
+    first = "".join("/".join(short_name(name).split("/")[-3:]) for name in names[:1])
     return f"{first} and {len(names) - 1} more" if len(names) > 1 else first

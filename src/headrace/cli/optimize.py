@@ -12,7 +12,7 @@ from headrace.cli.options import (
     Decorator,
     comma_separated,
     json_option,
-    model_to_read,
+    model_to_rewrite,
 )
 from headrace.cli.output import counted, duration, progress, say, say_json, say_table
 from headrace.export.pipeline import NAMES, chosen_passes
@@ -25,7 +25,7 @@ def _names(flag: str, description: str) -> Decorator:
 
 
 @click.command("optimize", epilog=f"The passes are {', '.join(NAMES)}.")
-@model_to_read
+@model_to_rewrite
 @click.option("-o", "--output", type=PATH, required=True, help="Where to write the result.")
 @_names("--inputs", "For a bare GraphDef, the tensors to feed. By default, its placeholders.")
 @_names("--outputs", "For a bare GraphDef, what to fetch or run. By default, its last nodes.")
@@ -55,7 +55,7 @@ def command(
     request = Request(inputs, outputs, keep or (), chosen_passes(passes, skip or ()), fold_seconds)
     with progress() as show:
         show(f"optimising {source.path}")
-        report = optimize_model(source.read(), output, request, source.files())
+        report = optimize_model(source.read(), output, request, source.files(), source.allow_files)
     if as_json:
         say_json({"output": str(output), **asdict(report)})
     else:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from headrace.backends.interface import PRECISIONS
 from headrace.cli.interrupts import interruptible
 from headrace.cli.output import progress
 from headrace.formats.filesystem.drafts import input_among, protect_model
@@ -71,41 +72,58 @@ def writing_to(path: Path, source: Source, request: Request, *inputs: Path) -> S
     return source
 
 
+PLUGIN = click.option(
+    "--plugin",
+    "plugins",
+    metavar="FILE",
+    type=PATH,
+    multiple=True,
+    help="A Python file that registers custom ops.",
+)
+ALLOW_FILES = click.option(
+    "--allow-files",
+    metavar="PATH",
+    type=PATH,
+    multiple=True,
+    help="A file or folder outside the model's own that it may read.",
+)
 _READING = (
     click.argument("path", metavar="MODEL", type=PATH),
     click.option(
         "--tags", metavar="A,B", callback=comma_separated, help="Which graph of a SavedModel."
     ),
+    PLUGIN,
+)
+NUMERICS = (
+    click.option("--exact", is_flag=True, help="Do without Winograd's rounding errors."),
     click.option(
-        "--plugin",
-        "plugins",
-        metavar="FILE",
-        type=PATH,
-        multiple=True,
-        help="A Python file that registers custom ops.",
+        "--precision",
+        type=click.Choice(PRECISIONS),
+        default="float32",
+        help="Of large matrix products and convolutions.",
     ),
 )
 _RUNNING = (
     click.option("--backend", metavar="NAME", default="native", help="native, reference or xla."),
     click.option("--threads", type=int, help="By default, one for each usable core."),
     click.option("--timeout", metavar="SECONDS", type=float, help="A limit for each call."),
-    click.option("--exact", is_flag=True, help="Do without Winograd's rounding errors."),
-    click.option(
-        "--allow-files",
-        metavar="PATH",
-        type=PATH,
-        multiple=True,
-        help="A file or folder outside the model's own that it may read.",
-    ),
+    *NUMERICS,
+    ALLOW_FILES,
 )
 
 model_to_read = gathered("source", Source, *_READING)
+model_to_rewrite = gathered("source", Source, *_READING, ALLOW_FILES)
+model_to_compile = gathered("source", Source, *_READING, *NUMERICS)
 model_to_run = gathered("source", Source, *_READING, *_RUNNING)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 request_options = gathered(
     "request",
     Request,
-    click.option("--signature", metavar="NAME", help="By default serving_default or the only one."),
+    click.option(
+        "--signature",
+        metavar="NAME",
+        help="A signature or a traced function. By default serving_default or the only one.",
+    ),
     click.option(
         "--outputs", metavar="A,B", callback=comma_separated, help="Outputs or tensors, by name."
     ),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -66,3 +67,8 @@ def progress() -> Iterator[Callable[[str], None]]:
     finally:
         show("")
         is_shown = False
+
+
+def short_name(node: str) -> str:
+    """Without the calls that saving a model wraps around every node."""
+    return re.sub(r"^((Stateful)?PartitionedCall(_\d+)?/)+", "", node)

@@ -35,7 +35,13 @@ _SHOWN_BYTES = 60
 @model_to_run
 @request_options
 @batch_options
-@click.option("--save", "-o", metavar="FILE", type=PATH, help="Write the outputs: .npz or .json.")
+@click.option(
+    "--save",
+    "-o",
+    metavar="FILE",
+    type=PATH,
+    help="Write the outputs: .npz or .json. With --batch: .csv, .parquet, .jsonl or .npz.",
+)
 @json_option
 def command(
     source: Source, request: Request, batch: BatchRequest, save: Path | None, as_json: bool

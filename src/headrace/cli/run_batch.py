@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headrace.cli.options import gathered, loaded, writing_to
+from headrace.cli.options import comma_separated, gathered, loaded, writing_to
 from headrace.cli.output import counted, duration, progress, say, say_json
 from headrace.invocation import output_files
 from headrace.invocation.request import Request
 from headrace.invocation.source import Source
 
 if TYPE_CHECKING:
-    from headrace.batch.job import Answer
-    from headrace.batch.reading import InputFile
+    from headrace.batch.files import InputFile
+    from headrace.batch.job import Job
+    from headrace.batch.runner import Answer
 
 _BAR_WIDTH = 24
 _REDRAW_SECONDS = 0.1
@@ -30,12 +31,13 @@ class BatchRequest:
     files: Sequence[str] = ()
     is_batch: bool = False
     batch_size: int | None = None
+    keep_columns: Sequence[str] | None = None
     ray: str | None = None
 
     @property
     def is_wanted(self) -> bool:
         if not self.is_batch and self != BatchRequest():
-            raise click.UsageError("FILES, --batch-size and --ray need --batch")
+            raise click.UsageError("FILES, --batch-size, --keep-columns and --ray need --batch")
         return self.is_batch
 
 
@@ -44,9 +46,18 @@ batch_options = gathered(
     BatchRequest,
     click.argument("files", nargs=-1),
     click.option(
-        "--batch", "is_batch", is_flag=True, help="Run the rows of FILES: TFRecord, JSONL or .npz."
+        "--batch",
+        "is_batch",
+        is_flag=True,
+        help="Run the rows of FILES: CSV, Parquet, JSON Lines, TFRecord, .npz or .npy.",
     ),
     click.option("--batch-size", metavar="N", type=click.IntRange(1), help="Rows in one call."),
+    click.option(
+        "--keep-columns",
+        metavar="A,B",
+        callback=comma_separated,
+        help="Columns of FILES to copy to the output.",
+    ),
     click.option(
         "--ray",
         metavar="[ADDRESS]",
@@ -60,18 +71,22 @@ batch_options = gathered(
 def run_batch(
     source: Source, request: Request, batch: BatchRequest, out: Path | None, as_json: bool
 ) -> None:
-    from headrace.batch import reading, writing
+    from headrace.batch import writing
+    from headrace.batch.files import find_files, require_pyarrow
 
     if not batch.files or not out or out.suffix.lower() not in writing.FORMS:
-        raise click.UsageError("--batch takes FILES, and -o with a name ending in .jsonl or .npz")
+        forms = ".csv, .parquet, .jsonl or .npz"
+        raise click.UsageError(f"--batch takes FILES, and -o with a name ending in {forms}")
+    if out.suffix.lower() in writing.TABLES:
+        require_pyarrow(f"writing {out}")
     if request.random or request.shapes:
         raise click.UsageError("--batch takes no random inputs")
     output_files.check_destination(out)
-    files = reading.find_files(batch.files)
+    files = find_files(batch.files)
     source = writing_to(out, source, request, *(file.path for file in files))
-    with _running(source, request, batch, files) as answers, progress() as show:
+    with _running(source, request, batch, files) as (job, answers), progress() as show:
         meter = _Meter(files, show)
-        writing.write(meter.watch(answers), out)
+        writing.write(meter.watch(answers), job, out)
     if as_json:
         say_json({"rows": meter.rows, "files": len(files), "seconds": meter.seconds})
     else:
@@ -82,23 +97,24 @@ def run_batch(
 @contextmanager
 def _running(
     source: Source, request: Request, batch: BatchRequest, files: Sequence[InputFile]
-) -> Iterator[Iterable[Answer]]:
-    from headrace.batch.job import Runner, plan_job
+) -> Iterator[tuple[Job, Iterable[Answer]]]:
+    from headrace.batch.job import plan_job
+    from headrace.batch.runner import Runner
 
     if batch.ray:
         from headrace.batch import cluster
 
         cluster.require_ray()
     with loaded(source, cached=True) as model:
-        job = plan_job(model, request, files, batch.batch_size)
+        job = plan_job(model, request, files, batch.batch_size, batch.keep_columns or ())
     if batch.ray:
         version = cluster.version_of(model)
         del model  # each worker loads its own
         with cluster.running(job, source, version, files, batch.ray) as answers:
-            yield answers
+            yield job, answers
     else:
         runner = Runner(job, model)
-        yield (x for file in files for rows in job.batches(file) for x in runner.answers(rows))
+        yield job, (runner.answer(chunk) for file in files for chunk in job.chunks(file))
 
 
 class _Meter:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,6 +15,7 @@ from headrace.cli.options import json_option, model_to_read
 from headrace.cli.output import byte_size, counted, say, say_json, say_table
 from headrace.errors import Error
 from headrace.formats.saved_model.model_file import ModelFile, SignatureDef, TensorInfo
+from headrace.formats.saved_model.traces import Trace
 from headrace.graph.expansion import require_modest_expansion
 from headrace.graph.model import ARGUMENT, Function, Node
 from headrace.graph.passes.prune import extract
@@ -22,14 +24,18 @@ from headrace.invocation.signatures import describe_info, implied_signature
 from headrace.invocation.source import Source
 from headrace.runtime.support import unsupported_nodes
 from headrace.signature import ports_of
+from headrace.traced.describing import describe_trace
+
+_MAX_FUNCTIONS = 24
 
 
 @click.command("show")
 @model_to_read
+@click.option("--all-functions", "is_all", is_flag=True, help="List those of every layer too.")
 @json_option
-def command(source: Source, as_json: bool) -> None:
+def command(source: Source, is_all: bool, as_json: bool) -> None:
     file = source.read()
-    report = _report(file)
+    report = _report(file, is_all)
     report["path"] = source.origin.shown(report["path"])
     if as_json:
         say_json(report)
@@ -39,6 +45,7 @@ def command(source: Source, as_json: bool) -> None:
     say(", ".join(f"{part} {byte_size(n)}" for part, n in report["bytes"].items() if n))
     for name, definition in file.signatures.items():
         _say_call(f"Signature {name}", definition, report["signatures"][name])
+    _say_functions(file, report["functions"], is_all)
     if "graph" in report:
         title = "No signatures. Placeholders and likely outputs"
         _say_call(title, implied_signature(file), report["graph"])
@@ -48,7 +55,7 @@ def command(source: Source, as_json: bool) -> None:
         _say_obstacles(report["loading"])
 
 
-def _report(file: ModelFile) -> dict[str, Any]:
+def _report(file: ModelFile, is_all: bool) -> dict[str, Any]:
     restore = file.restore
     report = {
         "path": str(file.stored.path),
@@ -60,6 +67,7 @@ def _report(file: ModelFile) -> dict[str, Any]:
             "assets": _bytes(set(file.asset_feeds.values())),
         },
         "signatures": {name: _call(file, each) for name, each in file.signatures.items()},
+        "functions": _functions(file, is_all),
         "loading": _contents(
             file,
             [*file.asset_feeds, *([restore.filename_tensor] if restore else [])],
@@ -67,7 +75,35 @@ def _report(file: ModelFile) -> dict[str, Any]:
             [*file.init_ops, *([restore.restore_op] if restore else [])],
         ),
     }
-    return report if file.signatures else report | {"graph": _call(file, implied_signature(file))}
+    if file.signatures or file.has_objects:  # a TF2 graph has nothing else but its saver
+        return report
+    return report | {"graph": _call(file, implied_signature(file))}
+
+
+def _functions(file: ModelFile, is_all: bool) -> dict[str, Any]:
+    """Keras saves several for each layer, so those of the innermost objects may go by name only."""
+    listed = file.functions.listed
+    depths = sorted(path.count(".") for path in listed)
+    deepest = depths[_MAX_FUNCTIONS] - 1 if len(depths) > _MAX_FUNCTIONS else math.inf
+    return {
+        path: {
+            "traces": [_trace(file, trace) for trace in function.traces],
+            "error": function.problem,
+        }
+        if is_all or path.count(".") <= max(deepest, 0)
+        else None
+        for path, function in listed.items()
+    }
+
+
+def _trace(file: ModelFile, trace: Trace) -> dict[str, Any]:
+    report = {"call": describe_trace(trace)}
+    try:
+        file.connect(trace)
+    except Error as error:
+        sides = {"inputs": trace.signature.inputs, "outputs": trace.signature.outputs}
+        return report | {key: _tensors(x) for key, x in sides.items()} | _failure(error)
+    return report | _call(file, trace.signature)
 
 
 def _checkpoint_files(prefix: Path) -> list[Path]:
@@ -104,9 +140,13 @@ def _contents(
         ops = Counter("(function call)" if node.op in library else node.op for node in nodes)
         unsupported = unsupported_nodes(nodes, library)
     except Error as error:
-        return {"ops": {}, "unsupported": {}, "error": str(error)}
+        return _failure(error)
     by_count = dict(sorted(ops.items(), key=lambda item: (-item[1], item[0])))
     return {"ops": by_count, "unsupported": unsupported, "error": None}
+
+
+def _failure(error: Error) -> dict[str, Any]:
+    return {"ops": {}, "unsupported": {}, "error": str(error)}
 
 
 def _nodes(file: ModelFile, function: Function) -> list[Node]:
@@ -129,6 +169,27 @@ def _say_call(title: str, definition: SignatureDef, report: Mapping[str, Any]) -
         for line in click.wrap_text(text, 100, "  ", "    ").splitlines():
             say(line.replace("\N{NO-BREAK SPACE}", " "))
     _say_obstacles(report)
+
+
+def _say_functions(file: ModelFile, functions: Mapping[str, Any], is_all: bool) -> None:
+    for path, report in functions.items():
+        if report and (report["traces"] or is_all):
+            say()
+            say(f"Function {path}")
+            parameters = file.functions.listed[path].parameters.parameters
+            for number, trace in enumerate(report["traces"], 1):
+                say(f"  {number}. {trace['call']}")
+                if not trace["inputs"].keys() <= parameters.keys():
+                    say(f"     inputs by name: {', '.join(trace['inputs'])}")
+                _say_obstacles(trace)
+            if report["error"]:
+                say(f"  cannot run: {report['error']}")
+    if hidden := sum(not (x and (x["traces"] or is_all)) for x in functions.values()):
+        say()
+        say(f"--all-functions lists {counted(hidden, 'more function')}.")
+    if file.has_objects and not (functions or file.signatures):
+        say()
+        say("It was saved with no signature and no tf.function, so there is nothing to call.")
 
 
 def _type(info: TensorInfo) -> str:

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import click
 
-from headrace.cli.difference import compare, first_difference
+from headrace.cli.comparison import FINEST, compare, loss, tolerances
+from headrace.cli.difference import first_difference
 from headrace.cli.interrupts import interruptible
 from headrace.cli.options import json_option, loaded, model_to_run, request_options
 from headrace.cli.oracle import Oracle
 from headrace.cli.output import progress, say, say_json, say_table
 from headrace.dtypes import Array
 from headrace.errors import Error, PermissionDeniedError, UnimplementedError
+from headrace.graph.passes.inline import inline_calls
 from headrace.invocation.output_files import leaves
 from headrace.invocation.request import Invocation, Request, prepare
 from headrace.invocation.source import Source
 from headrace.signature import assemble, ports_of
+
+_COSTS = {
+    "cosine": "cosine {:.6f}",
+    "largest_error": "off by at most {:.2g}",
+    "same_largest": "the same largest element in {:.1%} of rows",
+    "not_finite": "{:.1%} of elements are no longer finite",
+    "equal": "{:.1%} of elements are equal",
+}
 
 
 @click.command("verify")
@@ -26,10 +36,11 @@ from headrace.signature import assemble, ports_of
 @click.option(
     "--tolerance",
     type=click.FloatRange(0),
-    help="Relative, with a floor near zero. Default 1e-4, more for half types.",
+    help="Relative, with a floor near zero. Default 1e-4, more after half types.",
 )
 @json_option
 def command(source: Source, request: Request, tolerance: float | None, as_json: bool) -> None:
+    narrow, source = source, replace(source, precision="float32")
     with loaded(source) as model:
         entry = prepare(model, request)
         ours: dict[str, Any] | Error
@@ -42,7 +53,7 @@ def command(source: Source, request: Request, tolerance: float | None, as_json: 
     with interruptible(), progress() as show:
         show("running TensorFlow")
         theirs = _answer_of(Oracle(model._file, entry.feeds()), entry)
-        report = _report(ours, theirs, tolerance)
+        report = _report(ours, theirs, _tolerances(entry, tolerance))
         if not report["agrees"] and report["outputs"]:
             show("looking for the first node that differs")
             try:
@@ -50,12 +61,38 @@ def command(source: Source, request: Request, tolerance: float | None, as_json: 
                 report["first_difference"] = found and asdict(found)
             except Error as error:
                 report["errors"]["search"] = str(error)
+    if narrow.precision != "float32" and not isinstance(theirs, Error):
+        report["precision"], report["loss"] = (
+            narrow.precision,
+            _losses(narrow, request, entry, theirs),
+        )
     if as_json:
         say_json(report)
     else:
         _say_report(report)
     if not report["agrees"]:
         raise click.exceptions.Exit(1)
+
+
+def _tolerances(entry: Invocation, given: float | None) -> dict[str, float]:
+    """By output."""
+    library, outputs = entry.model._file.graph.library, entry.signature.outputs
+    function = inline_calls(entry.function, library, lambda *_: False)
+    by_node, results = tolerances(function, library), iter(function.results)
+    found = {
+        key: [by_node.get(next(results).node, FINEST) for _ in ports_of(x)]
+        for key, x in outputs.items()
+    }
+    return {key: max(each) if given is None else given for key, each in found.items()}
+
+
+def _losses(
+    source: Source, request: Request, entry: Invocation, theirs: dict[str, Any]
+) -> dict[str, dict[str, float]]:
+    with loaded(source) as model:
+        ours = replace(prepare(model, request), inputs=entry.inputs)()
+    expected = dict(leaves(theirs))
+    return {name: loss(got, expected[name]) for name, got in leaves(ours)}
 
 
 def _answer_of(oracle: Oracle, entry: Invocation) -> dict[str, Any] | Error:
@@ -70,7 +107,7 @@ def _answer_of(oracle: Oracle, entry: Invocation) -> dict[str, Any] | Error:
 
 
 def _report(
-    ours: dict[str, Any] | Error, theirs: dict[str, Any] | Error, tolerance: float | None
+    ours: dict[str, Any] | Error, theirs: dict[str, Any] | Error, limits: dict[str, float]
 ) -> dict[str, Any]:
     if isinstance(ours, Error) or isinstance(theirs, Error):
         sides = {"headrace": ours, "TensorFlow": theirs}
@@ -80,7 +117,11 @@ def _report(
             raise ours
         return {"agrees": False, "outputs": {}, "first_difference": None, "errors": errors}
     expected: dict[str, Array] = dict(leaves(theirs))
-    outputs = {name: compare(got, expected[name], tolerance) for name, got in leaves(ours)}
+    outputs = {
+        name: compare(got, expected[name], limits[key])
+        for key in ours
+        for name, got in leaves({key: ours[key]})
+    }
     return {
         "agrees": not any(each.problem for each in outputs.values()),
         "outputs": {name: asdict(each) for name, each in outputs.items()},
@@ -107,6 +148,13 @@ def _say_report(report: dict[str, Any]) -> None:
         say(f"The nodes could not be compared one by one: {errors['search']}")
     else:
         say("No node differs when all are fetched, so the cause lies in how they were fused.")
+    if "loss" in report:
+        say(f"With --precision {report['precision']}, beside TensorFlow:")
+        say_table((name, _cost(each)) for name, each in report["loss"].items())
+
+
+def _cost(found: dict[str, float]) -> str:
+    return "; ".join(_COSTS[name].format(value) for name, value in found.items())
 
 
 def _verdict(comparison: dict[str, Any]) -> str:

@@ -51,14 +51,19 @@ class Report:
 
 
 def optimize_model(
-    model: ModelFile, destination: Path, request: Request, inputs: Collection[Path] = ()
+    model: ModelFile,
+    destination: Path,
+    request: Request,
+    inputs: Collection[Path] = (),
+    allowed: Collection[Path] = (),
 ) -> Report:
     """`inputs` are files that the result must not replace, besides the model itself."""
     rewritten_model.check_destination(model, destination, inputs)
-    # The result holds what is read, so it must be the model's own.
-    require_own_graph(model.folder, [model.folder], advice="")
+    # The result holds what is read, so it must be the model's own, or allowed.
+    readable, advice = [model.folder, *allowed], "; to let it be read, pass --allow-files"
+    require_own_graph(model.folder, readable, advice)
     if model.restore:
-        require_readable(os.fsencode(model.restore.prefix), [model.folder], advice="")
+        require_readable(os.fsencode(model.restore.prefix), readable, advice)
     with _no_garbage_collection():
         job = _Job(model, request)
         rewritten_model.write(model, job.run(), destination, inputs)

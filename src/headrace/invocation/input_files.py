@@ -54,7 +54,7 @@ class Document:
         if self.is_json:
             values = json_tensors.by_name(self.content, inputs, is_loose=is_loose)
         else:
-            values = _nested(self.content, inputs)
+            values = nested(self.content, inputs)
         if UNNAMED not in values or UNNAMED in inputs:
             return values
         if len(inputs) != 1:
@@ -104,7 +104,7 @@ def _parse_numpy(data: bytes) -> Array | dict[str, Array]:
     return arrays
 
 
-def _nested(content: Array | dict[str, Array], inputs: Mapping[str, TensorInfo]) -> dict[str, Any]:
+def nested(content: Array | dict[str, Array], inputs: Mapping[str, TensorInfo]) -> dict[str, Any]:
     """Joins `x/indices`, `x/values` and so on. `np.savez` calls an unnamed array `arr_0`."""
     if not isinstance(content, dict):
         return {UNNAMED: content}
@@ -181,9 +181,9 @@ def _json_problem(value: Any, info: TensorInfo, at: str) -> str | None:
         for i, item in enumerate(value):
             if problem := _json_problem(item, info, f"{at}[{i}]"):
                 return problem
-            if _json_shape(item) != _json_shape(value[0]):
-                first = f"{at}[0] has {_json_shape(value[0])}"
-                return f"{at}[{i}] has shape {_json_shape(item)}, but {first}"
+            if json_shape(item) != json_shape(value[0]):
+                first = f"{at}[0] has {json_shape(value[0])}"
+                return f"{at}[{i}] has shape {json_shape(item)}, but {first}"
         return None
     is_text, wants_text = isinstance(value, str | bytes), info.dtype == dtypes.STRING
     is_untyped = info.dtype == dtypes.VARIANT
@@ -193,8 +193,8 @@ def _json_problem(value: Any, info: TensorInfo, at: str) -> str | None:
     return None
 
 
-def _json_shape(value: Any) -> list[int]:
-    return [len(value), *(_json_shape(value[0]) if value else ())] if type(value) is list else []
+def json_shape(value: Any) -> list[int]:
+    return [len(value), *(json_shape(value[0]) if value else ())] if type(value) is list else []
 
 
 def _exact_integers(value: list[Any]) -> Any:

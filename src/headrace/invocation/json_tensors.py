@@ -24,7 +24,7 @@ _SPELLINGS = {"Inf": "Infinity", "-Inf": "-Infinity", "-NaN": "NaN"}
 _TEXT_OR_WORD = re.compile(r'"(?:[^"\\]|\\.)*+"?|-?[A-Za-z]+', re.DOTALL)
 
 
-def parse(data: bytes) -> Any:
+def parse(data: bytes | str) -> Any:
     """Raises ValueError. `json` itself knows byte order marks, UTF-16 and UTF-32."""
     try:
         try:
@@ -129,12 +129,17 @@ def encode(value: Any) -> Any:
         return {"real": value.real.tolist(), "imag": value.imag.tolist()}
     if value.dtype == dtypes.STRING:
         texts = np.empty(value.size, object)
-        texts[:] = [_text(item) for item in value.flat]
+        texts[:] = [text_of(item) for item in value.flat]
         return texts.reshape(value.shape).tolist()
     return (value.astype(np.float32) if dtypes.is_half(value.dtype) else value).tolist()
 
 
-def _text(item: bytes) -> str | dict[str, str]:
+def encode_other(value: Any) -> Any:
+    """For the `default` of `json.dump`: bytes, and what a table may hold, such as a date."""
+    return text_of(value) if isinstance(value, bytes) else str(value)
+
+
+def text_of(item: bytes) -> str | dict[str, str]:
     try:
         return item.decode()
     except UnicodeDecodeError:

@@ -13,6 +13,7 @@ from headrace.graph.passes.prune import extract
 from headrace.graph.traversal import reachable_nodes
 from headrace.invocation import input_files, random_inputs
 from headrace.invocation.signatures import (
+    GRAPH,
     chosen_outputs,
     declared_signature,
     describe_info,
@@ -61,12 +62,12 @@ class Invocation:
 
 def prepare(model: Model, request: Request, *, is_random_by_default: bool = True) -> Invocation:
     # A signature whose inputs are given needs no graph, which a warm start has not parsed.
-    is_loose = bool(request.outputs) or not model.signatures
     documents = [input_files.read(argument) for argument in request.inputs]
     asked = (each.signature for each in documents if each.signature)
     name, declared = declared_signature(
-        model, request.signature or next(asked, None), request.outputs
+        model, request.signature or next(asked, None), request.outputs, documents, request.shapes
     )
+    is_loose = bool(request.outputs) or (name == GRAPH and not model.signatures)
     outputs = chosen_outputs(model, declared, request.outputs)
     infos = dict(declared.inputs)
     fetches = ports_of(*outputs.values())
@@ -76,6 +77,8 @@ def prepare(model: Model, request: Request, *, is_random_by_default: bool = True
     given: dict[str, Any] = {}
     for document in documents:
         for label, value in document.named(infos, is_loose=is_loose).items():
+            if label in declared.constants:  # it has chosen the trace
+                continue
             key = input_key(label, declared.inputs | infos, model._file.graph if is_loose else None)
             if key in given:
                 raise InvalidArgumentError(f"input {key!r} is given twice")

@@ -18,23 +18,33 @@ from headrace.signature import ports_of
 
 if TYPE_CHECKING:
     from headrace.formats.saved_model.model_file import ModelFile
+    from headrace.invocation.input_files import Document
+
+GRAPH = "graph"
+"""The name of a call that is neither a signature nor a function."""
 
 _NO_OUTPUTS = PLACEHOLDERS | {"Const", "PlaceholderWithDefault", "Variable", "VariableV2"}
 _HOUSEKEEPING = ("Assign", "Save", "Restore", "Apply", "Summary", "IsVariableInit", "VarIsInit")
 
 
 def chosen_signature(
-    model: Model, name: str | None, fed: Sequence[str], outputs: Sequence[str] | None
+    model: Model,
+    name: str | None,
+    fed: Sequence[str],
+    outputs: Sequence[str] | None,
+    documents: Sequence[Document] = (),
+    shapes: Sequence[str] = (),
 ) -> tuple[str, SignatureDef]:
     """A call with no values yet. `fed` names tensors that are to be inputs."""
-    name, declared = declared_signature(model, name, outputs)
+    name, declared = declared_signature(model, name, outputs, documents, shapes)
     graph = model._file.graph
     wanted, infos = chosen_outputs(model, declared, outputs), dict(declared.inputs)
     keys = [input_key(label, infos, graph) for label in fed]
     infos |= {key: tensor_info(graph, key) for key in keys if key not in infos}
-    if fed or outputs or not model._file.signatures:
+    if fed or outputs or (name == GRAPH and not model.signatures):
         infos = needed_inputs(graph, infos, ports_of(*wanted.values()), keys)
-    return name, SignatureDef(infos, wanted)
+    defaults = {key: value for key, value in declared.defaults.items() if key in infos}
+    return name, SignatureDef(infos, wanted, defaults, declared.constants)
 
 
 def describe_info(info: TensorInfo) -> str:
@@ -77,21 +87,49 @@ def _may_be_output(graph: Graph, name: str) -> bool:
 
 
 def declared_signature(
-    model: Model, name: str | None, outputs: Sequence[str] | None
+    model: Model,
+    name: str | None,
+    outputs: Sequence[str] | None,
+    documents: Sequence[Document] = (),
+    shapes: Sequence[str] = (),
 ) -> tuple[str, SignatureDef]:
+    """`documents` and `shapes` choose among the traces of a function."""
     signatures = model._source.signatures
-    if name is None and not signatures:
-        return "graph", SignatureDef({}, {}) if outputs else implied_signature(model._file)
     if name is None and len(signatures) == 1:
         [name] = signatures
-    if name is None and DEFAULT_SIGNATURE not in signatures:
+    if name is None and DEFAULT_SIGNATURE in signatures:
+        name = DEFAULT_SIGNATURE
+    if name in signatures:
+        return name, signatures[name]
+    if name is None and signatures:
         if outputs:
-            return "graph", SignatureDef({}, {})
+            return GRAPH, SignatureDef({}, {})
         raise InvalidArgumentError(f"choose one with --signature: the model has {list(signatures)}")
-    name = DEFAULT_SIGNATURE if name is None else name
-    if name not in signatures:
-        raise NotFoundError(f"the model has no signature {name!r}; it has {list(signatures)}")
-    return name, signatures[name]
+
+    from headrace.invocation.functions import default_function, function_signature
+
+    asked = {key: sizes for key, sizes in map(_parsed_shape, shapes) if sizes is not None}
+    functions = model._source.functions
+    path = default_function(functions) if name is None else name
+    # With no name, the outputs may as well be tensors of the graph.
+    is_graph = name is None and outputs and _are_tensors(model._file.graph, outputs)
+    if path and not is_graph and (found := function_signature(model, path, documents, asked)):
+        return path, found
+    have = f"the functions {model.functions._offer(name or '')}" if functions.listed else ""
+    if name is not None:
+        listed = " and ".join(filter(None, [str(list(signatures) or ""), have])) or "none"
+        raise NotFoundError(f"the model has no signature {name!r}; it has {listed}")
+    if outputs:
+        return GRAPH, SignatureDef({}, {})
+    if have:
+        raise InvalidArgumentError(f"choose one with --signature: the model has {have}")
+    if model._file.has_objects:
+        raise InvalidArgumentError("the model was saved with no signature and no tf.function")
+    return GRAPH, implied_signature(model._file)
+
+
+def _are_tensors(graph: Graph, names: Iterable[str]) -> bool:
+    return all(parse_port(name).node in graph.nodes for name in names)
 
 
 def chosen_outputs(
@@ -136,10 +174,15 @@ def shape_option(
     argument: str, keys: Collection[str], example: str
 ) -> tuple[str, tuple[int | None, ...]]:
     """The input that `--shape` names, and its sizes. `?` is allowed only if `example` has one."""
-    label, equals, text = argument.rpartition("=")
-    words = text.strip("[]() ").replace(",", " ").split()
-    are_sizes = all(word.isdecimal() or (word == "?" and "?" in example) for word in words)
-    if not are_sizes or not (equals or len(keys) == 1):
+    label, sizes = _parsed_shape(argument)
+    if sizes is None or (None in sizes and "?" not in example) or (not label and len(keys) != 1):
         raise InvalidArgumentError(f"--shape takes NAME={example} (or NAME= ), not {argument!r}")
-    sizes = tuple(None if word == "?" else int(word) for word in words)
-    return label if equals else next(iter(keys)), sizes
+    return label or next(iter(keys)), sizes
+
+
+def _parsed_shape(argument: str) -> tuple[str, tuple[int | None, ...] | None]:
+    label, _, text = argument.rpartition("=")
+    words = text.strip("[]() ").replace(",", " ").split()
+    if not all(word.isdecimal() or word == "?" for word in words):
+        return label, None
+    return label, tuple(None if word == "?" else int(word) for word in words)

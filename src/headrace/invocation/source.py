@@ -16,7 +16,7 @@ from headrace.formats.filesystem.locate import companion_files, find_model_file
 from headrace.formats.filesystem.origin import Origin
 from headrace.formats.filesystem.snapshot import Snapshot
 from headrace.model import Model
-from headrace.runtime.cached_model import open_model
+from headrace.runtime.model_source import ModelSource, open_model
 from headrace.runtime.settings import Settings, absolute_paths
 
 if TYPE_CHECKING:  # a warm start does without protobuf
@@ -34,6 +34,7 @@ class Source:
     threads: int | None = None
     timeout: float | None = None
     exact: bool = False
+    precision: str = "float32"
     allow_files: Sequence[Path] = ()
     destination: Path | None = None
     """The file that the command will replace, which the model therefore must not read."""
@@ -70,6 +71,7 @@ class Source:
             self.timeout,
             self.exact,
             readable,
+            self.precision,
             origin=self.origin,
             destination=self.destination,
         )
@@ -78,7 +80,9 @@ class Source:
         if cached:
             self._run_plugins()
         with self.origin.reading() as path:
-            return Model(open_model(path, self.tags, settings) if cached else self.read(), settings)
+            if cached:
+                return Model(open_model(path, self.tags, settings), settings)
+            return Model(ModelSource.of(self.read()), settings)
 
 
 def _run_plugin(path: Path) -> None:

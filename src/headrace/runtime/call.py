@@ -37,7 +37,10 @@ class UnfedError(InvalidArgumentError):
 
 
 class Call:
-    """With `labels`, the feeds' names for the user, it converts and checks what it is given."""
+    """With `labels`, the feeds' names for the user, it converts and checks what it is given.
+
+    Calls that differ in `variant` keep their programs apart in the cache.
+    """
 
     @translate_errors()
     def __init__(
@@ -50,6 +53,7 @@ class Call:
         labels: Sequence[str] = (),
         log: Log | None = None,
         on_host: bool = False,
+        variant: str = "",
     ) -> None:
         self.log = log or Log()
         self.session, self.ports, self._fetches, self._targets = session, feeds, fetches, targets
@@ -58,7 +62,7 @@ class Call:
                 InterpretedFunction if on_host else CompiledFunction
             )(
                 session,
-                (tuple(feeds), tuple(fetches), tuple(targets)),
+                (tuple(feeds), tuple(fetches), tuple(targets), variant),
                 self._schedule,
                 is_whole_call=True,
                 open_sizes=self._open_sizes,
@@ -126,6 +130,27 @@ class Call:
             raise (self._unsupported() or error) from None
         except PYTHON_ERRORS as problem:
             raise translated(problem) from problem
+
+    def until(self, deadline: Deadline, arguments: Sequence[Array]) -> list[Array]:
+        """For a server: the arrays have the feeds' dtypes, but any shapes, as in a TF1 session."""
+        state = self.session.state
+        outer, state.deadline = state.deadline, deadline
+        try:
+            deadline.check()
+            return self._in_context(arguments)
+        except UnimplementedError as error:
+            raise (self._unsupported() or error) from None
+        except PYTHON_ERRORS as problem:
+            raise translated(problem) from problem
+        finally:
+            state.deadline = outer
+
+    def if_ready(self, deadline: Deadline, arguments: Sequence[Array]) -> list[Array] | None:
+        """As `until`, but None if it would have to compile, take a lock or call into Python."""
+        choice = self._find(arguments)
+        if not (choice and choice.needs_no_checks) or self.prepared.record.writes:
+            return None
+        return choice.run(arguments, deadline)
 
     def _in_context(self, arguments: Sequence[Any]) -> list[Array]:
         session, prepared, state = self.session, self.prepared, self.session.state

@@ -33,7 +33,7 @@ class _Scheduler(Scheduler):
 
     def _has_own_gradient(self, name: str) -> bool:
         """TF1's `tf.nn.swish` has one only to save memory."""
-        return name in self.graph.library.with_own_gradient and not name.startswith("swish_f")
+        return name in self.graph.library.gradients and not name.startswith("swish_f")
 
     def step(self, function: Function, node: Node) -> Step:
         step = super().step(function, node)

@@ -105,14 +105,14 @@ class Dispatcher:
                 if isinstance(misses := self._match(values), list):  # or another thread was first
                     self._add(values, misses)
                 choices = self._choices
-        specialization, symbols = found
+        specialization, run = found
         self._specializations[specialization] = next(self._clock)
         if len(choices) >= _MAX_REMEMBERED_CALLS:
             choices.clear()
         strings = {i for i, x in enumerate(arguments) if is_tensor(x) and x.dtype.hasobject}
         is_whole = specialization.is_self_contained
         needs_no_checks = is_whole and strings <= specialization.checked_strings
-        choice = Choice(specialization.bind(symbols), is_whole, needs_no_checks, specialization)
+        choice = Choice(run, is_whole, needs_no_checks, specialization)
         choices[self._key(arguments)] = choice
         return choice
 
@@ -138,10 +138,10 @@ class Dispatcher:
                 return each
         return self._build(values, reason, is_generic=is_generic)
 
-    def _match(self, values: dict[Port, Any]) -> tuple[Specialization, dict[str, int]] | list[Miss]:
+    def _match(self, values: dict[Port, Any]) -> tuple[Specialization, Run] | list[Miss]:
         misses = []
         for specialization in list(self._specializations):
-            if not isinstance(found := specialization.match(values), Miss):
+            if not isinstance(found := specialization.bind(values), Miss):
                 return specialization, found
             misses.append(
                 found._replace(is_guard=False) if specialization.executable.is_generic else found
@@ -190,7 +190,8 @@ class Dispatcher:
         return (
             self.profile.open <= executable.open
             and executable.is_generic >= is_generic
-            and not (variable_miss(executable) or isinstance(executable.guards.match(values), Miss))
+            and not variable_miss(executable)
+            and executable.guards.accepts(values)
         )
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -20,6 +21,8 @@ from headrace.errors import Error
 from headrace.forking import new_lock
 
 _Outcome = list[Any] | Error
+
+_LONG_SECONDS = 150e-6  # a shorter call mostly holds the GIL
 
 
 class _Workers:
@@ -138,7 +141,29 @@ class Overlap:
             return error
 
 
+def outcomes(
+    kernel: HostKernel, calls: Sequence[Sequence[Any]], threads: int, deadline: Deadline
+) -> Iterator[_Outcome]:
+    """Of each call in turn. Once one has taken long, those after it are announced."""
+    announced, is_long = 0, False
+    with contextlib.closing(Overlap({0: kernel}, threads, deadline)) as overlap:
+        for number, inputs in enumerate(calls):
+            if is_long and threads > 1:
+                announced = max(announced, number + 1)
+                for later in calls[announced : number + min(2 * threads, MAX_AHEAD)]:
+                    overlap.announce(0, later)
+                    announced += 1
+            start = time.perf_counter()
+            outcome: _Outcome
+            try:
+                outcome = overlap.run(0, inputs)
+            except Error as error:
+                outcome = error
+            is_long = is_long or (number > 0 and time.perf_counter() - start > _LONG_SECONDS)
+            yield outcome
+
+
 def _are_same(a: Any, b: Any) -> bool:
-    if a is b or a.shape != b.shape:
+    if a is b or type(a) is not np.ndarray or a.shape != b.shape:
         return a is b
     return bool(a.tolist() == b.tolist() if a.dtype.hasobject else a.tobytes() == b.tobytes())

@@ -19,13 +19,12 @@ from headrace.errors import (
 from headrace.runtime.session import Session
 
 if TYPE_CHECKING:
-    from headrace.formats.saved_model.model_file import ModelFile
-    from headrace.runtime.cached_model import CachedModel
+    from headrace.runtime.model_source import ModelSource
 
 VERSION = 3
 
 
-def digest_of(source: ModelFile | CachedModel) -> tuple[str, bool]:
+def digest_of(source: ModelSource) -> tuple[str, bool]:
     """The checkpoint's content does not count, since the pickle's state takes its place."""
     return source.snapshot.digest_without_checkpoint(), source.restore is not None
 
@@ -53,13 +52,15 @@ def state_of(session: Session, unpacked: Path | None) -> dict[str, Any]:
         variables: dict[Hashable, tuple[str, DType, Any]] = {
             key: (x.name, x.dtype, None if x.content is None else x.read())
             for key, x in list(session.variables.items())
-            if (x.name or _is_of_table(key)) and not (unpacked and _is_path_in(unpacked, x.content))
+            if (x.name or _kind(key) in ("table", "forest"))
+            and not (unpacked and _is_path_in(unpacked, x.content))
         }
-    return {"variables": variables}
+    queues = {key: x for key, x in list(session.resources.items()) if _kind(key) == "queue"}
+    return {"variables": variables, "queues": queues}
 
 
-def _is_of_table(key: Hashable) -> bool:
-    return isinstance(key, tuple) and key[0] == "table"
+def _kind(key: Hashable) -> Hashable:
+    return key[0] if isinstance(key, tuple) else None
 
 
 def _is_path_in(folder: Path, content: Any) -> bool:
@@ -70,3 +71,4 @@ def _is_path_in(folder: Path, content: Any) -> bool:
 def put_state(session: Session, state: dict[str, Any]) -> None:
     for key, (name, dtype, content) in state["variables"].items():
         session.variable(key, name, dtype).assign(content)
+    session.resources.update(state["queues"])

@@ -20,9 +20,14 @@ from headrace.runtime.session import Session
 __all__ = ["KernelTime", "profile"]
 
 
-def profile(call: Call, arguments: Sequence[Array], seconds: float = 0.5) -> list[KernelTime]:
-    """Compile the call anew with timers, and give each kernel's median over several real runs."""
-    session = _TimedSession(call.session)
+def profile(
+    call: Call, arguments: Sequence[Array], seconds: float = 0.5, planned_threads: int | None = None
+) -> list[KernelTime]:
+    """Compile the call anew with timers, and give each kernel's median over several real runs.
+
+    `planned_threads` gives the code of a machine with so many cores, on the threads at hand.
+    """
+    session = _TimedSession(call.session, planned_threads)
     timed = call.in_session(session)
     for _ in range(2):  # the second run may meet sizes that the first has made symbolic
         timed(arguments)
@@ -42,12 +47,13 @@ def profile(call: Call, arguments: Sequence[Array], seconds: float = 0.5) -> lis
 class _TimedSession(Session):
     """Shares a session's state, and none of its programs."""
 
-    def __init__(self, original: Session) -> None:
+    def __init__(self, original: Session, planned_threads: int | None) -> None:
         settings = dataclasses.replace(original.settings, backend="native")
         super().__init__(original.graph, settings)
         self.store, self.variables = original.store, original.variables
         self.resources, self.snapshot = original.resources, original.snapshot
-        self.backend = self._profiler = ProfilingBackend(settings.threads, exact=settings.exact)
+        self.backend = self._profiler = ProfilingBackend(settings.threads, settings.numerics)
+        self._profiler.planned_threads = planned_threads or self._profiler.threads
         self._seconds: dict[tuple[str, str, str], float] = defaultdict(float)
 
     def runner(self, step: Step) -> HostKernel:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,7 +13,12 @@ from headrace.artifact.executable import FunctionRecord, HostKernel
 from headrace.backends.cpu.cores import usable_cores
 from headrace.backends.interface import Backend
 from headrace.dtypes import Array, DType
-from headrace.errors import InvalidArgumentError, PermissionDeniedError, ResourceExhaustedError
+from headrace.errors import (
+    Error,
+    InvalidArgumentError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+)
 from headrace.forking import new_lock
 from headrace.formats.filesystem.file_access import path_of, require_file, require_readable
 from headrace.formats.filesystem.snapshot import Readable, Snapshot
@@ -54,6 +59,7 @@ class Session:
         """Filled while it is a set."""
         self.snapshot: Snapshot | None = None
         """The model's own files, which are never read from the disk again."""
+        self.maps_side_by_side = False
         self.store = Store()
         self.variables: dict[Hashable, Variable] = {}
         self.state = CallContext()
@@ -131,8 +137,17 @@ class Session:
     def check_deadline(self) -> None:
         self.state.deadline.check()
 
+    @property
+    def has_timeout(self) -> bool:
+        return bool(self.settings.timeout)
+
     def function(self, function: FunctionRef) -> Function:
         return self.graph.library.instantiate(function)
+
+    def ops_in(self, function: FunctionRef) -> set[str]:
+        from headrace.graph.traversal import reachable_nodes
+
+        return {node.op for _, node in reachable_nodes(self.function(function), self.graph.library)}
 
     def schedule(self, function: FunctionRef) -> Schedule:
         body = self.function(function)
@@ -216,6 +231,31 @@ class Session:
 
         with self.compile_lock:
             return for_arrays(self.function(function), self.graph.library, columns, captured)
+
+    def call_each(
+        self, function: FunctionRef, calls: Sequence[Sequence[Any]]
+    ) -> Iterator[list[Any] | Error]:
+        from headrace.runtime.overlap import outcomes
+
+        callee, caller = self.callee(function), (self.state.deadline, self.state.log)
+
+        def call(arguments: Sequence[Any]) -> list[Any]:
+            state = self.state
+            own, (state.deadline, state.log) = (state.deadline, state.log), caller
+            try:
+                return callee(arguments)
+            finally:
+                state.deadline, state.log = own
+
+        threads = self.thread_count if self.runs_side_by_side(function) else 1
+        return outcomes(call, calls, threads, caller[0])
+
+    def runs_side_by_side(self, function: FunctionRef) -> bool:
+        from headrace.vectorizer.effects import is_pure
+
+        return self.maps_side_by_side and self.resource(
+            ("is pure", function.name), lambda: is_pure(self.function(function), self.graph.library)
+        )
 
     def _run_deep(self, function: PreparedFunction, arguments: Sequence[Any]) -> list[Any]:
         too_deep = ResourceExhaustedError(f"calls nest more than {MAX_CALL_DEPTH} deep")

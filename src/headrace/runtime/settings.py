@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.artifact.cache.packs import Packs
-from headrace.backends.interface import Backend
+from headrace.backends.interface import PRECISIONS, Backend, Numerics
 from headrace.backends.xla import require_jax
 from headrace.errors import InvalidArgumentError
 from headrace.formats.filesystem.origin import Origin
@@ -46,6 +46,7 @@ class Settings:
     exact: bool = False
     readable: tuple[Path, ...] = ()
     """Files and folders that the model may read."""
+    precision: str = "float32"
     origin: Origin | None = None
     """Keeps the files of an archive for as long as the model may read them."""
     destination: Path | None = None
@@ -71,8 +72,18 @@ class Settings:
             raise InvalidArgumentError(f"timeout must be positive seconds, not {self.timeout!r}")
         if self.exact not in (False, True):
             raise InvalidArgumentError(f"exact must be True or False, not {self.exact!r}")
+        if self.precision not in PRECISIONS:
+            known = "'float32', 'bfloat16' or 'int8'"
+            raise InvalidArgumentError(f"precision is {known}, not {self.precision!r}")
+        if self.precision != "float32" and (self.exact or self.backend != "native"):
+            other = "exact" if self.exact else f"the {self.backend} back end"
+            raise InvalidArgumentError(f"precision {self.precision!r} does not go with {other}")
         self.threads = self.threads and int(self.threads)
         self.timeout, self.exact = self.timeout and float(self.timeout), bool(self.exact)
+
+    @property
+    def numerics(self) -> Numerics:
+        return Numerics(self.exact, self.precision)
 
     def make_backend(self, packs: Packs | None = None) -> Backend:
         if self.backend == "reference":
@@ -86,7 +97,7 @@ class Settings:
         if self.guard:
             from headrace.backends.cpu.guard_pages import GuardedBackend
 
-            return GuardedBackend(self.guard, self.threads, exact=self.exact)
+            return GuardedBackend(self.guard, self.threads, self.numerics)
         from headrace.backends.cpu.backend import NativeBackend
 
-        return NativeBackend(threads=self.threads, exact=self.exact, packs=packs)
+        return NativeBackend(self.threads, self.numerics, packs)

@@ -98,11 +98,16 @@ class Specialization:
             self._strings = code.string_codec()
             self.checked_strings = frozenset(x.source for x in self._others if x.is_strings)
 
-    def match(self, arguments: Mapping[Port, Any]) -> dict[str, int] | Miss:
-        return variable_miss(self.executable) or self.executable.guards.match(arguments)
+    def bind(self, arguments: Mapping[Port, Any]) -> Run | Miss:
+        """What runs it on arguments like these."""
+        guards = self.executable.guards
+        if isinstance(symbols := variable_miss(self.executable) or guards.bind(arguments), Miss):
+            return symbols
+        launch = self._code.specialize(symbols)
+        return guards.miss_of(launch) if isinstance(launch, int) else self._runner(launch)
 
-    def bind(self, symbols: Mapping[str, int]) -> Run:
-        launch, store = self._code.specialize(symbols), self._store
+    def _runner(self, launch: Launch) -> Run:
+        store = self._store
         if self._threads > 1:
             return partial(self._run_overlapped, launch)
         is_numeric = self._returns_arrays and not any(x.is_strings for x in self._others)

@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace import dtypes
 from headrace.artifact.executable import Kind
-from headrace.artifact.input_guards import Miss, ShapeProfile
+from headrace.artifact.input_guards import ShapeProfile
 from headrace.dtypes import Array
 from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.ir.core import Role
@@ -44,7 +44,7 @@ class Standalone:
 
     def serves(self, examples: Sequence[Array]) -> bool:
         guards = self._executable.guards
-        is_miss = isinstance(guards.match(dict(zip(self._ports, examples))), Miss)
+        is_miss = not guards.accepts(dict(zip(self._ports, examples)))
         return not is_miss and not guards.changed_variable()
 
     def arguments(self, inputs: Sequence[Any]) -> list[Any]:

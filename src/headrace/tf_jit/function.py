@@ -31,6 +31,7 @@ def jit(
     threads: int | None = None,
     timeout: float | None = None,
     exact: bool = False,
+    precision: str = "float32",
 ) -> Jitted:
     """Run a `tf.function`, a Python function of TensorFlow ops or a Keras model with headrace.
 
@@ -42,7 +43,7 @@ def jit(
     if importlib.util.find_spec("tensorflow") is None:
         raise FailedPreconditionError("jit needs TensorFlow: pip install tensorflow")
     # This is the user's own code, which may read what the user may.
-    settings = Settings(backend, threads, timeout, exact, readable=(Path("/"),))
+    settings = Settings(backend, threads, timeout, exact, (Path("/"),), precision)
     return Jitted(function, settings)
 
 

@@ -22,7 +22,7 @@ _HARMLESS = families.names("""
     LookupTableFindV2 LookupTableSizeV2 LookupTableExportV2 Assert CheckNumerics
     If While Case StatefulPartitionedCall
 """)
-_PYTHON_CALLS = families.names("PyFunc PyFuncStateless EagerPyFunc")
+PYTHON_CALLS = families.names("PyFunc PyFuncStateless EagerPyFunc")
 _DIVISIONS = families.names("Div RealDiv FloorDiv TruncateDiv Mod FloorMod TruncateMod Pow")
 _TOTAL = (
     families.UNARY
@@ -58,12 +58,21 @@ def draws_by_seed(node: Node, library: Library) -> bool:
 
 def refuse_effects(function: Function, library: Library) -> None:
     for _, node in reachable_nodes(function, library):
-        if node.op in _PYTHON_CALLS:
+        if node.op in PYTHON_CALLS:
             raise Declined(f"node {node.name!r} calls Python code")
         is_known = node.op in library or node.op in RANDOM | _HARMLESS | {ARGUMENT}
         if not is_known and definition_of(node.op).stateful:
             where = f"node {node.name!r} ({node.op})"
             raise Declined(f"{where} has an effect, so the order of the elements matters")
+
+
+def is_pure(function: Function, library: Library) -> bool:
+    """Whether its calls may run in any order, side by side."""
+    try:
+        refuse_effects(function, library)
+    except Declined:
+        return False
+    return not any(node.op in RANDOM for _, node in reachable_nodes(function, library))
 
 
 def cannot_fail(function: Function) -> bool:

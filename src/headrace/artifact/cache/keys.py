@@ -14,6 +14,7 @@ import numpy as np
 
 _CPU_FIELDS = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU impl", "CPU part")
 _NO_BEARING_ON_CODE = ("HEADRACE_CACHE", "HEADRACE_TRACEBACK")
+_CHUNK = 1 << 16
 
 
 def digest(*parts: object) -> str:
@@ -38,8 +39,9 @@ def source_digest(folder: str) -> str:
         hashed.update(os.fsencode(path[len(folder) :]) + b"\0")
         file = os.open(path, os.O_RDONLY)  # half the time of a file object, for 500 files
         try:
-            while chunk := os.read(file, 1 << 16):
+            while len(chunk := os.read(file, _CHUNK)) == _CHUNK:
                 hashed.update(chunk)
+            hashed.update(chunk)
         finally:
             os.close(file)
     return hashed.hexdigest()
@@ -47,7 +49,7 @@ def source_digest(folder: str) -> str:
 
 def _source_files(folder: str) -> Iterator[str]:
     for each in sorted(os.scandir(folder), key=lambda each: each.name):
-        if each.name.endswith((".py", ".pyc", ".txt")):
+        if each.name.endswith((".py", ".pyc", ".txt", ".npz")):
             if each.is_file():  # an editor's lock is a link to nowhere
                 yield each.path
         elif each.name != "__pycache__" and each.is_dir():
@@ -56,7 +58,7 @@ def _source_files(folder: str) -> Iterator[str]:
 
 # A version number would not tell one edit of the source from the next. This is taken on import,
 # so that it describes the code that runs even if the files change later.
-_PACKAGE = str(Path(__file__).parent.parent)
+_PACKAGE = str(Path(__file__).parents[2])
 _SOURCE = source_digest(_PACKAGE)
 
 

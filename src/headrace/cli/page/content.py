@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from headrace.cli.output import short_name
 from headrace.errors import Error
 from headrace.graph.model import ARGUMENT, Node
 from headrace.graph.traversal import called_functions, topological_order
@@ -42,7 +43,7 @@ def content(title: str, call: Call, kernels: Sequence[KernelTime], note: str) ->
         "title": title,
         "note": note,
         "functions": functions,
-        "nodes": nodes,
+        "nodes": [node | {"name": short_name(node["name"])} for node in nodes],
         "kernels": _kernels(kernels, functions, nodes),
     }
 
