@@ -10,7 +10,6 @@ import tempfile
 import time
 
 import grpc
-import tensorflow as tf
 
 from headrace.formats import serving as messages
 

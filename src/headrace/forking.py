@@ -6,10 +6,11 @@ child would find that work half done and its lock taken for ever.
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Callable
+
+from headrace.platforms import system
 
 _PATIENCE_SECONDS = 0.05
 
@@ -72,4 +73,4 @@ def _start_child() -> None:
             method()
 
 
-os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_start_child)
+system.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_start_child)

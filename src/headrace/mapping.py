@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from headrace.dtypes import Array
+from headrace.platforms import system
 
 _WORTH_RELEASING = 1 << 16  # bytes
 
@@ -50,7 +51,7 @@ class MappedFile(mmap.mmap):
     @classmethod
     def copy_of(cls, file: FileIO, size: int) -> MappedFile:
         """In plain memory, which only forks share."""
-        mapped, done = cls(-1, size, mmap.MAP_PRIVATE), 0
+        mapped, done = cls(-1, size, access=system.PRIVATE_ACCESS), 0
         file.seek(0)
         while done < size:
             if not (count := file.readinto(memoryview(mapped)[done:])):

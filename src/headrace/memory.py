@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import resource
 from typing import TypeVar
 
 import numpy as np
 
 from headrace import dtypes
 from headrace.errors import ResourceExhaustedError
+from headrace.platforms import system
 
 T = TypeVar("T")
 
@@ -24,12 +23,6 @@ def with_room(value: T) -> T:
 
 
 def _require_fits(value: dtypes.Array) -> None:
-    if value.nbytes > _capacity():
+    if value.nbytes > system.memory_limit():
         what = f"a {dtypes.name(value.dtype)} tensor of shape {list(value.shape)}"
         raise ResourceExhaustedError(f"out of memory: {what} takes {value.nbytes:,} bytes")
-
-
-def _capacity() -> int:
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    allowed, _ = resource.getrlimit(resource.RLIMIT_AS)
-    return installed if allowed == resource.RLIM_INFINITY else min(installed, allowed)

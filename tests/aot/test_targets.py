@@ -122,8 +122,8 @@ def test_sse2(compiled, model):
 
 
 def test_the_tiles_of_avx512_in_this_machine_s_instructions(compiled, model, monkeypatch):
-    wide = replace(cpu.target_named(cpu.host_name()), vector_bytes=64, registers=32)
-    monkeypatch.setattr(cpu, "target_named", lambda _: wide)
+    wide = replace(cpu.target_named(cpu.host_name(), "linux"), vector_bytes=64, registers=32)
+    monkeypatch.setattr(cpu, "target_named", lambda *_: wide)
     check(compiled(model))
 
 

@@ -197,6 +197,7 @@ def test_memory_is_flat(cli, write_graph, form):
 
 def test_a_terminal_gets_a_bar(cli, saved, monkeypatch):
     monkeypatch.setattr(type(sys.stderr), "isatty", lambda _: True, raising=False)
+    monkeypatch.setenv("TERM", "xterm")
     write_rows("lines", "rows")
     assert "%  23 rows" in cli("run", saved, "--batch", "rows", "-o", "out.npz").err
 

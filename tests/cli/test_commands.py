@@ -266,9 +266,10 @@ def test_progress_shows_only_on_a_terminal(cli, saved, monkeypatch):
     monkeypatch.setenv("HEADRACE_CACHE", "off")
     assert cli("run", saved, "--random").err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
     shown = cli("run", saved, "--random").err
     assert "compiling" in shown
-    assert shown.endswith("\r\x1b[K")
+    assert shown.endswith("\x1b[2K")  # which erases the line
 
 
 def test_a_closed_pipe_is_quiet(digits):

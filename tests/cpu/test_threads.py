@@ -9,7 +9,7 @@ from native_programs import normal, run, runner
 
 from headrace.backends.cpu.backend import NativeBackend
 from headrace.backends.cpu.cores import usable_cores
-from headrace.backends.cpu.system.cores import least_quota
+from headrace.backends.cpu.system.linux import least_quota
 
 
 def network(b, x, w):

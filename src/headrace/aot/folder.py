@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import platform
 import re
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from headrace import platforms
 from headrace.aot import sources
 from headrace.aot.library import library_code
 from headrace.aot.lowering import Method, lower_signatures
+from headrace.aot.systems import SYSTEMS
 from headrace.backends.cpu.c_abi import cpu
+from headrace.backends.cpu.target import Target, host_target
 from headrace.errors import InvalidArgumentError
 from headrace.formats.filesystem.drafts import replacing_in
 from headrace.formats.saved_model.signature_def import SignatureDef
@@ -24,6 +25,7 @@ from headrace.runtime.session import Session
 @dataclass
 class Written:
     target: str
+    system: str
     methods: list[Method]
     files: list[Path]
     not_linked: str | None
@@ -37,36 +39,43 @@ def write_library(
     name: str = "model",
     target: str = "host",
     inputs: Iterable[Path] = (),
+    system: str = platforms.system.NAME,
 ) -> Written:
     """The files appear in `folder` all at once, and replace none of `inputs`."""
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
         raise InvalidArgumentError(f"the name must be a C identifier, not {name!r}")
     target = cpu.host_name() if target == "host" else target
-    machine = cpu.target_named(target)
+    machine = cpu.target_named(target, system)
+    kind = SYSTEMS[system]
     methods = lower_signatures(session, signatures, name)
     if session.settings.on_progress:
         session.settings.on_progress(f"compiling for {target}")
     # An old shared library goes also where no new one can be linked.
-    with replacing_in(folder, inputs, lambda file: file.name == f"lib{name}.so") as draft:
+    shared_library = kind.shared_library.format(name=name)
+    with replacing_in(folder, inputs, lambda file: file.name == shared_library) as draft:
         with (draft / f"{name}.weights").open("wb") as file:
             code = library_code(name, methods, machine, file, session.settings.numerics)
-        (draft / f"{name}.o").write_bytes(code)
-        (draft / f"{name}.h").write_text(sources.header(name, target, methods))
-        (draft / "example.c").write_text(sources.example(name, methods[0]))
-        not_linked = _link(draft, name, machine.triple.split("-")[0])
+        (draft / kind.object_file.format(name=name)).write_bytes(code)
+        (draft / f"{name}.h").write_text(sources.header(name, target, kind, methods), "utf-8")
+        (draft / "example.c").write_text(sources.example(name, kind, methods[0]), "utf-8")
+        not_linked = _link(draft, name, machine)
         files = sorted(folder / path.name for path in draft.iterdir())
-    return Written(target, methods, files, not_linked)
+    return Written(target, system, methods, files, not_linked)
 
 
-def _link(folder: Path, name: str, architecture: str) -> str | None:
+def _link(folder: Path, name: str, target: Target) -> str | None:
     """Makes the shared library, or says why it cannot."""
-    is_native = sys.platform == "linux" and platform.machine() == architecture
-    drivers = [*(("cc", "gcc", "clang") if is_native else ()), f"{architecture}-linux-gnu-gcc"]
+    kind, host = SYSTEMS[target.system], host_target()
+    is_native = (host.system, host.is_x86) == (target.system, target.is_x86)
+    drivers = [x.format(machine=target.triple.split("-")[0]) for x in kind.cross_compilers]
+    drivers = ["cc", "gcc", "clang", *drivers] if is_native else drivers
+    if not drivers:
+        return f"it can be linked only on such a machine, with {kind.title}"
     driver = next(filter(None, map(shutil.which, drivers)), None)
     if driver is None:
         return f"found no linker ({', '.join(drivers)})"
-    library = f"lib{name}.so"
-    options = ["-shared", f"-Wl,-soname,{library}", "-o", library, f"{name}.o", "-lm", "-pthread"]
+    words = *kind.sharing, "-o", kind.shared_library, kind.object_file, *kind.libraries
+    options, library = [x.format(name=name) for x in words], kind.shared_library.format(name=name)
     done = subprocess.run([driver, *options], cwd=folder, capture_output=True, text=True)
     if done.returncode:
         (folder / library).unlink(missing_ok=True)

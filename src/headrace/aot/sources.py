@@ -10,12 +10,17 @@ import numpy as np
 from headrace import dtypes
 from headrace.aot.c_names import element_type, identifiers, quoted
 from headrace.aot.lowering import Method, Tensor, states_of
+from headrace.aot.systems import System
 from headrace.backends.cpu.c_abi.interface import MESSAGE_BYTES, Status
 from headrace.runtime.feeds import describe
 from headrace.runtime.warm_up import typical_shape
 
 
-def header(name: str, target: str, methods: Sequence[Method]) -> str:
+def _to_link(name: str, system: System) -> str:
+    return " ".join([system.object_file.format(name=name), *system.libraries])
+
+
+def header(name: str, target: str, system: System, methods: Sequence[Method]) -> str:
     upper = name.upper()
     statuses = ",\n".join(f"    {upper}_{status.name} = {status.value}" for status in Status)
     variables = "".join(
@@ -27,13 +32,18 @@ def header(name: str, target: str, methods: Sequence[Method]) -> str:
     if any(x.dtype == dtypes.STRING for each in methods for x in (*each.inputs, *each.outputs)):
         signatures = _string_type(name) + signatures
     return f"""\
-/* Made by `headrace compile`, for Linux on {target}. Link with {name}.o -lm -pthread. */
+/* Made by `headrace compile`, for {system.title} on {target}.
+ * Link with {_to_link(name, system)}. */
 #ifndef HEADRACE_{name}_H
 #define HEADRACE_{name}_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#ifdef _MSC_VER
+#pragma comment(lib, "legacy_stdio_definitions") /* for snprintf */
+#endif
 
 #ifdef __cplusplus
 extern "C" {{
@@ -108,14 +118,14 @@ def _struct(library: str, name: str, tensors: Sequence[Tensor]) -> str:
     return "\n".join(["typedef struct {", *(members or ["    char none;"]), f"}} {name};\n"])
 
 
-def example(name: str, method: Method) -> str:
+def example(name: str, system: System, method: Method) -> str:
     members = identifiers(x.name for x in method.inputs)
     filling = "".join(_filling(name, *pair) for pair in zip(members, method.inputs))
     printing = "".join(map(_printing, identifiers(x.name for x in method.outputs), method.outputs))
     freeing = "".join(f"    free({member}_data);\n" for member in members)
     return f"""\
 /* Runs the model once, on made-up inputs.
- *   cc example.c {name}.o -lm -pthread -o example && ./example [{name}.weights]
+ *   cc example.c {_to_link(name, system)} -o example && ./example [{name}.weights]
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -126,7 +136,11 @@ def example(name: str, method: Method) -> str:
 /* The weights file beside this program, or else the one in the current folder. */
 static const char *find_weights(const char *program) {{
     static char path[4096];
+#ifdef _WIN32
+    const char *slash = strrchr(program, '\\\\');
+#else
     const char *slash = strrchr(program, '/');
+#endif
     int length = slash ? (int)(slash + 1 - program) : 0;
     snprintf(path, sizeof path, "%.*s{name}.weights", length, program);
     FILE *file = fopen(path, "rb");

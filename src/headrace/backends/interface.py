@@ -27,7 +27,7 @@ DEFAULT_NUMERICS = Numerics()
 
 
 def _now() -> int:
-    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)  # the clock that generated code reads
+    return time.perf_counter_ns()  # the clock that generated code reads
 
 
 class Deadline:

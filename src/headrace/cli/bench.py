@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from time import perf_counter
 
 import click
@@ -16,6 +13,7 @@ from headrace.cli.output import byte_size, counted, duration, say_json, say_tabl
 from headrace.invocation.output_files import leaves
 from headrace.invocation.request import Request, prepare
 from headrace.invocation.source import Source
+from headrace.platforms import system
 from headrace.runtime.feeds import describe
 
 _MIN_CALLS = 3
@@ -43,7 +41,7 @@ def command(source: Source, request: Request, seconds: float, profile: bool, as_
         [first] = _times(entry, 0, 1)
         _times(entry, seconds * _WARM_UP_SHARE, 1)
         times = _times(entry, seconds, _MIN_CALLS)
-        peak, extra = peak_memory(), {}
+        peak, extra = system.peak_memory(), {}
         if profile:
             from headrace.cli import kernel_times  # it loads LLVM, which a warm start need not
 
@@ -77,16 +75,3 @@ def _times(call: Callable[[], object], seconds: float, least: int) -> list[float
         call()
         times.append(perf_counter() - start)
     return times
-
-
-def peak_memory() -> int | None:
-    """Resident bytes of the whole process."""
-    # On Linux, getrusage would also count the process that started this one.
-    with contextlib.suppress(OSError, IndexError):
-        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else 1024 * peak

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import click
 
-from headrace import dtypes
+from headrace import dtypes, platforms
 from headrace.aot.c_names import identifiers
 from headrace.aot.folder import Written, write_library
 from headrace.aot.lowering import Tensor, by_parts
 from headrace.aot.stablehlo import write_stablehlo
+from headrace.aot.systems import SYSTEMS
 from headrace.backends.cpu.c_abi import cpu
 from headrace.cli.options import PATH, comma_separated, json_option, loaded, model_to_compile
 from headrace.cli.output import byte_size, say, say_json, say_table
@@ -47,6 +48,12 @@ from headrace.runtime.feeds import describe, fits
     default="host",
     help="By default, the highest level that this machine has.",
 )
+@click.option(
+    "--system",
+    type=click.Choice(list(SYSTEMS)),
+    default=platforms.system.NAME,
+    help="The operating system to compile for. By default, this one.",
+)
 @click.option("--emit", type=click.Choice(["c", "stablehlo"]), default="c", help="What to write.")
 @json_option
 def command(
@@ -58,6 +65,7 @@ def command(
     shapes: Sequence[str],
     name: str,
     target: str,
+    system: str,
     emit: str,
     as_json: bool,
 ) -> None:
@@ -71,7 +79,9 @@ def command(
         if emit == "stablehlo":
             files = write_stablehlo(model._session, chosen, out, name, source.files())
         else:
-            written = write_library(model._session, chosen, out, name, target, source.files())
+            written = write_library(
+                model._session, chosen, out, name, target, source.files(), system
+            )
     if emit == "c":
         _report(written, as_json)
     elif as_json:
@@ -114,10 +124,10 @@ def _report(written: Written, as_json: bool) -> None:
             for method in written.methods
         }
         files = list(map(str, written.files))
-        report = {"target": written.target, "files": files, "signatures": signatures}
-        say_json(report | {"not_linked": written.not_linked})
+        report = {"target": written.target, "system": written.system, "files": files}
+        say_json(report | {"signatures": signatures, "not_linked": written.not_linked})
         return
-    say(f"Compiled for Linux on {written.target}:")
+    say(f"Compiled for {SYSTEMS[written.system].title} on {written.target}:")
     say_table((path, byte_size(path.stat().st_size)) for path in written.files)
     if written.not_linked:
         say(f"There is no shared library: {written.not_linked}")

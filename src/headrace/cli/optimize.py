@@ -14,7 +14,8 @@ from headrace.cli.options import (
     json_option,
     model_to_rewrite,
 )
-from headrace.cli.output import counted, duration, progress, say, say_json, say_table
+from headrace.cli.output import counted, duration, say, say_json, say_table
+from headrace.cli.progress import progress
 from headrace.export.pipeline import NAMES, chosen_passes
 from headrace.export.whole_model import FOLD_SECONDS, Report, Request, optimize_model
 from headrace.invocation.source import Source

@@ -13,7 +13,7 @@ import click
 
 from headrace.backends.interface import PRECISIONS
 from headrace.cli.interrupts import interruptible
-from headrace.cli.output import progress
+from headrace.cli.progress import progress
 from headrace.formats.filesystem.drafts import input_among, protect_model
 from headrace.invocation import input_files
 from headrace.invocation.request import Request

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import json
 import re
-import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
 
 from headrace.errors import printable
 
-_CLEAR_LINE = "\r\x1b[K"
+_NEVER_WRAPS = 1 << 30
 
 
 def say(line: str = "") -> None:
@@ -23,10 +21,15 @@ def say(line: str = "") -> None:
 
 
 def say_table(rows: Iterable[Sequence[object]], indent: str = "  ") -> None:
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    for row in cells:
-        say((indent + "  ".join(map(str.ljust, row, widths))).rstrip())
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table.grid(padding=(0, 2))
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    for line in Console(width=_NEVER_WRAPS).render_lines(table, pad=False):
+        say((indent + "".join(piece.text for piece in line)).rstrip())
 
 
 def say_json(report: Any) -> None:
@@ -49,24 +52,6 @@ def _scaled(amount: float, units: Sequence[tuple[str, float]]) -> str:
     rounded = float(f"{amount:.3g}")
     unit, scale = next((each for each in units if rounded >= each[1]), units[-1])
     return f"{rounded / scale:g} {unit}"
-
-
-@contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
-    """A status line on stderr, if that is a terminal. It is gone when the block ends."""
-    is_shown = sys.stderr.isatty()
-
-    def show(status: str) -> None:
-        if is_shown:
-            width = shutil.get_terminal_size().columns - 1  # a wrapped line cannot be cleared
-            sys.stderr.write(_CLEAR_LINE + printable(status)[:width])
-            sys.stderr.flush()
-
-    try:
-        yield show
-    finally:
-        show("")
-        is_shown = False
 
 
 def short_name(node: str) -> str:

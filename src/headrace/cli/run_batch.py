@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 import click
 
 from headrace.cli.options import comma_separated, gathered, loaded, writing_to
-from headrace.cli.output import counted, duration, progress, say, say_json
+from headrace.cli.output import counted, duration, say, say_json
+from headrace.cli.progress import StatusLine, progress
 from headrace.invocation import output_files
 from headrace.invocation.request import Request
 from headrace.invocation.source import Source
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from headrace.batch.job import Job
     from headrace.batch.runner import Answer
 
-_BAR_WIDTH = 24
 _REDRAW_SECONDS = 0.1
 
 
@@ -120,7 +120,7 @@ def _running(
 class _Meter:
     """Progress is by bytes. Within a compressed file it runs ahead, and waits at the file's end."""
 
-    def __init__(self, files: Sequence[InputFile], show: Callable[[str], None]) -> None:
+    def __init__(self, files: Sequence[InputFile], show: StatusLine) -> None:
         self._show, self._start = show, time.monotonic()
         self._left = {file: file.size for file in files}
         self._total = max(sum(self._left.values()), 1)
@@ -140,7 +140,6 @@ class _Meter:
             self.rows += len(answer.numbers)
             if (seconds := self.seconds) > redraw:
                 redraw, done = seconds + _REDRAW_SECONDS, 1 - sum(self._left.values()) / self._total
-                bar = ("#" * int(done * _BAR_WIDTH)).ljust(_BAR_WIDTH, "-")
                 rate = f"{self.rows / seconds:,.0f} rows/s"
-                self._show(f"[{bar}] {done:4.0%}  {counted(self.rows, 'row')}  {rate}  {file.name}")
+                self._show(f"{done:4.0%}  {counted(self.rows, 'row')}  {rate}  {file.name}", done)
             yield answer

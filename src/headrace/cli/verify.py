@@ -12,7 +12,8 @@ from headrace.cli.difference import first_difference
 from headrace.cli.interrupts import interruptible
 from headrace.cli.options import json_option, loaded, model_to_run, request_options
 from headrace.cli.oracle import Oracle
-from headrace.cli.output import progress, say, say_json, say_table
+from headrace.cli.output import say, say_json, say_table
+from headrace.cli.progress import progress
 from headrace.dtypes import Array
 from headrace.errors import Error, PermissionDeniedError, UnimplementedError
 from headrace.graph.passes.inline import inline_calls

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -19,6 +18,7 @@ from headrace.artifact.executable import MAX_AHEAD, HostKernel
 from headrace.backends.interface import Deadline
 from headrace.errors import Error
 from headrace.forking import new_lock
+from headrace.platforms import system
 
 _Outcome = list[Any] | Error
 
@@ -55,7 +55,7 @@ def _pool(threads: int) -> _Workers:
     return _Workers(threads - 1)
 
 
-os.register_at_fork(after_in_child=_pool.cache_clear)
+system.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 @dataclass(eq=False)

@@ -156,7 +156,9 @@ def main() -> None:
     with os.fdopen(os.dup(1), "wb") as reply:
         os.dup2(2, 1)  # for what the model prints
         order = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=_end_with_server, daemon=True).start()
+        # On Windows, loading a library would wait for a read of stdin itself.
+        threading.Thread(target=_end_with_server, args=[os.dup(0)], daemon=True).start()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         outcome: Report | Error
         try:
             outcome = _prepare(order)
@@ -167,6 +169,6 @@ def main() -> None:
         pickle.dump(outcome, reply)
 
 
-def _end_with_server() -> None:
-    os.read(0, 1)
+def _end_with_server(pipe: int) -> None:
+    os.read(pipe, 1)
     os._exit(1)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import gc
-import shlex
 import signal
 import socket
 import warnings
@@ -19,6 +18,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from headrace.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.formats.filesystem.temporary import TemporaryFolder
+from headrace.platforms import system
 from headrace.serving import config, rest, rpc
 from headrace.serving.loader import writable_cache
 from headrace.serving.options import Options
@@ -34,7 +34,6 @@ GRACE_SECONDS = 60
 
 _KEEP_ALIVE_SECONDS = 650  # longer than load balancers keep a connection idle
 _MAX_INLINE_EXAMPLE = 400
-_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 def serve(options: Options, say: Callable[[str], None]) -> None:
@@ -89,11 +88,11 @@ def _stop_signal() -> Iterator[asyncio.Future[None]]:
     stopping = loop.create_future()
 
     def handle(*_: object) -> None:
-        for number in _SIGNALS:
+        for number in system.STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         loop.call_soon_threadsafe(stopping.set_result, None)
 
-    before = {number: signal.signal(number, handle) for number in _SIGNALS}
+    before = {number: signal.signal(number, handle) for number in system.STOP_SIGNALS}
     try:
         yield stopping
     finally:
@@ -215,8 +214,8 @@ def _curl_line(model: ServedModel, options: Options, scratch: Path) -> str:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
     url = f"http://{_address(host, options.rest_api_port)}/v1/models/{quote(model.config.name, '')}"
     if (body := model.example) is None:
-        return shlex.join(["curl", f"{url}/metadata"])
-    if len(body) > _MAX_INLINE_EXAMPLE or not (body.isascii() and body.decode().isprintable()):
+        return system.shell_line("curl", [f"{url}/metadata"])
+    if len(body) > _MAX_INLINE_EXAMPLE or not system.is_quotable(body.decode("latin-1")):
         (file := scratch / "request.json").write_bytes(body)
-        return shlex.join(["curl", "-d", f"@{file}", f"{url}:predict"])
-    return shlex.join(["curl", "-d", body.decode(), f"{url}:predict"])
+        return system.shell_line("curl", ["-d", f"@{file}", f"{url}:predict"])
+    return system.shell_line("curl", ["-d", body.decode(), f"{url}:predict"])

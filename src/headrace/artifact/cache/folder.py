@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import stat
-import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 from headrace.artifact.cache.entry import VERSION, DamagedEntry, Entry, Substitute, Writer
 from headrace.artifact.cache.keys import source_is_unchanged
 from headrace.errors import InvalidArgumentError
+from headrace.platforms import system
 
 DEFAULT_LIMIT = 4 * 10**9
 MAX_ENTRIES = 8192
@@ -43,16 +42,10 @@ def configured_folder() -> Folder | None:
     if chosen == "off":
         return None
     try:
-        root = Path(chosen).expanduser() if chosen else _users_caches() / "headrace"
+        root = Path(chosen).expanduser() if chosen else system.cache_folder()
         return Folder(root.absolute(), _configured_limit())
     except (RuntimeError, OSError):
         return None
-
-
-def _users_caches() -> Path:
-    if (chosen := Path(os.environ.get("XDG_CACHE_HOME", ""))).is_absolute():
-        return chosen
-    return Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
 
 
 def _configured_limit() -> int:
@@ -61,12 +54,6 @@ def _configured_limit() -> int:
     if not (size := re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([KMGT]?)B?", text.upper())):
         raise InvalidArgumentError(f"HEADRACE_CACHE_SIZE is a size such as 500M, not {text!r}")
     return int(float(size[1]) * _UNITS[size[2]])
-
-
-def _is_trusted(status: os.stat_result) -> bool:
-    """Root counts too, so that an image can ship a cache for the user that it runs as."""
-    is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-    return status.st_uid in (os.geteuid(), 0) and not is_shared
 
 
 @dataclass(unsafe_hash=True)
@@ -115,7 +102,7 @@ class Folder:
             status = os.fstat(file.fileno())
             with contextlib.suppress(OSError):
                 self._note_use(name, status.st_size)
-            yield file if _is_trusted(status) else None
+            yield file if system.is_trusted(status) else None
 
     def write(self, name: str, fill: Callable[[Writer], None]) -> bool:
         """There is no fsync: the checksums show what a crash has torn."""
@@ -127,7 +114,7 @@ class Folder:
         try:
             self.root.mkdir(0o700, parents=True, exist_ok=True)
             self.path.mkdir(0o700, exist_ok=True)
-            return _is_trusted(self.path.stat()) and os.access(self.path, os.W_OK)
+            return system.is_trusted(self.path.stat()) and os.access(self.path, os.W_OK)
         except OSError:
             return False
 
@@ -137,7 +124,7 @@ class Folder:
             return False
         staged = self.path / f"{name}.{os.urandom(8).hex()}{_UNFINISHED}"
         try:
-            with open(staged, "xb", opener=partial(os.open, mode=0o400)) as file:
+            with open(staged, "xb", opener=partial(os.open, mode=system.SEALED_MODE)) as file:
                 fill(file)
                 size = file.tell()
             if size > self.limit:

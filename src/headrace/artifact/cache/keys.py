@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-_CPU_FIELDS = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU impl", "CPU part")
+from headrace.platforms import system
+
 _NO_BEARING_ON_CODE = ("HEADRACE_CACHE", "HEADRACE_TRACEBACK")
 _CHUNK = 1 << 16
 
@@ -37,7 +38,7 @@ def source_digest(folder: str) -> str:
     hashed = hashlib.sha256()
     for path in _source_files(folder):
         hashed.update(os.fsencode(path[len(folder) :]) + b"\0")
-        file = os.open(path, os.O_RDONLY)  # half the time of a file object, for 500 files
+        file = os.open(path, system.READ_BYTES)  # half the time of a file object, for each
         try:
             while len(chunk := os.read(file, _CHUNK)) == _CHUNK:
                 hashed.update(chunk)
@@ -91,9 +92,4 @@ def _libraries() -> str:
 def _processor() -> str:
     """An emulator shows the host's /proc, so what NumPy has asked the processor counts too."""
     asked = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-    try:
-        with Path("/proc/cpuinfo").open(errors="replace") as file:
-            lines = file.read(1 << 13).partition("\n\n")[0].splitlines()
-    except OSError:
-        lines = []
-    return digest(os.uname().machine, asked, [x for x in lines if x.startswith(_CPU_FIELDS)])
+    return digest(asked, system.processor())

@@ -29,13 +29,10 @@ from headrace.errors import ResourceExhaustedError
 from headrace.ir import sizes
 from headrace.ir.core import Program, Role
 from headrace.ir.sizes import Size
+from headrace.platforms import system
 
 _GAP = 1 << 20  # far more than a page, or a step of one row too many could jump over it
-_NO_ACCESS = 0
 _POISON = 0xFF  # a NaN in every float type, so that reading what was never written shows
-
-_mprotect = ctypes.CDLL(None).mprotect
-_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
 class GuardedBackend(NativeBackend):
@@ -163,7 +160,7 @@ class Guarded(Compiled):
         guarded[...] = array
         if not is_writable:
             guarded.flags.writeable = False
-            _protect(guarded, mmap.PROT_READ)
+            _protect(guarded, system.READ_ONLY)
         return guarded
 
 
@@ -174,10 +171,10 @@ def _start(count: Size, side: str) -> Size:
 
 def _inaccessible(count: int, side: str) -> Array:
     try:
-        mapping = mmap.mmap(-1, int(_whole_pages(count)) + 2 * _GAP, mmap.MAP_PRIVATE)
+        mapping = system.new_pages(int(_whole_pages(count)) + 2 * _GAP)
     except OSError as problem:
         raise ResourceExhaustedError(f"out of memory for guard pages: {problem}") from None
-    _protect(np.frombuffer(mapping, np.uint8), _NO_ACCESS)
+    _protect(np.frombuffer(mapping, np.uint8), system.NO_ACCESS)
     return np.frombuffer(mapping, np.uint8, count, int(_start(count, side)))
 
 
@@ -186,7 +183,7 @@ def _whole_pages(count: Size) -> Size:
 
 
 def _open(memory: Array) -> Array:
-    _protect(memory, mmap.PROT_READ | mmap.PROT_WRITE)
+    _protect(memory, system.WRITABLE)
     memory[...] = _POISON
     return memory
 
@@ -194,5 +191,8 @@ def _open(memory: Array) -> Array:
 def _protect(array: Array, access: int) -> None:
     """Set the access to every page that the array touches."""
     slack = array.ctypes.data % mmap.PAGESIZE
-    if array.nbytes and _mprotect(array.ctypes.data - slack, slack + array.nbytes, access):
-        raise ResourceExhaustedError("the process has too many mappings for guard pages")
+    try:
+        if array.nbytes:
+            system.protect(array.ctypes.data - slack, slack + array.nbytes, access)
+    except MemoryError:
+        raise ResourceExhaustedError("the process has too many mappings for guard pages") from None

@@ -7,8 +7,6 @@ needs are applied here. Any other object goes to LLVM's linker.
 from __future__ import annotations
 
 import ctypes
-import errno
-import functools
 import mmap
 import struct
 from collections.abc import Sequence
@@ -16,6 +14,7 @@ from itertools import starmap
 from typing import NamedTuple, Protocol
 
 from headrace.errors import PermissionDeniedError, ResourceExhaustedError
+from headrace.platforms import system
 
 _ELF_64_LITTLE_ENDIAN, _X86_64 = b"\x7fELF\x02\x01", 62
 _SYMBOL_TABLE, _RELOCATIONS, _NO_BITS, _UNWIND = 2, 4, 8, 0x70000001  # types of section
@@ -39,7 +38,7 @@ def link(code: bytes, exports: Sequence[str]) -> Library:
         from headrace.backends.cpu.codegen import toolchain
 
         # LLVM's own error would not say what to do.
-        _make_executable(mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE), mmap.PAGESIZE)
+        _make_executable(system.new_pages(mmap.PAGESIZE), mmap.PAGESIZE)
         return toolchain.Library(code, exports)
 
 
@@ -71,8 +70,8 @@ class Image:
         self._starts: dict[int, int] = {}
         self._stubs = self._place(0, writable=False)
         protected = _round_up(self._stubs + _STUB.size * table.size // table.entry_size)
-        self._memory = mmap.mmap(-1, self._place(protected, writable=True), mmap.MAP_PRIVATE)
-        self._base = _address_of(self._memory)
+        pages = system.new_pages(_round_up(self._place(protected, writable=True)))
+        self._memory, self._base = memoryview(pages).cast("B"), ctypes.addressof(pages)
         for index, at in self._starts.items():
             if (section := self._sections[index]).type != _NO_BITS:
                 self._memory[at : at + section.size] = section.content(code)
@@ -82,7 +81,7 @@ class Image:
         for section in self._sections:
             if section.type == _RELOCATIONS and section.info in self._starts:
                 self._relocate(section, symbols)
-        _make_executable(self._memory, protected)
+        _make_executable(pages, protected)
 
     def address(self, name: str) -> int:
         return self._addresses[name]
@@ -103,7 +102,7 @@ class Image:
             name, address = names[at : names.index(0, at)].decode(), None
             if section in self._starts:
                 address = self._addresses[name] = self._base + self._starts[section] + value
-            elif name and not section and (function := getattr(_process(), name, None)):
+            elif name and not section and (function := system.c_function(name)):
                 address = ctypes.cast(function, ctypes.c_void_p).value
             stub = self._stubs + _STUB.size * len(symbols)
             _STUB.pack_into(self._memory, stub, address or 0, _JUMP)
@@ -130,26 +129,17 @@ class Image:
                 raise NotImplementedError
 
 
-def _address_of(memory: mmap.mmap) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
-
-
-def _make_executable(memory: mmap.mmap, size: int) -> None:
-    span = ctypes.c_void_p(_address_of(memory)), ctypes.c_size_t(size)
-    if not _process().mprotect(*span, mmap.PROT_READ | mmap.PROT_EXEC):
-        return
-    if ctypes.get_errno() == errno.ENOMEM:
-        raise ResourceExhaustedError("out of memory: the process can map no more code")
-    raise PermissionDeniedError(
-        "this process may not make memory executable, so it cannot run compiled code. Lift the ban "
-        "(systemd's MemoryDenyWriteExecute, SELinux's execmem), or use "
-        'backend="reference", which is much slower'
-    )
-
-
-@functools.cache
-def _process() -> ctypes.CDLL:
-    return ctypes.CDLL(None, use_errno=True)
+def _make_executable(pages: ctypes.Array[ctypes.c_ubyte], size: int) -> None:
+    try:
+        system.protect(ctypes.addressof(pages), size, system.EXECUTABLE)
+    except MemoryError:
+        raise ResourceExhaustedError("out of memory: the process can map no more code") from None
+    except PermissionError:
+        raise PermissionDeniedError(
+            "this process may not make memory executable, so it cannot run compiled code. Lift the "
+            "ban (systemd's MemoryDenyWriteExecute, SELinux's execmem), or use "
+            'backend="reference", which is much slower'
+        ) from None
 
 
 def _round_up(size: int, multiple: int = mmap.PAGESIZE) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from headrace.dtypes import Array
 
-_CACHE_LINE = 64
+_CACHE_LINE = 128  # on Apple's processors; twice that of the others
 
 
 def aligned_bytes(count: int) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import threading
 from typing import Any
 
@@ -18,6 +17,7 @@ from headrace.backends.cpu.codegen.convention import (
 )
 from headrace.backends.cpu.linker import Library, link
 from headrace.backends.cpu.support_code import support_code
+from headrace.platforms import system
 
 _record = (ctypes.c_uint64 * (Watch.PYTHON + len(PYTHON_FUNCTIONS)))()
 RECORD_ADDRESS = ctypes.addressof(_record)
@@ -47,7 +47,7 @@ def _fill_record(library: Library) -> None:
     for position, name in enumerate(PYTHON_FUNCTIONS, Watch.PYTHON):
         _record[position] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
     _note_main_thread()
-    os.register_at_fork(after_in_child=_note_main_thread)
+    system.register_at_fork(after_in_child=_note_main_thread)
     _record[Watch.TRAMPOLINE] = library.address(TRAMPOLINE)
     _record[Watch.FUNCTION] = library.address(WATCH)
 

@@ -1,4 +1,4 @@
-"""The processor that code is generated for."""
+"""The processor and the operating system that code is generated for."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import functools
 import os
 from dataclasses import dataclass, replace
 
-from headrace.backends.cpu.cores import cache_sizes
 from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError
+from headrace.platforms import system
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,13 @@ class Target:
     @property
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def system(self) -> str:
+        """As `platforms/` names it."""
+        if "windows" in self.triple:
+            return "windows"
+        return "macos" if "apple" in self.triple else "linux"
 
     @property
     def has_float16(self) -> bool:
@@ -65,7 +72,8 @@ def _host_target(choice: str) -> Target:
 
     if choice not in ("host", "baseline"):
         raise InvalidArgumentError(f"HEADRACE_TARGET is 'host' or 'baseline', not {choice!r}")
-    triple = llvm.get_process_triple()
+    # ELF on Windows too, with its calling convention, so that one linker serves a warm start.
+    triple = llvm.get_process_triple() + "-elf" * (system.NAME == "windows")
     if choice == "baseline":
         return Target.of(triple, "generic", "")
     try:
@@ -73,4 +81,5 @@ def _host_target(choice: str) -> Target:
     except RuntimeError:  # some systems do not tell
         features = ""
     target = Target.of(triple, llvm.get_host_cpu_name(), features)
-    return replace(target, caches=cache_sizes() or target.caches)
+    first, second = system.cache_sizes()
+    return replace(target, caches=(first, second)) if 0 < first < second else target

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import threading
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ from headrace.artifact.cache.folder import Folder
 from headrace.backends.cpu.linker import link
 from headrace.backends.cpu.memory import aligned_bytes
 from headrace.backends.cpu.support_code import support_code
+from headrace.platforms import system
 
 if TYPE_CHECKING:
     from headrace.backends.cpu.codegen.assembler import Module
@@ -32,7 +32,7 @@ class ThreadPool:
         self._reset = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(reset)
         self._grow = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(grow)
         self._start_empty()
-        os.register_at_fork(after_in_child=self._start_empty)
+        system.register_at_fork(after_in_child=self._start_empty)
 
     def _start_empty(self) -> None:
         """A forked child has none of its parent's threads. It starts its own when it needs them."""

@@ -19,13 +19,14 @@ from headrace.backends.cpu.memory import aligned_bytes
 from headrace.backends.interface import Deadline, Host
 from headrace.dtypes import Array, DType
 from headrace.ir.core import HostFunction
+from headrace.platforms import system
 
 LARGE_BYTES = 32 << 20
 _SECONDS_KEPT = 2.0
 
-_libc = ctypes.CDLL(None)
-_libc.free.argtypes = [ctypes.c_void_p]
-_libc.realloc.argtypes, _libc.realloc.restype = [ctypes.c_void_p, ctypes.c_size_t], ctypes.c_void_p
+_c_free, _c_realloc = system.c_function("free"), system.c_function("realloc")
+_c_free.argtypes = [ctypes.c_void_p]
+_c_realloc.argtypes, _c_realloc.restype = [ctypes.c_void_p, ctypes.c_size_t], ctypes.c_void_p
 _Words: Any = ctypes.c_int64 * (1 << 44)  # as many as there may be at any address
 
 
@@ -38,10 +39,10 @@ class Needs(NamedTuple):
 class Allocator:
     """Where blocks get their memory."""
 
-    reallocate = _libc.realloc
+    reallocate = _c_realloc
 
     def free(self, address: int) -> None:
-        _libc.free(address)
+        _c_free(address)
 
 
 class Workspace:

@@ -21,6 +21,7 @@ from headrace.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
+from headrace.platforms import system
 
 MAX_MEMBERS, MAX_DEPTH = 1 << 14, 64
 MAX_EXPANSION, FREE_BYTES = 100, 1 << 30
@@ -78,6 +79,8 @@ class _Target:
         path = PurePosixPath(posixpath.normpath(name))
         if path.is_absolute() or ".." in path.parts:
             raise PermissionDeniedError(f"{what} leads out of the archive {self._archive}")
+        if not all(map(system.is_plain_name, path.parts)):
+            raise PermissionDeniedError(f"{what} of {self._archive} is no plain file name here")
         if len(path.parts) > MAX_DEPTH:
             raise self._too_much(f"has folders more than {MAX_DEPTH} deep")
         return path

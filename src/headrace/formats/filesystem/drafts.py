@@ -17,8 +17,9 @@ from typing import BinaryIO
 
 from headrace.errors import AlreadyExistsError, InvalidArgumentError
 from headrace.formats.filesystem.files import translate_os_errors
-from headrace.formats.filesystem.switch import HIDDEN, Switch, copy_permissions, files_in
+from headrace.formats.filesystem.switch import HIDDEN, Switch, files_in
 from headrace.formats.filesystem.temporary import TemporaryFolder, sweep
+from headrace.platforms import system
 
 
 def input_among(outputs: Iterable[Path], inputs: Iterable[Path | int]) -> Path | None:
@@ -52,7 +53,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield file
             _sync(draft)
             if target.exists():
-                copy_permissions(target, draft)
+                system.copy_permissions(target, draft)
             draft.replace(target)
 
 
@@ -135,5 +136,5 @@ def _rename_unless_taken(draft: Path, target: Path) -> bool:
 
 
 def _sync(path: Path) -> None:
-    with path.open("rb") as file:
+    with path.open("r+b") as file:  # Windows syncs only what is open for writing
         os.fsync(file.fileno())

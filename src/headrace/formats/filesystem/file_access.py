@@ -15,6 +15,7 @@ from headrace.errors import (
     UnimplementedError,
 )
 from headrace.formats.filesystem.files import translate_os_errors
+from headrace.platforms import system
 
 _ADVICE = "; to let it be read, load with allow_files=[...]"
 _HUB_REPOSITORIES = "models--", "datasets--", "spaces--"
@@ -35,7 +36,7 @@ def require_readable(name: bytes, allowed: Iterable[Path], advice: str = _ADVICE
 
 def path_of(name: bytes) -> Path:
     """As in TensorFlow, a `file://` name loses its host, and a `%` in it is no escape."""
-    if b"\0" in name:
+    if b"\0" in name or not _is_decodable(name):
         raise InvalidArgumentError(f"{name!r} is no file name")
     if uri := _URI.fullmatch(name):
         if uri[1] != b"file":
@@ -46,10 +47,23 @@ def path_of(name: bytes) -> Path:
     return Path(os.path.normpath(Path(os.fsdecode(name)).absolute()))
 
 
+def _is_decodable(name: bytes) -> bool:
+    """Windows takes only UTF-8."""
+    try:
+        os.fsdecode(name)
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 def _require_allowed(
     path: Path, files: Iterable[Path], allowed: Iterable[Path], advice: str
 ) -> None:
+    allowed = list(allowed)
     roots = [root for each in allowed for root in _roots(each)]
+    # Even to resolve a name on a network share, Windows would log in to that server.
+    if Path(path.drive) not in {Path(each.drive) for each in (*allowed, *roots)}:
+        raise PermissionDeniedError(f"{str(path)!r} is outside the model's folder{advice}")
     with translate_os_errors(path):
         for file in files:
             if problem := _objection(file, roots):
@@ -69,7 +83,9 @@ def _objection(file: Path, roots: Sequence[Path]) -> str | None:
         link = f", a link to {str(real)!r}," if real != file else ""
         return f"{str(file)!r}{link} is outside the model's folder"
     # An archive can hold a pipe, and reading that would never end.
-    is_special = real.exists() and not real.is_file() and not real.is_dir()
+    is_special = not all(map(system.is_plain_name, real.parts[1:])) or (
+        real.exists() and not real.is_file() and not real.is_dir()
+    )
     if is_special and real not in roots and Path(real.anchor) not in roots:
         return f"{str(file)!r} is a pipe or a device"
     return None

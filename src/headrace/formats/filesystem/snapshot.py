@@ -135,7 +135,7 @@ class Snapshot:
             try:
                 require_file(os.fsencode(path), self._allowed)
                 with translate_os_errors(path):
-                    if path != top and path.is_symlink():  # it could lead back, or to a data set
+                    if path != top and _is_link(path):  # it could lead back, or to a data set
                         raise PermissionDeniedError(f"{path} is a link to a folder")
                     pending += sorted(path.iterdir())
                 self._folders.add(path)
@@ -173,6 +173,11 @@ class Snapshot:
         if not are_same:
             problem = f"the model in {self.folder} changed while it was being loaded"
             raise FailedPreconditionError(f"{problem}. Load it again.")
+
+
+def _is_link(folder: Path) -> bool:
+    """Or one of Windows' junctions, which `is_symlink` does not count."""
+    return folder.resolve() != folder.parent.resolve() / folder.name
 
 
 def _digest(content: memoryview | Error) -> str | None:

@@ -6,12 +6,14 @@ old files. One rename turns `current` to the new files, and then each link becom
     folder/name -> .headrace-switch/current/name        current -> old, and then new
 
 Any reader sees a whole result at each step. The next switch tidies up after one that was killed.
+
+Without such links, as on Windows, the old files move aside and then the new ones move in. A reader
+may then miss files for a moment, but never finds old and new together.
 """
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import filecmp
 import os
 import shutil
@@ -20,7 +22,7 @@ from pathlib import Path
 from typing import Self
 
 from headrace.errors import AlreadyExistsError, PermissionDeniedError
-from headrace.formats.filesystem.temporary import make_locked
+from headrace.platforms import system
 
 HIDDEN = ".headrace-"
 """Starts the name of all that a write leaves if it is killed."""
@@ -32,10 +34,11 @@ class Switch:
     def __init__(self, folder: Path) -> None:
         self._folder, self._path = folder, folder / f"{HIDDEN}switch"
         self._old, self._new, self._current = (self._path / x for x in ("old", "new", "current"))
+        self._aside = self._path / "aside"
 
     def __enter__(self) -> Self:
         while True:
-            self._lock = make_locked(self._path, fcntl.LOCK_EX)
+            self._let_go = system.hold_folder(self._path, with_forks=False)
             if not any(self._path.iterdir()):
                 return self
             self.__exit__()
@@ -45,8 +48,7 @@ class Switch:
             self._settle()
             shutil.rmtree(self._path)
         finally:
-            fcntl.flock(self._lock, fcntl.LOCK_UN)  # also for a child that was forked meanwhile
-            os.close(self._lock)
+            self._let_go()
 
     def replace(self, draft: Path, obsolete: Collection[Path]) -> None:
         """Move the draft's files into the folder, and remove the obsolete ones."""
@@ -60,18 +62,31 @@ class Switch:
             for side in self._folder, self._old:
                 (side / name).mkdir(exist_ok=True)
             for side in self._old, self._new:
-                copy_permissions(self._folder / name, side / name)
-        copy_permissions(self._folder, self._path)
-        try:
-            self._current.symlink_to(self._old.name)
-        except OSError:  # FAT and mounted buckets have no links, so there it takes several steps
-            for name in names:
-                self._take(self._new, name)
+                system.copy_permissions(self._folder / name, side / name)
+        system.copy_permissions(self._folder, self._path)
+        if not self._start_linking():
+            self._replace_in_steps(names)
             return
         for name in names:
             self._keep(name)
             self._link(self._folder / name, self._route(name))
         self._link(self._current, Path(self._new.name))
+
+    def _start_linking(self) -> bool:
+        with contextlib.suppress(OSError):  # FAT and mounted buckets have no links
+            if system.CAN_SWAP_LINKS:
+                self._current.symlink_to(self._old.name)
+        return self._current.is_symlink()
+
+    def _replace_in_steps(self, names: Collection[Path]) -> None:
+        """Until the last step, `_settle` puts the old files back."""
+        self._old.rename(self._aside)
+        for name in names:
+            if os.path.lexists(self._folder / name):
+                (self._folder / name).replace(self._aside / name)
+        for name in files_in(self._new):
+            self._take(self._new, name)
+        self._aside.rename(self._old)
 
     def _drop_what_links_supply(self, draft: Path, obsolete: Collection[Path]) -> None:
         """Versions of a model may share their assets through a link, which can then stay."""
@@ -103,7 +118,7 @@ class Switch:
                 *sorted(x for x in obsolete if x.with_suffix("") == name.with_suffix("")),
             )
             if old := next(filter(Path.exists, (self._folder / x for x in earlier)), None):
-                copy_permissions(old, draft / name)
+                system.copy_permissions(old, draft / name)
 
     def _keep(self, name: Path) -> None:
         path, kept = self._folder / name, self._old / name
@@ -124,6 +139,9 @@ class Switch:
 
     def _settle(self) -> None:
         """Turn each link through `current` into the file that it leads to, or into nothing."""
+        for name in files_in(self._aside):
+            if _is_plain((self._folder / name).parent) and _is_plain((self._aside / name).parent):
+                self._take(self._aside, name)
         is_new = self._current.is_symlink() and self._current.readlink().name == self._new.name
         for name in {*files_in(self._old), *files_in(self._new)}:
             path = self._folder / name
@@ -152,16 +170,3 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(
         Path(place, name).relative_to(folder) for place, _, names in walk for name in names
     )
-
-
-def copy_permissions(old: Path, new: Path) -> None:
-    """The mode and access control list, and the owner and group as far as this user may."""
-    status = old.stat()
-    for owner in (-1, status.st_gid), (status.st_uid, -1):
-        with contextlib.suppress(OSError):
-            os.chown(new, *owner)
-    times = new.stat()
-    shutil.copystat(old, new)
-    os.utime(new, ns=(times.st_atime_ns, times.st_mtime_ns))
-    if times.st_gid != status.st_gid:  # another group gets no more than everyone does
-        new.chmod(status.st_mode & 0o1707 | (status.st_mode & 0o007) << 3)

@@ -30,6 +30,7 @@ from headrace.formats.saved_model.header import Restore, tensor_names
 from headrace.formats.saved_model.signature_def import SignatureDef, TensorInfo, decode_signature
 from headrace.formats.schema import Message
 from headrace.graph.model import Graph
+from headrace.platforms import system
 
 if TYPE_CHECKING:  # few loads need these
     from headrace.formats.saved_model.captures import Captures
@@ -219,7 +220,8 @@ def _asset_feeds(meta_graph: Message, folder: Path) -> dict[str, Path]:
     feeds = {}
     for asset in assets:
         name = PurePosixPath(asset.filename)
-        if name.is_absolute() or ".." in name.parts or "\0" in asset.filename:
+        is_plain = "\0" not in asset.filename and all(map(system.is_plain_name, name.parts))
+        if name.is_absolute() or ".." in name.parts or not is_plain:
             raise PermissionDeniedError(
                 f"the asset {asset.filename!r} lies outside the model's assets folder"
             )

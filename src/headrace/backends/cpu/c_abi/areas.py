@@ -8,13 +8,9 @@ from __future__ import annotations
 from headrace.backends.cpu.c_abi.interface import Status, fail
 from headrace.backends.cpu.codegen.convention import Block
 from headrace.backends.cpu.schedule.arena import ALIGNMENT
-from headrace.backends.cpu.system.posix import (
-    MADV_HUGEPAGE,
-    aligned_alloc,
-    free,
-    madvise,
-    memcpy,
-)
+from headrace.backends.cpu.system.aligned import allocate_aligned, free_aligned
+from headrace.backends.cpu.system.libc import memcpy
+from headrace.backends.cpu.system.portable import prefer_huge_pages
 from headrace.backends.cpu.system.raw import Address, CInt, field, get, put
 from headrace.ir.core import SIZE_LIMIT
 from headrace.ir.strings import span_of, start_of
@@ -26,16 +22,16 @@ def reserve(area: Address, size: int, error: Address) -> CInt:
     """The area's content is lost if it grows."""
     if size < get(area, Block.CAPACITY):
         return Status.OK
-    free(get(area, Block.DATA))
+    free_aligned(get(area, Block.DATA))
     unit = _HUGE_PAGE if size >= _HUGE_PAGE else ALIGNMENT
     capacity = (size + unit) & -unit
-    memory = aligned_alloc(unit, capacity)
+    memory = allocate_aligned(unit, capacity)
     put(area, Block.DATA, memory)
     put(area, Block.CAPACITY, capacity if memory else 0)
     if not memory:
         return fail(error, Status.RESOURCE_EXHAUSTED, "the call needs %lld bytes of memory", size)
     if unit == _HUGE_PAGE:
-        madvise(memory, capacity, MADV_HUGEPAGE)
+        prefer_huge_pages(memory, capacity)
     return Status.OK
 
 

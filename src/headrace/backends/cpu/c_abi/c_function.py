@@ -29,6 +29,13 @@ class BaselineModule(Module):
         """Define a constant one. Returns its name."""
         return self.constant("i64", len(fields), record_text(fields))
 
+    def machine_code(self, head: str, code: bytes) -> None:
+        """Define a function by its bytes, since llvmlite assembles only for its host."""
+        self.definitions.append(
+            f"define {head} naked noinline nounwind optnone"
+            f" prologue [{len(code)} x i8] {byte_string(code)} {{\n  ret void\n}}"
+        )
+
     def string(self, text: str) -> str:
         content = text.encode(errors="backslashreplace").replace(b"\0", b"\\x00") + b"\0"
         return self.constant("i8", len(content), byte_string(content))

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import platform
 
-from headrace.backends.cpu.c_abi.c_function import BaselineModule, CFunction, byte_string
+from headrace.backends.cpu.c_abi.c_function import BaselineModule, CFunction
 from headrace.backends.cpu.c_abi.interface import Status
 from headrace.backends.cpu.codegen.assembler import Reg
 from headrace.backends.cpu.target import Target, host_target
 from headrace.errors import InvalidArgumentError
 
-_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+SYSTEMS = {"linux": "unknown-linux-gnu", "windows": "pc-windows-gnu", "macos": "apple-macosx11.0"}
+"""With the end of each one's triple."""
+
 _EBX, _ECX = 1, 2
 _EXTENDED = 0x8000_0000
 
@@ -32,7 +34,7 @@ _LEVELS: dict[str, dict[tuple[int, int], dict[str, int]]] = {
 }
 _SAVED_REGISTERS = {"x86-64-v3": 0x06, "x86-64-v4": 0xE6}  # bits of XCR0
 
-# Machine code, because LLVM has no intrinsic for cpuid and llvmlite assembles only for its host.
+# LLVM has no intrinsic for these. They are called by System V's convention on every system.
 _CPUID = bytes.fromhex(  # void(i32 leaf, ptr registers)
     "53 89f8 31c9 0fa2"  # push rbx; mov eax, edi; xor ecx, ecx; cpuid
     "8906 895e04 894e08"  # mov [rsi], eax; mov [rsi+4], ebx; mov [rsi+8], ecx
@@ -54,12 +56,14 @@ def host_name() -> str:
     return [level for level in _LEVELS if has.issuperset(_features(level))][-1]
 
 
-def target_named(name: str) -> Target:
+def target_named(name: str, system: str) -> Target:
     if name not in NAMES:
         raise InvalidArgumentError(f"the target is one of {', '.join(NAMES)}, not {name!r}")
+    if name == "aarch64" and system == "windows":
+        raise InvalidArgumentError("for Windows, the target is one of the x86-64 levels")
     if name == "aarch64":
-        return Target.of(_ARM, "generic", "+neon")
-    return Target.of(_X86, name, ",".join(_features(name)))
+        return Target.of(f"aarch64-{SYSTEMS[system]}", "generic", "+neon")
+    return Target.of(f"x86_64-{SYSTEMS[system]}", name, ",".join(_features(name)))
 
 
 def _needs(level: str) -> list[tuple[int, int, str, int]]:
@@ -79,11 +83,8 @@ def _features(level: str) -> list[str]:
 def emit_cpu_test(module: BaselineModule) -> str:
     f, level = CFunction(module, []), module.target.cpu
     if needs := _needs(level) if module.target.is_x86 else []:
-        for name, code in ("cpuid", _CPUID), ("xcr0", _XCR0):
-            module.definitions.append(
-                f"define internal void @{name}(i32 %leaf, ptr %out) naked noinline nounwind optnone"
-                f" prologue [{len(code)} x i8] {byte_string(code)} {{\n  ret void\n}}"
-            )
+        module.machine_code("internal x86_64_sysvcc void @cpuid(i32 %leaf, ptr %out)", _CPUID)
+        module.machine_code("internal x86_64_sysvcc void @xcr0(i32 %leaf, ptr %out)", _XCR0)
         built_for = f"the model was compiled for {level}, but"
         keys = dict.fromkeys((leaf, register) for leaf, register, _, _ in needs)
         found = {key: _cpuid(f, *key) for key in keys}
@@ -105,5 +106,5 @@ def _cpuid(f: CFunction, leaf: int, register: int) -> Reg:
 
 def _ask(f: CFunction, routine: str, leaf: int, register: int) -> Reg:
     registers = f.alloca("i32", 3)
-    f.do(f"call void @{routine}({f.const(leaf, 'i32')}, {registers})")
+    f.do(f"call x86_64_sysvcc void @{routine}({f.const(leaf, 'i32')}, {registers})")
     return f.load(f.at(registers, "i32", register), "i32")

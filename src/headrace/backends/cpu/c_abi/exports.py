@@ -22,6 +22,15 @@ _CALLED_BY_GENERATED_CODE: list[Callable[..., Any]] = [
     *(areas.reserve, areas.keep, areas.encode_strings, areas.decode_strings),
 ]
 
+# On Windows, a function with a large frame has each of its pages touched in turn. MSVC and MinGW
+# give the function for that different names, so the object has its own. The size is in rax.
+_STACK_PROBE = bytes.fromhex(
+    "4c8d542408 4d89d3 4929c3"  # lea r10, [rsp+8]; mov r11, r10; sub r11, rax
+    "4981ea00100000 4d39da 7205"  # next: sub r10, 4096; cmp r10, r11; jb last
+    "418402 ebef"  # test [r10], al; jmp next
+    "418403 c3"  # last: test [r11], al; ret
+)
+
 
 class State(NamedTuple):
     """A variable that some program writes. Each handle has its own copy."""
@@ -40,6 +49,8 @@ def system_text(name: str, target: Target) -> str:
     functions[f"{name}_close"] = handle.close_handle
     functions[f"{name}_variable"] = handle.find_variable
     export_functions(module, functions)
+    if target.system == "windows":
+        module.machine_code("void @___chkstk_ms()", _STACK_PROBE)
     return module.text()
 
 

@@ -8,19 +8,11 @@ from headrace.backends.cpu.c_abi.interface import Library, Status, Variable, fai
 from headrace.backends.cpu.c_abi.loading import acquire_weights, release_weights
 from headrace.backends.cpu.codegen.convention import MAX_THREADS, Block, Context
 from headrace.backends.cpu.schedule.arena import ALIGNMENT
-from headrace.backends.cpu.system.cores import count_cores
+from headrace.backends.cpu.system.aligned import allocate_aligned, free_aligned
+from headrace.backends.cpu.system.libc import calloc, free, memcpy, realloc, strcmp
 from headrace.backends.cpu.system.pool import grow, parallel, reset, stop
 from headrace.backends.cpu.system.pool_records import POOL_ALIGNMENT, POOL_BYTES
-from headrace.backends.cpu.system.posix import (
-    aligned_alloc,
-    calloc,
-    free,
-    getentropy,
-    getpid,
-    memcpy,
-    realloc,
-    strcmp,
-)
+from headrace.backends.cpu.system.portable import count_cores, fill_at_random, process_id
 from headrace.backends.cpu.system.raw import (
     Address,
     CInt,
@@ -82,7 +74,7 @@ def _allocate(handle: int) -> bool:
     library, context = get(handle, Handle.LIBRARY), field(handle, Handle.CONTEXT)
     weights, count = get(library, Library.WEIGHTS), get(library, Library.WEIGHT_COUNT)
     table, areas = calloc(count + 1, 8), calloc(_records(library) * _BLOCK_FIELDS, 8)
-    variables = aligned_alloc(ALIGNMENT, get(library, Library.VARIABLE_BYTES))
+    variables = allocate_aligned(ALIGNMENT, get(library, Library.VARIABLE_BYTES))
     put(handle, Handle.WEIGHT_TABLE, table)
     put(handle, Handle.AREAS, areas)
     put(handle, Handle.VARIABLES, variables)
@@ -105,20 +97,20 @@ def _start_threads(handle: int, wanted: int) -> bool:
     put(handle, Handle.CONTEXT + Context.PARALLEL, address_of(parallel))
     if threads < 2 or not get(get(handle, Handle.LIBRARY), Library.IS_PARALLEL):
         return True
-    pool = aligned_alloc(POOL_ALIGNMENT, POOL_BYTES)
+    pool = allocate_aligned(POOL_ALIGNMENT, POOL_BYTES)
     if not pool:
         return False
     reset(pool)
     grow(pool, threads)
     put(handle, Handle.CONTEXT + Context.POOL, pool)
-    put(handle, Handle.PROCESS, getpid())
+    put(handle, Handle.PROCESS, process_id())
     put(handle, Handle.THREADS, threads)
     return True
 
 
 def _has_workers(handle: int) -> bool:
     """A forked child has none of them."""
-    return get(handle, Handle.PROCESS) != 0 and get(handle, Handle.PROCESS) == getpid()
+    return get(handle, Handle.PROCESS) != 0 and get(handle, Handle.PROCESS) == process_id()
 
 
 def close_handle(handle: Address) -> None:
@@ -131,11 +123,15 @@ def close_handle(handle: Address) -> None:
     if get(handle, Handle.HAS_WEIGHTS):
         release_weights(library)
     for i in range(_records(library) if areas else 0):
-        free(get(areas, i * _BLOCK_FIELDS + Block.DATA))
+        data = get(areas, i * _BLOCK_FIELDS + Block.DATA)
+        if i < get(library, Library.AREAS):
+            free_aligned(data)
+        else:
+            free(data)
     free(areas)
-    free(pool)
+    free_aligned(pool)
     free(get(handle, Handle.WEIGHT_TABLE))
-    free(get(handle, Handle.VARIABLES))
+    free_aligned(get(handle, Handle.VARIABLES))
     free(handle)
 
 
@@ -170,14 +166,14 @@ def _draw_seeds(handle: int) -> bool:
     """Once in each process, so that a forked child has random numbers of its own."""
     library = get(handle, Handle.LIBRARY)
     count = get(library, Library.SEED_COUNT)
-    if count == 0 or get(handle, Handle.SEEDED_IN) == getpid():
+    if count == 0 or get(handle, Handle.SEEDED_IN) == process_id():
         return True
     for i in range(count):
         seed = _variable(library, i)
         memory = get(handle, Handle.VARIABLES) + get(seed, Variable.OFFSET)
-        if getentropy(memory, get(seed, Variable.BYTES)) < 0:
+        if not fill_at_random(memory, get(seed, Variable.BYTES)):
             return False
-    put(handle, Handle.SEEDED_IN, getpid())
+    put(handle, Handle.SEEDED_IN, process_id())
     return True
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 
 from headrace.backends.cpu.codegen.assembler import Function, Reg
-from headrace.backends.cpu.system.posix import snprintf
+from headrace.backends.cpu.system.libc import snprintf
 from headrace.backends.cpu.system.raw import Intrinsic
 
 MESSAGE_BYTES = 512

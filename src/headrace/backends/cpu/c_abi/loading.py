@@ -9,26 +9,26 @@ from __future__ import annotations
 from headrace.backends.cpu.c_abi.interface import Library, Status, fail
 from headrace.backends.cpu.c_abi.weights_file import MAGIC, VERSION
 from headrace.backends.cpu.schedule.arena import ALIGNMENT
-from headrace.backends.cpu.system.posix import (
+from headrace.backends.cpu.system.aligned import allocate_aligned, free_aligned
+from headrace.backends.cpu.system.libc import (
     EACCES,
     EINTR,
     ENOENT,
     ENOMEM,
     ENOTDIR,
-    O_CLOEXEC,
-    O_NONBLOCK,
     SEEK_END,
-    aligned_alloc,
+    SEEK_SET,
+    memcmp,
+    strerror,
+)
+from headrace.backends.cpu.system.portable import (
     close_file,
     errno_location,
-    free,
-    getpid,
-    lseek,
-    memcmp,
-    open_file,
-    pread,
-    strerror,
-    usleep,
+    nap,
+    open_to_read,
+    process_id,
+    read,
+    seek,
 )
 from headrace.backends.cpu.system.raw import (
     atomic_put,
@@ -41,12 +41,13 @@ from headrace.backends.cpu.system.raw import (
 )
 
 _COMPARED_AT_ONCE = 1 << 13  # bytes, on the stack
+_READ_AT_ONCE = 1 << 30  # Windows and macOS refuse 2 GB
 _DAMAGED = "%s is damaged: its checksum is wrong"
 
 
 def acquire_weights(library: int, path: int, error: int) -> int:
     """If the status is OK, `release_weights` has to follow."""
-    file = open_file(path, O_CLOEXEC | O_NONBLOCK)  # opening a pipe must not block
+    file = open_to_read(path)
     if file < 0:
         number = get_c_int(errno_location())
         return fail(error, _status_of(number), "cannot open %s: %s", path, strerror(number))
@@ -61,14 +62,14 @@ def release_weights(library: int) -> None:
     _lock(library)
     put(library, Library.HANDLES, get(library, Library.HANDLES) - 1)
     if get(library, Library.HANDLES) == 0:
-        free(exchange(library, Library.WEIGHTS, 0))
+        free_aligned(exchange(library, Library.WEIGHTS, 0))
     atomic_put(library, Library.LOCKED_BY, 0)
 
 
 def _lock(library: int) -> None:
     """The lock names its holder's process, so that a forked child never waits for its parent."""
-    while exchange(library, Library.LOCKED_BY, getpid()) == getpid():
-        usleep(200)
+    while exchange(library, Library.LOCKED_BY, process_id()) == process_id():
+        nap()
 
 
 def _status_of(errno: int) -> int:
@@ -89,7 +90,7 @@ def _check_header(library: int, file: int, path: int, error: int) -> int:
     if memcmp(field(head, 2), field(library, Library.IDENTITY), 16):
         other = "%s was not compiled together with this object"
         return fail(error, Status.FAILED_PRECONDITION, other, path)
-    size, expected = lseek(file, 0, SEEK_END), get(library, Library.FILE_BYTES)
+    size, expected = seek(file, 0, SEEK_END), get(library, Library.FILE_BYTES)
     if size != expected:
         return fail(error, Status.DATA_LOSS, "%s has %lld bytes, not %lld", path, size, expected)
     return Status.OK
@@ -111,13 +112,13 @@ def _share(library: int, file: int, path: int, error: int) -> int:
 
 def _load(library: int, file: int, path: int, error: int) -> int:
     size = get(library, Library.FILE_BYTES)
-    weights = aligned_alloc(ALIGNMENT, size)
+    weights = allocate_aligned(ALIGNMENT, size)
     if not weights:
         return fail(error, Status.RESOURCE_EXHAUSTED, "%s does not fit in memory", path)
     if _read(file, weights, size, 0) and _has_checksum(library, weights, size):
         put(library, Library.WEIGHTS, weights)
         return Status.OK
-    free(weights)
+    free_aligned(weights)
     return fail(error, Status.DATA_LOSS, _DAMAGED, path)
 
 
@@ -139,9 +140,11 @@ def _is_same(file: int, weights: int, size: int) -> bool:
 
 
 def _read(file: int, target: int, size: int, offset: int) -> bool:
+    if seek(file, offset, SEEK_SET) < 0:
+        return False
     done = 0
     while done < size:
-        count = pread(file, target + done, size - done, offset + done)
+        count = read(file, target + done, min(size - done, _READ_AT_ONCE))
         if count == 0 or (count < 0 and get_c_int(errno_location()) != EINTR):
             return False
         done += max(count, 0)

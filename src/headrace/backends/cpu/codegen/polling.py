@@ -7,7 +7,6 @@ the watch through the context, which has none in a C library.
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,6 +20,8 @@ from headrace.backends.cpu.codegen.convention import (
     Watch,
 )
 from headrace.backends.cpu.codegen.float_mode import keeping_subnormals
+from headrace.backends.cpu.routines.system import call_system_function
+from headrace.backends.cpu.system import readings
 
 CYCLES_BETWEEN_POLLS = 200_000  # a poll reads the clock, which takes some fifty
 _NANOSECONDS_BETWEEN_LOOKS = 10**8  # a look at the signals may wait 5 ms for the GIL
@@ -83,13 +84,12 @@ def emit_support(module: Module) -> None:
 def _emit_watch(module: Module) -> None:
     f = Function(module, ["ptr"])
     (context,) = f.parameters
-    record, clock = _record(context), f.alloca("i64", 2)
-    f.call("clock_gettime", "i32", [f"i32 {time.CLOCK_MONOTONIC}", clock])
-    now = f.load(clock, "i64") * 10**9 + f.load(_field(clock, 1), "i64")
+    record, now = _record(context), call_system_function(f, readings.clock)
     with f.when(now >= f.load(f.load(_field(context, Context.DEADLINE), "ptr"), "i64")):
         f.do(f"store atomic i64 1, {_field(context, Context.IS_LATE)} monotonic, align 8")
     main = f.load(_field(record, Watch.MAIN_THREAD), "i64")
-    is_main = f.compare("eq", f.call("pthread_self", "i64", []), main) & ~has_raised(context)
+    thread = call_system_function(f, readings.this_thread)
+    is_main = f.compare("eq", thread, main) & ~has_raised(context)
     with f.when(is_main & (now >= f.load(_field(record, Watch.NEXT_LOOK), "i64"))):
         f.store(now + _NANOSECONDS_BETWEEN_LOOKS, _field(record, Watch.NEXT_LOOK))
         with _in_python(context) as python:

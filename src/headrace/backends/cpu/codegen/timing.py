@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from headrace.backends.cpu.codegen import nests
 from headrace.backends.cpu.codegen.assembler import Function, Module, Reg
 from headrace.backends.cpu.codegen.frame import Kernel
+from headrace.backends.cpu.routines.system import call_system_function
 from headrace.backends.cpu.schedule.arena import is_on_stack
 from headrace.backends.cpu.schedule.loops import Call, Copy, Nest, Nonzero, Rows, Slabs, Sort, Step
+from headrace.backends.cpu.system import readings
 from headrace.ir.core import HostFunction
 
 TIMES = "headrace_times"
@@ -40,9 +41,7 @@ class Timers:
 
 
 def _now(f: Function) -> Reg:
-    clock = f.alloca("i64", 2)
-    f.call("clock_gettime", "i32", [f"i32 {time.CLOCK_MONOTONIC}", clock])
-    return f.load(clock, "i64") * 10**9 + f.load(f.at(clock, "i64", 1), "i64")
+    return call_system_function(f, readings.clock)
 
 
 def _is_worth_timing(step: Step) -> bool:

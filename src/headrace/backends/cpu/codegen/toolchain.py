@@ -19,7 +19,7 @@ _lock = new_lock()  # a target machine serves one module at a time
 
 @functools.cache
 def _machine(target: Target) -> Any:
-    if target.triple == llvm.get_process_triple():
+    if target.triple.startswith(llvm.get_process_triple()):
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
     else:

@@ -51,6 +51,10 @@ class Code(Function):
         super().start(label)
         self.known = {}  # jumps go anywhere, so an earlier result may not have been computed
 
+    def for_target(self, callee: Any) -> Any:
+        """What a name that is called stands for."""
+        return callee
+
     def extension(self, callee: Any) -> Callable[..., Any] | None:
         """How to call something that only this kind of function may."""
         return None

@@ -161,7 +161,7 @@ class Expressions(ABC):
                 raise OutsideSubset(f"{owner.type} has no {node.attr}")
             return partial(_call, node.attr, getattr(owner, node.attr))
         callee = self.value(node)
-        known: Any = callee.object if isinstance(callee, Static) else None
+        known = self.f.for_target(callee.object if isinstance(callee, Static) else None)
         if extension := self.f.extension(known):
             return extension
         if is_helper(known):

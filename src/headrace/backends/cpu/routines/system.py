@@ -12,7 +12,7 @@ from headrace.backends.cpu.codegen.assembler import Function, Module, Reg
 from headrace.backends.cpu.routines.code import Code
 from headrace.backends.cpu.routines.statements import Body
 from headrace.backends.cpu.routines.values import OutsideSubset, Scalar, Static, Value, scalar
-from headrace.backends.cpu.system.raw import External, Intrinsic, from_word, to_word
+from headrace.backends.cpu.system.raw import BySystem, External, Intrinsic, from_word, to_word
 from headrace.ir.routine.faults import Fault
 
 
@@ -20,6 +20,12 @@ def export_functions(module: Module, functions: Mapping[str, Callable[..., Any]]
     """By their symbols. The module needs the thorough optimisation, as a routine's does."""
     for symbol, function in functions.items():
         module.export(symbol, _translate(module, function, symbol))
+
+
+def call_system_function(f: Function, function: Callable[[], int]) -> Reg:
+    """From generated code, whose module gets its own copy."""
+    own = _translate(f.module, function, function.__name__)
+    return f.value(f"call i64 {f.module.add(function.__name__, own)}()", "i64")
 
 
 def _translate(module: Module, function: Any, symbol: str) -> Function:
@@ -46,6 +52,9 @@ class _SystemCode(Code):
         with self.seldom(~condition):
             self.call("llvm.trap", "void", [])
             self.end("unreachable")
+
+    def for_target(self, callee: Any) -> Any:
+        return callee.on(self.target.system) if isinstance(callee, BySystem) else callee
 
     def extension(self, callee: Any) -> Callable[..., Value] | None:
         return partial(self._intrinsic, callee) if isinstance(callee, Intrinsic) else None

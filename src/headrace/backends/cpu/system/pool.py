@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from headrace.backends.cpu.codegen.convention import Context, Watch
 from headrace.backends.cpu.system.jobs import Ticket, is_done, next_word, ticket_of, work
+from headrace.backends.cpu.system.libc import memset
 from headrace.backends.cpu.system.pool_records import (
     HEADER_BYTES,
     POOL_BYTES,
@@ -21,17 +22,16 @@ from headrace.backends.cpu.system.pool_records import (
     slot_at,
     worker_at,
 )
-from headrace.backends.cpu.system.posix import (
-    CLOCK_MONOTONIC,
-    memset,
-    pthread_cond_init,
-    pthread_create,
-    pthread_join,
-    pthread_mutex_init,
-    sched_yield,
+from headrace.backends.cpu.system.portable import (
+    join_thread,
+    now,
+    prepare_to_wait,
+    start_thread,
+    yield_core,
 )
 from headrace.backends.cpu.system.raw import (
     Address,
+    address_of,
     atomic_add,
     atomic_get,
     atomic_put,
@@ -43,7 +43,7 @@ from headrace.backends.cpu.system.raw import (
     put,
 )
 from headrace.backends.cpu.system.teams import Split, nested_team, split, team_of
-from headrace.backends.cpu.system.workers import EAGER_SPINS, nanoseconds, start_worker, wake
+from headrace.backends.cpu.system.workers import EAGER_SPINS, start_worker, wake
 
 _WORTH_WAKING = 50  # grains. The system takes a dozen to wake a thread
 
@@ -64,10 +64,8 @@ def grow(pool: Address, threads: int) -> None:
         worker = memset(worker_at(pool, number), 0, 8 * Worker.FIELDS)
         put(worker, Worker.WATCHED, slot_at(pool, 0))
         put(worker, Worker.NUMBER, number)
-        pthread_mutex_init(field(worker, Worker.MUTEX), 0)
-        pthread_cond_init(field(worker, Worker.CONDITION), 0)
-        if pthread_create(field(worker, Worker.THREAD), 0, start_worker, worker):
-            put(worker, Worker.THREAD, 0)
+        prepare_to_wait(field(worker, Worker.MUTEX), field(worker, Worker.CONDITION))
+        put(worker, Worker.THREAD, start_thread(address_of(start_worker), worker))
         put(pool, Pool.THREADS, number + 1)
 
 
@@ -78,7 +76,7 @@ def stop(pool: int) -> None:
         exchange(worker, Worker.WATCHED, 0)
         wake(worker)
         if get(worker, Worker.THREAD):
-            pthread_join(get(worker, Worker.THREAD), 0)
+            join_thread(get(worker, Worker.THREAD))
 
 
 def parallel(
@@ -147,14 +145,14 @@ def _publish(slot: int, parts: Split, first: int) -> Ticket:
 
 def _invite(pool: int, slot: int, parts: Split, first: int, grains: int) -> None:
     """Sleepers are woken for a large job, or once many small ones have gone without them."""
-    owed, now = min(get(slot, Slot.OWED) + grains, _WORTH_WAKING), 0
+    owed, time = min(get(slot, Slot.OWED) + grains, _WORTH_WAKING), 0
     for position in range(1, parts.threads):
         worker = worker_at(pool, first + position * parts.stride)
         if atomic_get(worker, Worker.WATCHED) != slot:
             atomic_put(worker, Worker.WATCHED, slot)
         if owed == _WORTH_WAKING and atomic_get(worker, Worker.IS_ASLEEP) != 0:
-            now = now if now else nanoseconds(CLOCK_MONOTONIC)
-            if now >= atomic_get(worker, Worker.RESTS_UNTIL):
+            time = time if time else now()
+            if time >= atomic_get(worker, Worker.RESTS_UNTIL):
                 wake(worker)
     put(slot, Slot.OWED, owed % _WORTH_WAKING)
 
@@ -165,6 +163,6 @@ def _wait_for_share(slot: int, ticket: Ticket, owner: int, waiter: int) -> None:
         pause()
         spins += 1
         if spins > EAGER_SPINS:
-            sched_yield()
+            yield_core()
             if waiter != 0 and get(waiter, Context.WATCH) != 0:
                 call(get(get(waiter, Context.WATCH), Watch.FUNCTION), waiter)

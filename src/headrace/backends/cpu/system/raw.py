@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from headrace.backends.cpu.codegen.float_mode import flushing_subnormals
+from headrace.platforms import system
 
 if TYPE_CHECKING:  # a warm start counts the cores, and writes no code
     from headrace.backends.cpu.codegen.assembler import Function, Reg
@@ -48,7 +50,7 @@ class External(Intrinsic):
 
     @functools.cached_property
     def _in_process(self) -> Any:
-        function = ctypes.PyDLL(None)[self._name.removeprefix("@")]
+        function = system.c_function(self._name.removeprefix("@"))
         function.restype = ctypes.c_int32 if self._returns == "i32" else ctypes.c_int64
         # So that ctypes knows where the variadic arguments start. Integers go as addresses do.
         function.argtypes = [ctypes.c_void_p for kind in self._kinds if kind != "..."]
@@ -71,6 +73,20 @@ class External(Intrinsic):
         return None
 
 
+class BySystem:
+    """A function that each operating system's module defines. Python calls that of its own."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def on(self, system_name: str) -> Any:
+        return getattr(importlib.import_module(f"{__package__}.{system_name}"), self._name)
+
+    def __call__(self, *arguments: Any) -> int:
+        result: int = self.on(system.NAME)(*arguments)
+        return result
+
+
 def to_word(x: Reg) -> Reg:
     return x.f.cast({"ptr": "ptrtoint", "i1": "zext"}.get(x.kind, "sext"), x, "i64")
 
@@ -89,7 +105,13 @@ def field(f: Function, record: Reg, position: Reg) -> Reg:
     return _field(record, position)
 
 
-@Intrinsic
+class _Read(Intrinsic):
+    def __call__(self, *arguments: Any) -> int:
+        record, position = arguments
+        return ctypes.c_int64.from_address(record + 8 * position).value
+
+
+@_Read
 def get(f: Function, record: Reg, position: Reg) -> Reg:
     return f.load(_field(record, position), "i64")
 

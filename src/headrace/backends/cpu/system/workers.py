@@ -9,15 +9,15 @@ from __future__ import annotations
 
 from headrace.backends.cpu.system.jobs import ticket_of, work
 from headrace.backends.cpu.system.pool_records import Slot, Worker
-from headrace.backends.cpu.system.posix import (
-    CLOCK_MONOTONIC,
-    CLOCK_THREAD_CPUTIME_ID,
-    clock_gettime,
-    pthread_cond_broadcast,
-    pthread_cond_wait,
-    pthread_mutex_lock,
-    pthread_mutex_unlock,
-    sched_yield,
+from headrace.backends.cpu.system.portable import (
+    lock,
+    notify_all,
+    now,
+    thread_time,
+    thread_time_step,
+    unlock,
+    wait,
+    yield_core,
 )
 from headrace.backends.cpu.system.raw import (
     Address,
@@ -28,8 +28,6 @@ from headrace.backends.cpu.system.raw import (
     get,
     pause,
     prefetch,
-    put,
-    stack,
 )
 
 EAGER_SPINS = 4000
@@ -43,19 +41,11 @@ _SHORTEST_REST, _LONGEST_REST = 5 * _MILLISECOND, 640 * _MILLISECOND
 _SHARES_LOOKED_AT = 4
 
 
-def nanoseconds(clock: int) -> int:
-    time = stack(2)
-    put(time, 0, 0)
-    put(time, 1, 0)
-    clock_gettime(clock, time)
-    return get(time, 0) * 1000 * _MILLISECOND + get(time, 1)
-
-
 def wake(worker: int) -> None:
-    pthread_mutex_lock(field(worker, Worker.MUTEX))
+    lock(field(worker, Worker.MUTEX))
     atomic_put(worker, Worker.IS_ASLEEP, 0)
-    pthread_mutex_unlock(field(worker, Worker.MUTEX))
-    pthread_cond_broadcast(field(worker, Worker.CONDITION))
+    unlock(field(worker, Worker.MUTEX))
+    notify_all(field(worker, Worker.CONDITION))
 
 
 def start_worker(worker: Address) -> Address:
@@ -65,35 +55,35 @@ def start_worker(worker: Address) -> Address:
 
 def _serve(worker: int) -> None:
     slot, word, rest = atomic_get(worker, Worker.WATCHED), 0, _SHORTEST_REST
-    now = nanoseconds(CLOCK_MONOTONIC)
-    last_job, window = now, now
-    used = nanoseconds(CLOCK_THREAD_CPUTIME_ID)
+    time = now()
+    last_job, window = time, time
+    used = thread_time()
     while slot:
-        has_news = _wait(worker, slot, word, now - last_job)
+        has_news = _spin(worker, slot, word, time - last_job)
         slot = atomic_get(worker, Worker.WATCHED)
         if not slot:
             return
         word = atomic_get(slot, Slot.TICKET) if has_news else word
         has_worked = has_news and _join(slot, word, get(worker, Worker.NUMBER))
-        now = nanoseconds(CLOCK_MONOTONIC)
-        last_job = now if has_worked else last_job
+        time = now()
+        last_job = time if has_worked else last_job
         is_crowded = False
-        if now - window > _WINDOW:
-            before, used = used, nanoseconds(CLOCK_THREAD_CPUTIME_ID)
-            is_crowded = 0 < 3 * (used - before) < 2 * (now - window)
-            atomic_put(worker, Worker.RESTS_UNTIL, now + rest if is_crowded else 0)
+        if time - window > max(_WINDOW, 8 * thread_time_step()):
+            before, used = used, thread_time()
+            is_crowded = 0 < 3 * (used - before) < 2 * (time - window)
+            atomic_put(worker, Worker.RESTS_UNTIL, time + rest if is_crowded else 0)
             rest = min(4 * rest, _LONGEST_REST) if is_crowded else max(rest // 4, _SHORTEST_REST)
-            window = now
-        if is_crowded or now - last_job > _AWAKE:
+            window = time
+        if is_crowded or time - last_job > _AWAKE:
             _sleep(worker)
-            last_job = nanoseconds(CLOCK_MONOTONIC)
-            now, window = last_job, window + last_job - now
+            last_job = now()
+            time, window = last_job, window + last_job - time
 
 
-def _wait(worker: int, slot: int, word: int, idle: int) -> bool:
+def _spin(worker: int, slot: int, word: int, idle: int) -> bool:
     """For a moment. Returns whether there is another job, or another slot to watch."""
     if idle > 0:
-        sched_yield()
+        yield_core()
     for _ in range(_SPINS_BETWEEN_LOOKS if idle > 0 else EAGER_SPINS):
         if atomic_get(worker, Worker.WATCHED) != slot or atomic_get(slot, Slot.TICKET) != word:
             return True
@@ -115,8 +105,8 @@ def _join(slot: int, word: int, number: int) -> bool:
 
 
 def _sleep(worker: int) -> None:
-    pthread_mutex_lock(field(worker, Worker.MUTEX))
+    lock(field(worker, Worker.MUTEX))
     atomic_put(worker, Worker.IS_ASLEEP, 1)
     while atomic_get(worker, Worker.IS_ASLEEP) != 0 and atomic_get(worker, Worker.WATCHED) != 0:
-        pthread_cond_wait(field(worker, Worker.CONDITION), field(worker, Worker.MUTEX))
-    pthread_mutex_unlock(field(worker, Worker.MUTEX))
+        wait(field(worker, Worker.CONDITION), field(worker, Worker.MUTEX))
+    unlock(field(worker, Worker.MUTEX))

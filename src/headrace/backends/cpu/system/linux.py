@@ -1,11 +1,8 @@
-"""Counts the cores that a process may use on Linux.
-
-It needs only the C library, and no field of a record, so Python runs it as it stands.
-"""
+"""`portable.py` on Linux. Most of it counts the cores that a container may use."""
 
 from __future__ import annotations
 
-from headrace.backends.cpu.system.posix import (
+from headrace.backends.cpu.system.libc import (
     atoll,
     calloc,
     fclose,
@@ -13,23 +10,48 @@ from headrace.backends.cpu.system.posix import (
     fopen,
     free,
     memset,
-    sched_cpucount,
-    sched_getaffinity,
     snprintf,
     strchr,
     strrchr,
     strstr,
 )
+from headrace.backends.cpu.system.posix import *  # noqa: F403
+from headrace.backends.cpu.system.posix import open_file, read_clock
+from headrace.backends.cpu.system.raw import External
 
+errno_location = External("ptr @__errno_location()")
+_madvise = External("i32 @madvise(ptr, i64, i32)")
+_cpucount = External("i32 @__sched_cpucount(i64, ptr)")
+_getaffinity = External("i32 @sched_getaffinity(i32, i64, ptr)")
+
+_CLOCK_MONOTONIC, _CLOCK_THREAD_CPUTIME_ID = 1, 3
+_O_CLOEXEC, _O_NONBLOCK = 0o2000000, 0o4000
+_MADV_HUGEPAGE = 14
 _ROOM = 8192  # bytes, for a line, a path or a mask
 _NO_LIMIT = 1 << 30
+
+
+def now() -> int:
+    return read_clock(_CLOCK_MONOTONIC)
+
+
+def thread_time() -> int:
+    return read_clock(_CLOCK_THREAD_CPUTIME_ID)
+
+
+def prefer_huge_pages(address: int, size: int) -> None:
+    _madvise(address, size, _MADV_HUGEPAGE)
+
+
+def open_to_read(path: int) -> int:
+    return open_file(path, _O_CLOEXEC | _O_NONBLOCK)  # opening a pipe must not block
 
 
 def count_cores() -> int:
     """The smaller of the CPU affinity and the cgroups' quotas."""
     mask = calloc(_ROOM, 1)
-    is_known = mask != 0 and sched_getaffinity(0, _ROOM, mask) == 0
-    count = sched_cpucount(_ROOM, mask) if is_known else 1
+    is_known = mask != 0 and _getaffinity(0, _ROOM, mask) == 0
+    count = _cpucount(_ROOM, mask) if is_known else 1
     free(mask)
     return min(count, least_quota("/"))
 

@@ -1,0 +1,13 @@
+"""What generated programs ask of the system themselves."""
+
+from __future__ import annotations
+
+from headrace.backends.cpu.system.portable import now, thread_id
+
+
+def clock() -> int:
+    return now()
+
+
+def this_thread() -> int:
+    return thread_id()
