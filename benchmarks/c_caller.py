@@ -22,9 +22,9 @@ class CallError(Exception):
         self.status, self.message = status, message
 
 
-def build(folder: Path, compiler: Sequence[str] = ("cc",)) -> Path:
+def build(folder: Path, compiler: Sequence[str] = ("cc",), code: str = "model.o") -> Path:
     program = folder / "caller"
-    sources = [_SOURCE, folder / "model.o", f"-I{folder}", "-lm", "-pthread"]
+    sources = [_SOURCE, folder / code, f"-I{folder}", "-lm", "-pthread"]
     subprocess.run([*compiler, "-O1", *sources, "-o", program], check=True)
     return program
 

@@ -12,6 +12,11 @@
 
 #include "model.h"
 
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
+
 enum { MAX_FIELDS = 4096, MAX_RUNS = 1 << 20 };
 
 /* The structs of every model are rows of these. */
@@ -93,6 +98,9 @@ static void serve(model_handle *handle, int64_t duration) {
 }
 
 int main(int argc, char **argv) {
+#ifdef _WIN32
+    _setmode(0, _O_BINARY), _setmode(1, _O_BINARY);
+#endif
     model_handle *handle;
     model_error error = {{0}};
     int status = model_open(argv[1], argc > 2 ? atoi(argv[2]) : 0, &handle, &error);

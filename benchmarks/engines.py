@@ -1,4 +1,4 @@
-"""How each engine loads a workload. All compute in float32, on every usable core."""
+"""How each engine loads a workload. Each may use every core, and float32 unless its name says."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,22 @@ Run = Callable[[], Any]
 
 _TO_TFLITE = (
     "import sys, tensorflow as tf; "
-    "data = tf.lite.TFLiteConverter.from_saved_model(sys.argv[1]).convert(); "
+    "converter = tf.lite.TFLiteConverter.from_saved_model(sys.argv[1]); "
+    "converter.optimizations = [tf.lite.Optimize.DEFAULT] * ('int8' in sys.argv[2]); "
+    "data = converter.convert(); "
     "open(sys.argv[2], 'wb').write(data)"
+)
+_QUANTIZE_ONNX = (
+    "import os, sys; os.environ['ORT_DISABLE_TELEMETRY'] = '1'; "
+    "from onnxruntime.quantization import quantize_dynamic; "
+    "quantize_dynamic(*sys.argv[1:], per_channel=True)"
 )
 
 
-def headrace(model: Path, inputs: Tensors) -> Run:
+def headrace(model: Path, inputs: Tensors, precision: str = "float32") -> Run:
     import headrace
 
-    signature = headrace.load(model).signatures["serving_default"]
+    signature = headrace.load(model, precision=precision).signatures["serving_default"]
     return lambda: signature(**inputs)["out"]
 
 
@@ -44,13 +52,13 @@ def xla(model: Path, inputs: Tensors) -> Run:
     return tensorflow(model, inputs, jit=True)
 
 
-def onnxruntime(model: Path, inputs: Tensors) -> Run:
+def onnxruntime(model: Path, inputs: Tensors, suffix: str = ".onnx") -> Run:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = usable_cores(), 4
-    session = ort.InferenceSession(model.with_suffix(".onnx"), options)
+    session = ort.InferenceSession(model.with_suffix(suffix), options)
     feeds = {k: x.astype(str).astype(object) if x.dtype == object else x for k, x in inputs.items()}
     return lambda: session.run(None, feeds)[0]
 
@@ -65,27 +73,36 @@ def openvino(model: Path, inputs: Tensors) -> Run:
     return lambda: request.infer(inputs, share_inputs=True)[0]
 
 
-def litert(model: Path, inputs: Tensors) -> Run:
+def litert(model: Path, inputs: Tensors, suffix: str = ".tflite") -> Run:
     from ai_edge_litert.interpreter import Interpreter
 
-    interpreter = Interpreter(str(model.with_suffix(".tflite")), num_threads=usable_cores())
+    interpreter = Interpreter(str(model.with_suffix(suffix)), num_threads=usable_cores())
     signature = interpreter.get_signature_runner()
     return lambda: signature(**inputs)["out"]
 
 
-def ctranslate2(model: Path, inputs: Tensors) -> Run:
-    task = generation.TASKS[model.parent.name]
-    return generation.ctranslate2(model.with_suffix(".ctranslate2"), task, inputs, usable_cores())
+def ctranslate2(model: Path, inputs: Tensors, precision: str = "float32") -> Run:
+    task, folder = generation.TASKS[model.parent.name], model.with_suffix(".ctranslate2")
+    return generation.ctranslate2(folder, task, inputs, usable_cores(), precision)
 
 
-ENGINES = {
+FLOAT32 = {
     f.__name__: f for f in (headrace, tensorflow, xla, onnxruntime, openvino, litert, ctranslate2)
 }
+NARROW = {
+    "headrace_bfloat16": partial(headrace, precision="bfloat16"),
+    "headrace_int8": partial(headrace, precision="int8"),
+    "onnxruntime_int8": partial(onnxruntime, suffix=".int8.onnx"),
+    "litert_int8": partial(litert, suffix=".int8.tflite"),
+    "ctranslate2_int8": partial(ctranslate2, precision="int8"),
+}
+"""None of these needs calibration data. Their answers are scored, and not checked."""
+ENGINES = FLOAT32 | NARROW
 
 
 def applies(engine: str, folder: Path) -> bool:
     """CTranslate2 runs only the architectures that it was written for."""
-    return engine != "ctranslate2" or folder.name in generation.TASKS
+    return not engine.startswith("ctranslate2") or folder.name in generation.TASKS
 
 
 def convert(engine: str, model: Path) -> None:
@@ -93,12 +110,18 @@ def convert(engine: str, model: Path) -> None:
     if engine == "onnxruntime":
         out = model.with_suffix(".onnx")
         how = ["-m", "tf2onnx.convert", "--opset", "18", "--saved-model", model, "--output", out]
-    elif engine == "litert":
-        out = model.with_suffix(".tflite")
+    elif engine == "onnxruntime_int8":
+        convert("onnxruntime", model)
+        out = model.with_suffix(".int8.onnx")
+        how = ["-c", _QUANTIZE_ONNX, model.with_suffix(".onnx"), out]
+    elif engine.startswith("litert"):
+        out = model.with_suffix(".int8.tflite" if engine in NARROW else ".tflite")
         how = ["-c", _TO_TFLITE, model, out]
-    elif engine == "ctranslate2":
+    elif engine.startswith("ctranslate2"):
         out, how = model.with_suffix(".ctranslate2"), [generation.__file__, model.parent]
     else:
         return
-    if not out.exists():
+    tried = out.with_name(f"{out.name}.tried")  # failing takes as long as converting
+    if not tried.exists():
         subprocess.run([sys.executable, *how], capture_output=True, check=False)
+        tried.touch()

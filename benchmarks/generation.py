@@ -58,11 +58,13 @@ def build(task: Task) -> tuple[Callable[..., Any], Tensors]:
     ), inputs
 
 
-def ctranslate2(folder: Path, task: Task, inputs: Tensors, threads: int) -> Callable[[], Any]:
+def ctranslate2(
+    folder: Path, task: Task, inputs: Tensors, threads: int, precision: str
+) -> Callable[[], Any]:
     """Its tokens are laid out as `generate` does: the prompt, the new ones, and padding."""
     import ctranslate2 as ct
 
-    how = {"compute_type": "float32", "intra_threads": threads}
+    how = {"compute_type": precision, "intra_threads": threads}
     if task.kind == "SpeechSeq2Seq":
         listener = ct.models.Whisper(str(folder), **how)
         features = ct.StorageView.from_array(inputs["input_features"])

@@ -19,7 +19,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from engines import ENGINES, applies, convert
+from engines import ENGINES, FLOAT32, NARROW, applies, convert
 from timing import peak_megabytes, timed_round
 from workloads import Workload, find
 
@@ -35,6 +35,8 @@ def _serve(pipe: Connection, engine: str, folder: Path, cache: str) -> None:
     workload = Workload.read(folder)
 
     def failure(got: Any) -> Result | None:
+        if engine in NARROW:
+            return None
         # Peers may widen integers.
         why = workload.difference(
             got if engine == "headrace" else got.astype(workload.expected.dtype)
@@ -48,7 +50,8 @@ def _serve(pipe: Connection, engine: str, folder: Path, cache: str) -> None:
         kind = "missing" if isinstance(error, ImportError) else "refused"
         pipe.send({"failed": kind, "why": " ".join(str(error).split())[:200]})
         return
-    pipe.send(failure(first) or {"megabytes": peak_megabytes()})
+    score = {"agreement": workload.agreement(first)} if engine in NARROW else {}
+    pipe.send(failure(first) or {"megabytes": peak_megabytes(), **score})
     while pipe.recv():
         seconds, last = timed_round(run)
         pipe.send((None if workload.is_stateful else failure(last)) or {"seconds": seconds})
@@ -112,8 +115,8 @@ def race(folder: Path, engines: list[str], rounds: int, *, warm: bool = False) -
 
 
 def speedup(results: dict[str, Result]) -> float | None:
-    """headrace's speed over the fastest peer's."""
-    times = {engine: result["seconds"] for engine, result in results.items() if "seconds" in result}
+    """headrace's speed over the fastest peer's, in float32."""
+    times = {x: results[x]["seconds"] for x in FLOAT32 if "seconds" in results.get(x, ())}
     ours = times.pop("headrace", None)
     return min(times.values()) / ours if times and ours else None
 
@@ -121,6 +124,8 @@ def speedup(results: dict[str, Result]) -> float | None:
 def _cell(result: Result) -> str:
     if "failed" in result:
         return result["failed"]
+    if "agreement" in result:
+        return f"{result['seconds'] * 1e3:.4g} [{result['agreement']:.5f}]"
     return f"{result['seconds'] * 1e3:.4g} ({result['first']:.1f}, {result['megabytes']:.0f})"
 
 
@@ -131,7 +136,7 @@ def _print_row(name: str, cells: list[str]) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("roots", nargs="+", type=Path, help="folders that hold workloads")
-    parser.add_argument("--engines", default=",".join(ENGINES), help="default: %(default)s")
+    parser.add_argument("--engines", default=",".join(FLOAT32), help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--warm", action="store_true", help="fill headrace's disk cache first")
     parser.add_argument("--json", type=Path, help="also write the results to this file")
@@ -145,6 +150,8 @@ def main() -> int:
 
     report, ratios = {}, defaultdict(list)
     print("Milliseconds a call (seconds from process start to the first result, peak MB)")
+    if NARROW.keys() & engines:
+        print("[the cosine to TensorFlow's answer, or the share of its tokens]")
     _print_row("", engines)
     for folder in folders:
         name = f"{folder.parent.name}/{folder.name}"

@@ -45,6 +45,15 @@ class Workload:
             inputs = {k: x.astype(object) if x.dtype.kind == "S" else x for k, x in stored.items()}
         return cls(folder, inputs, np.load(folder / "expected.npy"), record["is_stateful"])
 
+    def agreement(self, got: np.ndarray) -> float:
+        """The cosine of the two answers. For tokens, the share that are in the same place."""
+        want, got = self.expected.ravel(), np.ravel(got)
+        if want.dtype.kind != "f":
+            length = min(got.size, want.size)
+            return float(np.sum(got[:length] == want[:length]) / want.size)
+        want, got = want.astype(float), got.astype(float)
+        return float(want @ got / (np.linalg.norm(want) * np.linalg.norm(got)))
+
     def difference(self, got: np.ndarray) -> str | None:
         return difference(got, self.expected)
 

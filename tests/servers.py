@@ -1,4 +1,7 @@
-"""Starts `headrace serve` on loopback, and talks to it with real HTTP and gRPC clients."""
+"""Starts `headrace serve` on loopback, and talks to it with real HTTP and gRPC clients.
+
+TensorFlow is imported late, so that the tests for Windows can do without it.
+"""
 
 import contextlib
 import http.client
@@ -104,12 +107,16 @@ class Server:
         return messages.parse_binary(reply_name, call(data, timeout))
 
     def predict(self, request, **options):
+        import tensorflow as tf
+
         outputs = self.rpc("Predict", request, "PredictResponse", **options).outputs
         template = tf.make_tensor_proto(0)
         return {key: tf.make_ndarray(template.FromString(x)) for key, x in outputs.items()}
 
 
 def predict_request(inputs, output_filter=(), **spec):
+    import tensorflow as tf
+
     request = messages.new("PredictRequest", model_spec={"name": "m"} | spec)
     request.output_filter.extend(output_filter)
     for key, value in inputs.items():
@@ -127,6 +134,8 @@ def code_of(call, *arguments, **options):
 
 def save_model(path, offset):
     """Its signatures add `offset`, take tf.Examples, look rows up, and loop."""
+    import tensorflow as tf
+
     module = tf.Module()
     module.offset = tf.Variable(float(offset))
 

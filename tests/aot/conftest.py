@@ -37,6 +37,10 @@ class Library:
 
     def caller(self, *, threads=2, cpu=None, weights="model.weights"):
         """It runs under QEMU if `cpu` names one, or if the target is another architecture."""
+        if self.report["system"] == "windows":
+            c_caller.build(self.folder, [_tool("x86_64-w64-mingw32-gcc"), "-static"], "model.dll")
+            command = [_tool("wine"), self.folder / "caller.exe", self.folder / weights]
+            return c_caller.Caller(self.report, [*command, str(threads)])
         is_native = self.architecture == platform.machine()
         program = self.folder / "caller"
         if not program.exists():

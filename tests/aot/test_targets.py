@@ -2,6 +2,7 @@
 
 import platform
 import re
+import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -99,6 +100,49 @@ def check(library, **how):
 
 def test_this_machine(compiled, model):
     check(compiled(model))
+
+
+@pytest.mark.parametrize("target", ["x86-64", "host"])
+def test_windows(compiled, model, tool, target, monkeypatch, tmp_path_factory):
+    if platform.machine() != "x86_64":
+        pytest.skip("Wine needs an x86-64 processor")
+    monkeypatch.setenv("WINEPREFIX", str(tmp_path_factory.getbasetemp() / "wine"))
+    monkeypatch.setenv("WINEDLLOVERRIDES", "mscoree,mshtml=")  # or it offers to download them
+    library = compiled(model, "--system", "windows", "--target", target)
+    assert (library.folder / "model.obj").read_bytes()[:2] == b"\x64\x86"  # COFF, for x86-64
+    check(library)
+
+
+# All that an object may need on macOS, each of which libSystem has. `___error` is C's `errno`.
+LIBSYSTEM = """
+    __error __chkstk_darwin bzero calloc clock_gettime close free getentropy getpid lseek malloc
+    memcmp memcpy memmove memset open pthread_attr_destroy pthread_attr_init
+    pthread_attr_setstacksize pthread_cond_broadcast pthread_cond_init pthread_cond_wait
+    pthread_create pthread_join pthread_mutex_init pthread_mutex_lock pthread_mutex_unlock read
+    realloc sched_yield snprintf strcmp strerror sysconf usleep
+    __bzero sin cos sinf cosf
+"""
+
+
+@pytest.mark.parametrize(("target", "machine"), [("aarch64", "arm64"), ("x86-64-v3", "x86_64")])
+def test_an_object_for_macos_links(compiled, model, tool, target, machine):
+    folder = compiled(model, "--system", "macos", "--target", target).folder
+    symbols = ", ".join(["dyld_stub_binder", *(f"_{name}" for name in LIBSYSTEM.split())])
+    (folder / "system.tbd").write_text(
+        f"--- !tapi-tbd\ntbd-version: 4\ntargets: [{machine}-macos]\n"
+        "install-name: /usr/lib/libSystem.B.dylib\n"
+        f"exports:\n  - targets: [{machine}-macos]\n    symbols: [{symbols}]\n...\n"
+    )
+    link = [tool("lld"), "-flavor", "darwin", "-arch", machine, "-dylib", "-fatal_warnings"]
+    link += "-platform_version", "macos", "11.0", "11.0", "model.o", "system.tbd", "-o", "linked"
+    subprocess.run(link, cwd=folder, check=True)
+    listing = [tool("llvm-nm"), "--extern-only", "--defined-only", "-j", folder / "linked"]
+    public = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split()
+    assert public == ["_model_close", "_model_open", "_model_run", "_model_variable"]
+
+
+def test_windows_on_arm_is_refused(refusal, product):
+    assert "x86-64 levels" in refusal(product, "--system", "windows", "--target", "aarch64")
 
 
 def test_neon(compiled, model, tool):

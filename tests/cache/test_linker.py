@@ -36,11 +36,13 @@ define double @f(double %x) {
 
 @pytest.mark.parametrize("linker", [link, toolchain.Library])
 def test_linked_code_runs(linker):
+    if linker is not link and sys.platform == "win32":
+        pytest.skip("LLVM's linker is not used on Windows")
     library = linker(toolchain.object_code(TEXT, host_target()), ["f", "calls"])
     f = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(library.address("f"))
     assert [f(0.5), f(2)] == [2.5 * math.sin(math.cos(x)) for x in (0.5, 2)]
     assert ctypes.c_double.from_address(library.address("calls")).value == 2
-    if linker is link and host_target().is_x86 and sys.platform == "linux":
+    if linker is link and host_target().is_x86 and sys.platform != "darwin":
         assert isinstance(library, Image)
 
 

@@ -28,7 +28,7 @@ def signalled(*actions):
 
     def send():
         while not done.wait(0.01):
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
     previous, sender = signal.signal(signal.SIGINT, handler), threading.Thread(target=send)
     sender.start()

@@ -74,7 +74,7 @@ def _link(folder: Path, name: str, target: Target) -> str | None:
     driver = next(filter(None, map(shutil.which, drivers)), None)
     if driver is None:
         return f"found no linker ({', '.join(drivers)})"
-    words = *kind.sharing, "-o", kind.shared_library, kind.object_file, *kind.libraries
+    words = kind.object_file, *kind.sharing, "-o", kind.shared_library, *kind.libraries
     options, library = [x.format(name=name) for x in words], kind.shared_library.format(name=name)
     done = subprocess.run([driver, *options], cwd=folder, capture_output=True, text=True)
     if done.returncode:

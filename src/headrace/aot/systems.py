@@ -28,7 +28,13 @@ SYSTEMS = {
         ("{machine}-linux-gnu-gcc",),
     ),
     "windows": System(
-        "Windows", "{name}.obj", "{name}.dll", (), ("-shared",), ("{machine}-w64-mingw32-gcc",)
+        "Windows",
+        "{name}.obj",
+        "{name}.dll",
+        (),
+        # MinGW's own sin and cos are far off for huge arguments.
+        ("-shared", "-lucrtbase"),
+        ("{machine}-w64-mingw32-gcc",),
     ),
     "macos": System(
         "macOS",

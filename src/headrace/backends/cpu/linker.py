@@ -35,6 +35,8 @@ def link(code: bytes, exports: Sequence[str]) -> Library:
     try:
         return Image(code)
     except NotImplementedError:
+        if system.NAME == "windows":  # where LLVM's linker would end the process
+            raise
         from headrace.backends.cpu.codegen import toolchain
 
         # LLVM's own error would not say what to do.
@@ -119,7 +121,7 @@ class Image:
             inside = address - self._base
             if kind in (_RELATIVE_32, _CALL) and 0 <= inside <= len(memory):
                 struct.pack_into("<i", memory, at, inside + addend - at)
-            elif kind == _CALL:
+            elif kind in (_RELATIVE_32, _CALL):  # only functions are outside, so a stub will do
                 struct.pack_into("<i", memory, at, stub + _JUMP_AT + addend - at)
             elif kind in _THROUGH_TABLE:
                 struct.pack_into("<i", memory, at, stub + addend - at)
