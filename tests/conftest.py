@@ -9,6 +9,11 @@ from headrace.runtime import warm_up
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("it needs what only POSIX systems have")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _no_cache_of_the_users():
     os.environ["HEADRACE_CACHE"] = "off"

@@ -6,11 +6,12 @@ from arrays import normal as normal
 from headrace.backends.cpu.backend import NativeBackend
 from headrace.backends.cpu.codegen import launcher, nests
 from headrace.backends.cpu.compiler import plan_of
-from headrace.backends.cpu.passes import rankings, reductions
+from headrace.backends.cpu.passes import attention, bands, rankings, reductions
 from headrace.backends.cpu.schedule import (
     batch_parallel_loops,
     double_buffering,
     pad_concat_elision,
+    rows,
     tile_and_fuse,
 )
 from headrace.backends.cpu.schedule.loops import Slabs, blocks_of
@@ -54,6 +55,14 @@ def treat_small_as_large(monkeypatch):
     monkeypatch.setattr(rankings, "_LARGE", 0)
     monkeypatch.setattr(rankings, "_ROWS", 2)
     monkeypatch.setattr(reductions, "_ROWS_OF_A_COLUMN", 4)
+    monkeypatch.setattr(reductions, "_ELEMENTS_OF_A_PART", 8)
+    monkeypatch.setattr(rows, "_SHORT_ROW", 2)
+    monkeypatch.setattr(attention, "_LARGE", 0)
+    monkeypatch.setattr(attention, "_SCORES_IN_BLOCK", 0)
+    monkeypatch.setattr(attention, "_FEWEST_ROWS", 2)
+    monkeypatch.setattr(bands, "_LARGE_BYTES", 0)
+    monkeypatch.setattr(bands, "_MOST_REDONE", 1000)
+    monkeypatch.setattr(bands, "_FEWEST_BANDS", 2)
 
 
 def planned(build, inputs, weights=(), *, exact=False):

@@ -69,6 +69,7 @@ def test_equal_files_share_one_copy(folder, path):
     assert len(copies_in(folder)) == 1
 
 
+@pytest.mark.posix
 def test_a_shard_is_known_by_its_index_and_is_hardly_read(folder, path):
     first = Start(folder, path, "index")
     assert Start(folder, path, "index").bytes_read < SIZE / 10

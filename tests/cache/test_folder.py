@@ -1,6 +1,7 @@
 import errno
 import os
 import stat
+import sys
 
 import numpy as np
 import pytest
@@ -61,6 +62,7 @@ def test_an_entry_under_another_name_is_refused(folder):
     assert folder.get("y") is None
 
 
+@pytest.mark.posix
 def test_it_is_private_and_trusts_nothing_that_others_can_write(folder):
     folder.put("x", 1)
     [(_, _, path)] = folder.usage()
@@ -135,7 +137,9 @@ def test_the_environment_chooses_the_folder(monkeypatch, tmp_path):
     monkeypatch.delenv("HEADRACE_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("HEADRACE_CACHE_SIZE", "1.5gb")
-    assert configured_folder() == Folder(tmp_path / "headrace", 1_500_000_000)
+    assert configured_folder().limit == 1_500_000_000
+    assert "headrace" in configured_folder().root.parts
+    assert configured_folder().root == tmp_path / "headrace" or sys.platform != "linux"
     monkeypatch.setenv("HEADRACE_CACHE_SIZE", "lots")
     with pytest.raises(headrace.InvalidArgumentError, match="500M"):
         configured_folder()

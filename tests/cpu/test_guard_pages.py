@@ -63,6 +63,7 @@ for side, shift in ("after", 1), ("before", -1):
 """
 
 
+@pytest.mark.posix
 def test_one_element_out_of_bounds_faults():
     path = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
     done = subprocess.run(

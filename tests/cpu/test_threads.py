@@ -37,6 +37,7 @@ def test_many_threads_may_call_one_program():
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads through /proc")  # noqa: PTH112
+@pytest.mark.posix
 def test_a_forked_child_starts_workers_of_its_own():
     call = runner(network, INPUTS, WEIGHTS, NativeBackend(3))
     want = call(*INPUTS)[0]
@@ -74,6 +75,7 @@ def test_subnormals_are_flushed_inside_a_call_only():
         ),
     ],
 )
+@pytest.mark.posix
 def test_quotas_limit_the_cores(files, cores, tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -23,7 +23,7 @@ from headrace.cli import main
 from headrace.formats.filesystem import archive
 
 MODEL = DIGITS / "model"
-FILES = {str(x.relative_to(MODEL)): x.read_bytes() for x in MODEL.rglob("*") if x.is_file()}
+FILES = {x.relative_to(MODEL).as_posix(): x.read_bytes() for x in MODEL.rglob("*") if x.is_file()}
 IMAGES = np.load(DIGITS / "held_out.npz")["image"][:20]
 BROKEN = {"saved_model.pb": b"\n\x7fcut"}
 
@@ -173,9 +173,9 @@ def test_commands(tmp_path, monkeypatch, capsys, arguments):
         (
             {"1.tflite": b"\x1c\0\0\0TFL3"},
             headrace.Error,
-            r"/m\.[a-z.]+/1.tflite is a TensorFlow Lite",
+            r"[/\\]m\.[a-z.]+[/\\]1.tflite is a TensorFlow Lite",
         ),
-        (BROKEN, headrace.DataLossError, r"/m\.[a-z.]+/saved_model.pb is cut short"),
+        (BROKEN, headrace.DataLossError, r"[/\\]m\.[a-z.]+[/\\]saved_model.pb is cut short"),
     ],
 )
 def test_refusals(tmp_path, monkeypatch, name, files, error, message):
@@ -243,6 +243,7 @@ os.wait()
 """
 
 
+@pytest.mark.posix
 def test_the_files_last_until_the_last_process_lets_go(tmp_path):
     subprocess.run([sys.executable, "-c", FORKS, pack(tmp_path / "m.zip", FILES)], check=True)
 
@@ -253,7 +254,7 @@ def test_what_a_killed_process_left_goes_with_the_next_load(tmp_path, temporary)
     (left,) = temporary.iterdir()
     models = [headrace.load(path) for _ in range(2)]
     assert not left.exists()
-    assert len(list(temporary.iterdir())) == len(models)
+    assert sum(x.is_dir() for x in temporary.iterdir()) == len(models)
 
 
 def test_assets_outlast_the_model_that_was_pickled(tmp_path):

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.posix
+
 # In a process of its own, so that the compiler has yet to be imported.
 PRELUDE = """
 import os, signal, sys, threading, time, warnings

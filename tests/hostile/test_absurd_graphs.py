@@ -16,6 +16,8 @@ from headrace.formats.messages import parse_text
 from headrace.runtime import loading_clock
 from headrace.runtime.function import CompiledFunction
 
+pytestmark = pytest.mark.posix
+
 NO_ROOM = "out of memory"
 TOO_DEEP = "nest more than 256 deep"
 TOO_MANY = "would add more than 500,000 nodes"

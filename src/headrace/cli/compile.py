@@ -51,7 +51,7 @@ from headrace.runtime.feeds import describe, fits
 @click.option(
     "--system",
     type=click.Choice(list(SYSTEMS)),
-    default=platforms.system.NAME,
+    default=lambda: platforms.system.NAME,
     help="The operating system to compile for. By default, this one.",
 )
 @click.option("--emit", type=click.Choice(["c", "stablehlo"]), default="c", help="What to write.")

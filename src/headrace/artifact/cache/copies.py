@@ -80,6 +80,7 @@ class Copies:
                 if may_sample:
                     self._matches[name] = known._replace(original=identity, copy_modified=modified)
                 return content
+            del found, content  # Windows replaces no file that is mapped
         elif known and index and not self._has_room(size):
             content = MappedFile.copy_of(file, size)
             if _checksum(0, memoryview(content)) == known.checksum:
@@ -123,6 +124,7 @@ class Copies:
 
         found = self._open(content_digest, size)
         if not found or not _agree(file, found[0]):
+            del found
             is_made = self._has_room(size) and self.folder.store(f"file-{content_digest}", fill)
             found = self._open(content_digest, size) if is_made else None
         content, modified = found or (MappedFile.copy_of(file, size), 0)

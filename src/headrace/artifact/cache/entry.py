@@ -11,6 +11,7 @@ import math
 import pickle
 import struct
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 import google_crc32c
@@ -168,22 +169,24 @@ class _Pickler(pickle.Pickler):
 
 
 def _outside(stand_in: Any) -> Any:
-    """Marks what is not in the pickle. `_Unpickler` puts a method in its place."""
+    """Marks what is not in the pickle. `_Unpickler` puts `_resolved` in its place."""
     raise DamagedEntry
 
 
 class _Unpickler(pickle.Unpickler):
     def __init__(self, file: BinaryIO, entry: Entry, substitute: Substitute | None) -> None:
         super().__init__(file)
-        self._entry, self._substitute = entry, substitute
+        # As a method it would make a cycle, and the file would stay mapped until a collection.
+        self._resolve = partial(_resolved, entry, substitute)
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
         return self._resolve if found is _outside else found
 
-    def _resolve(self, stand_in: Any) -> Any:
-        if not isinstance(stand_in, Slot):
-            return (self._substitute or _outside)(stand_in)
-        array = self._entry.array(stand_in)
-        release(array)  # a constant may be needed only in its packed form
-        return array
+
+def _resolved(entry: Entry, substitute: Substitute | None, stand_in: Any) -> Any:
+    if not isinstance(stand_in, Slot):
+        return (substitute or _outside)(stand_in)
+    array = entry.array(stand_in)
+    release(array)  # a constant may be needed only in its packed form
+    return array

@@ -70,24 +70,24 @@ class Folder:
 
     def get(self, name: str, substitute: Substitute | None = None) -> Any:
         """None if there is no sound entry."""
-        try:
-            entry = self.open(name)
-            return entry and entry.content(substitute)
-        except DamagedEntry:
-            self.remove(name)
+        if not (entry := self.open(name)):
             return None
+        with contextlib.suppress(DamagedEntry):
+            return entry.content(substitute)
+        del entry  # Windows removes no file that is mapped
+        self.remove(name)
+        return None
 
     def put(self, name: str, content: Any, substitute: Substitute | None = None) -> bool:
         return self.write(name, lambda writer: writer.finish(content, substitute))
 
     def open(self, name: str) -> Entry | None:
         try:
-            with self.reading(name) as file:
+            with contextlib.suppress(DamagedEntry), self.reading(name) as file:
                 return Entry(file, name) if file else None
-        except DamagedEntry:
-            self.remove(name)
         except OSError:
-            pass
+            return None
+        self.remove(name)
         return None
 
     @contextlib.contextmanager

@@ -12,7 +12,9 @@ from headrace.backends.cpu.codegen.convention import PYTHON_ADMISSION, PYTHON_EN
 from headrace.backends.cpu.codegen.entry import EntryFunction, export_python_entry
 from headrace.backends.cpu.codegen.frame import Kernel
 from headrace.backends.cpu.passes.appends import append_in_place
+from headrace.backends.cpu.passes.attention import attend_in_blocks, put_rows_first
 from headrace.backends.cpu.passes.bags import look_up_bags
+from headrace.backends.cpu.passes.bands import convolve_in_bands
 from headrace.backends.cpu.passes.columns import transpose_for_columns
 from headrace.backends.cpu.passes.concats import multiply_parts
 from headrace.backends.cpu.passes.fourier.lowering import lower_fourier
@@ -177,6 +179,10 @@ def _optimized(program: Program, target: Target, numerics: Numerics) -> Program:
         program = multiply_parts(program)
     if ops >= {"while", "dot"}:
         program = hoist_projections(program)
+    if ops >= {"transpose", "dot"}:
+        program = put_rows_first(program)
+    if "dot" in ops:
+        program = attend_in_blocks(program)
     if ops >= {"argsort", "dot"}:
         program = rank_in_blocks(program)
     if ops & {"conv", "dot"} and numerics.precision != "float32":
@@ -185,6 +191,8 @@ def _optimized(program: Program, target: Target, numerics: Numerics) -> Program:
         program = screen_products(program)
     if "conv" in ops and not numerics.exact:
         program = use_winograd(program)
+    if "conv" in ops:
+        program = convolve_in_bands(program)
     if ops & {"conv", "dot", "gather"}:
         program = keep_narrow(program, target)
     if "dot" in ops:

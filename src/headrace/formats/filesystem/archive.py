@@ -80,7 +80,8 @@ class _Target:
         if path.is_absolute() or ".." in path.parts:
             raise PermissionDeniedError(f"{what} leads out of the archive {self._archive}")
         if not all(map(system.is_plain_name, path.parts)):
-            raise PermissionDeniedError(f"{what} of {self._archive} is no plain file name here")
+            problem = "leads out of its folder on this system, or is no file name"
+            raise PermissionDeniedError(f"{what} of {self._archive} {problem}")
         if len(path.parts) > MAX_DEPTH:
             raise self._too_much(f"has folders more than {MAX_DEPTH} deep")
         return path

@@ -14,6 +14,9 @@ from headrace.errors import InternalError
 from headrace.ir import sizes
 from headrace.ir.sizes import Atom, Size
 
+ITERATION = "iteration"
+"""The symbol for how often the innermost loop around a kernel has run. No result depends on it."""
+
 
 class Frame(ABC):
     def __init__(self, f: Function) -> None:

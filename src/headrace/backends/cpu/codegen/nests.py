@@ -54,7 +54,7 @@ def emit_in_line(frame: Frame, nest: Nest) -> None:
 
 def nest_kernel(module: Module, nest: Nest) -> Kernel:
     frame = KernelFrame(module)
-    emitter = NestEmitter(frame, vectorize.with_simple_loops(nest))
+    emitter = NestEmitter(frame, _in_order_of_source(vectorize.with_simple_loops(nest)))
     cycles = emitter.cycles
     if sizes.hint(nest.targets[0].memory.bytes) > SPREAD_BYTES:
         cycles *= _REMOTE_COST
@@ -74,6 +74,20 @@ def nest_kernel(module: Module, nest: Nest) -> Kernel:
         with frame.binding(fixed):
             emitter.emit(ranges)
     return frame.finish("loops", sizes.product(counts), cycles)
+
+
+def _in_order_of_source(nest: Nest) -> Nest:
+    """Packing copies whole cache lines. Then loads gain more from being in order than stores."""
+    source, *others = nest.values
+    if others or source.op != "load" or source.lookups or len(nest.loops) < 3 or nest.is_ordered:
+        return nest
+    *outer, first, second, inner = nest.loops
+    strides = [source.stride(loop.name) for loop in (first, second, inner)]
+    is_whole_lines = isinstance(inner.extent, int) and inner.extent * source.dtype.itemsize >= 64
+    if not (is_whole_lines and all(isinstance(x, int) for x in strides)) or nest.targets[0].lookups:
+        return nest
+    is_packing = strides[0] == inner.extent and strides[2] == 1
+    return replace(nest, loops=[*outer, second, first, inner]) if is_packing else nest
 
 
 def rows_kernel(module: Module, rows: Rows) -> Kernel:
@@ -102,6 +116,7 @@ class NestEmitter:
         self._loops = sorted(nest.loops, key=lambda loop: loop is plan.loop)
         self._jammed = self._loops[-2] if plan.jam > 1 else None
         self._elements = Elements(frame, nest.targets[0].memory if nest.is_ordered else None)
+        self._elements.pair_extremes(nest.roots)
 
     @property
     def cycles(self) -> Size:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from headrace import dtypes
 from headrace.backends.cpu.codegen import conversions, elementwise
@@ -15,23 +15,46 @@ from headrace.ir import primitives, sizes
 from headrace.ir.evaluate import identity
 
 State = list[Reg]
-"""For each copy its accumulator; for `argmax` and `argmin`, followed by its index."""
+"""For each copy its accumulator; for `argmax` and `argmin`, followed by its index, and by the
+last NaN if the extreme itself is wanted too."""
 
 _CASCADE = 128
 """A float sum takes this many steps and then starts afresh, so that its error grows slowly."""
 
 
 class Elements(Expressions):
+    _pairs: Mapping[Expr, tuple[Expr, Expr]] = {}
+
+    def pair_extremes(self, roots: Sequence[Expr]) -> None:
+        """From now on a maximum among these is found in the loop that finds its position."""
+        reductions = [x for x in walk(roots, into_reductions=False) if x.op == "reduce"]
+        found = {(x.attr, x.operands, _range_of(x)): x for x in reductions}
+        pairs = ((found.get((f"arg{kind}", *rest)), x) for (kind, *rest), x in found.items())
+        self._pairs = {each: (place, x) for place, x in pairs if place for each in (place, x)}
+
     def reduce(self, expr: Expr, shifts: Sequence[Shift]) -> list[Reg]:
-        return _Reduction(self, expr, shifts).emit()
+        if expr not in self._pairs:
+            return _Reduction(self, expr, shifts).emit()[-1]
+        position, extreme = self._pairs[expr]
+        both = _Reduction(self, position, shifts, keeps_nan=True).emit()
+        for each, results in zip((extreme, position), both):
+            self.f.known.update(zip((self._key(each, shift) for shift in shifts), results))
+        return both[expr is position]
+
+
+def _range_of(reduction: Expr) -> tuple[tuple[str, str], ...]:
+    return tuple((loop.name, str(loop.extent)) for loop in reduction.loops)
 
 
 class _Reduction:
-    def __init__(self, elements: Expressions, expr: Expr, shifts: Sequence[Shift]) -> None:
+    def __init__(
+        self, elements: Expressions, expr: Expr, shifts: Sequence[Shift], *, keeps_nan: bool = False
+    ) -> None:
         self._elements, self._f, self._frame = elements, elements.f, elements.frame
         self._expr, self._shifts = expr, shifts
         self._kind, self._term = expr.attr, expr.operands[0]
         self._finds_index = self._kind in primitives.ARG_REDUCTIONS
+        self._width = 1 + self._finds_index + (keeps_nan and dtypes.is_float(self._term.dtype))
         self._is_float_sum = self._kind == "add" and dtypes.is_float(expr.dtype)
         outer = elements.vector
         self._lanes = outer.lanes if outer and outer.loop in expr.names else 1
@@ -43,7 +66,8 @@ class _Reduction:
                 several = min(self._along.likely_extent // (2 * lanes), 4 // len(shifts))
                 self._lanes = lanes * (4 if several >= 4 else 2 if several >= 2 else 1)
 
-    def emit(self) -> list[Reg]:
+    def emit(self) -> list[list[Reg]]:
+        """The results for each copy, and then their positions if it finds those."""
         loops = [loop for loop in self._expr.loops if loop is not self._along]
         unrolled: list[Loop] = []
         count = 1
@@ -55,12 +79,18 @@ class _Reduction:
         state = self._loops(loops, unrolled, self._nothing(self._lanes))
         if self._along:
             state = self._across_lanes(state)
-        return state[1::2] if self._finds_index else state
+        parts = [state[i :: self._width] for i in range(self._width)]
+        if self._width == 3:
+            parts[0] = list(map(self._unless_nan, parts[0], parts.pop()))
+        return parts
+
+    def _unless_nan(self, x: Reg, other: Reg) -> Reg:
+        return self._f.select(self._f.compare("ne", other, other), other, x)
 
     def _nothing(self, lanes: int) -> State:
         dtype = self._term.dtype
         start = conversions.constant(self._f, identity(self._kind, dtype), dtype)
-        each = [start, self._f.const(0, "i32")] if self._finds_index else [start]
+        each = [start, self._f.const(0, "i32"), start][: self._width]
         return [self._f.splat(x, lanes) for x in each] * len(self._shifts)
 
     def _loops(self, loops: list[Loop], unrolled: list[Loop], state: State) -> State:
@@ -131,11 +161,12 @@ class _Reduction:
         for copy, outer in enumerate(self._shifts):
             shift = outer + position
             if self._finds_index:
-                best, index = state[2 * copy : 2 * copy + 2]
+                best, index, *nan = state[self._width * copy : self._width * (copy + 1)]
                 is_better = self._is_better(x := value(term, shift), best)
                 taken += (
                     f.select(is_better, x, best),
                     f.select(is_better, self._place(shift), index),
+                    *(self._unless_nan(seen, x) for seen in nan),
                 )
             elif self._is_float_sum and term.op == "mul":
                 a, b = (value(factor, shift) for factor in term.operands)
@@ -163,7 +194,9 @@ class _Reduction:
                 state = list(map(self._combine, low, high))
                 continue
             state = []
-            for a, i, b, j in zip(low[::2], low[1::2], high[::2], high[1::2]):
+            for first in range(0, len(low), self._width):
+                (a, i, *nan), (b, j, *other) = (x[first : first + self._width] for x in (low, high))
                 wins = self._is_better(b, a) | (f.compare("eq", a, b) & (j < i))
                 state += f.select(wins, b, a), f.select(wins, j, i)
+                state += map(self._unless_nan, nan, other)
         return state

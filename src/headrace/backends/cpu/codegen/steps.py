@@ -11,7 +11,7 @@ from headrace.backends.cpu.codegen import forks, nests
 from headrace.backends.cpu.codegen.assembler import Reg
 from headrace.backends.cpu.codegen.convention import CANCELLED, OUT_OF_MEMORY, Block, Context
 from headrace.backends.cpu.codegen.conversions import from_memory, memory_kind
-from headrace.backends.cpu.codegen.frame import Frame, Kernel, KernelFrame
+from headrace.backends.cpu.codegen.frame import ITERATION, Frame, Kernel, KernelFrame
 from headrace.backends.cpu.codegen.kernels import Kernels
 from headrace.backends.cpu.codegen.launcher import Launcher
 from headrace.backends.cpu.codegen.nonzero import nonzero_kernel
@@ -19,6 +19,7 @@ from headrace.backends.cpu.codegen.polling import CYCLES_BETWEEN_POLLS, Poller, 
 from headrace.backends.cpu.codegen.sorting import sort_kernel
 from headrace.backends.cpu.codegen.timing import Timers
 from headrace.backends.cpu.schedule.copies import as_nest
+from headrace.backends.cpu.schedule.locality import keeps_to_one_thread
 from headrace.backends.cpu.schedule.loops import (
     Bind,
     Buffer,
@@ -79,6 +80,7 @@ class StepEmitter:
     def __post_init__(self) -> None:
         self._poller = Poller(self.launcher.context)
         self._is_parallel = False
+        self._counter: Reg | None = None
 
     def emit(self, steps: list[Step]) -> Size:
         """Returns a rough cost in cycles, of what follows the last poll among them."""
@@ -141,8 +143,14 @@ class StepEmitter:
                 self._leave_unless(self._scalar(step.condition), status, step.details)
         return _CYCLES_IN_LINE
 
+    def _iteration(self) -> Reg:
+        f = self.frame.f
+        return f.load(self._counter, "i64") if self._counter else f.const(0)
+
     def _call(self, kernel: Kernel, team: Reg | None) -> Size:
-        self._is_parallel |= self.launcher.call(kernel, team)
+        given = {ITERATION: self._iteration()} if ITERATION in kernel.arguments else {}
+        with self.frame.binding(given):
+            self._is_parallel |= self.launcher.call(kernel, team)
         self.findings.is_parallel |= self._is_parallel
         if self.timers:
             self.timers.latest = kernel if team else None
@@ -255,7 +263,11 @@ class StepEmitter:
         f.start(body)
         with f.scope():
             self._poll()
+            outer, self._counter = (self._counter, self.team), f.variable(f.const(0))
+            self.team = None if keeps_to_one_thread(loop) else self.team
             cycles += self.emit(loop.body)
+            f.store(self._iteration() + 1, self._counter)
+            self._counter, self.team = outer
             self._poller.spend(frame.size(cycles))
             go_to_test()
         f.start(done)

@@ -15,10 +15,11 @@ from headrace.backends.cpu.codegen.nests import NestEmitter
 from headrace.backends.cpu.codegen.reductions import Elements
 from headrace.backends.cpu.microkernels.tiles import Tiling
 from headrace.backends.cpu.schedule import vectorize
-from headrace.backends.cpu.schedule.loops import Expr, Nest, transform, walk
+from headrace.backends.cpu.schedule.loops import Expr, Nest, iterations, transform, walk
 from headrace.ir import primitives, sizes
 
-_SHORT_DEPTH, _FEW_STEPS = 256, 6
+_SHORT_DEPTH, _FEW_STEPS = 256, 7
+_NOT_WORTH_SKIPPING = 48  # terms
 
 
 class Block(NamedTuple):
@@ -50,6 +51,8 @@ def epilogue_for(frame: Frame, nest: Nest, tiling: Tiling, depth: int) -> Epilog
 def row_condition(nest: Nest) -> Expr | None:
     """Which rows of the product matter, if all that reads it is one `select` of whole rows."""
     assert nest.product
+    if sizes.high(iterations(nest.product.contracted)) <= _NOT_WORTH_SKIPPING:
+        return None
     tile = nest.product.tile
     readers = [x for x in walk(nest.roots) if any(y.buffer is tile for y in x.operands)]
     if len(readers) != 1 or readers[0].op != "select" or any(x.buffer is tile for x in nest.values):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from headrace.backends.cpu.codegen.assembler import Module, Reg
 from headrace.backends.cpu.codegen.conversions import memory_kind
-from headrace.backends.cpu.codegen.frame import Kernel, KernelFrame
+from headrace.backends.cpu.codegen.frame import ITERATION, Kernel, KernelFrame
 from headrace.backends.cpu.codegen.reductions import Elements
 from headrace.backends.cpu.microkernels.epilogues import Block, epilogue_for, row_condition
 from headrace.backends.cpu.microkernels.instructions import multiply_add
@@ -105,6 +105,8 @@ class _ProductEmitter:
         counts = [extents[position] for position in order]
         with frame.odometer(counts, frame.first_task, frame.end_task) as (_, in_order):
             row_block, panel_block, *digits = (in_order[order.index(i)] for i in range(len(order)))
+            if isinstance(blocks[1], int) and self._just_outgrows_caches():
+                panel_block = self._back_and_forth(panel_block, blocks[1])
             first_row, first_panel = row_block * tile.block_rows, panel_block * tile.block_panels
             end_row = f.intrinsic("smin", first_row + tile.block_rows, frame.size(self._row_count))
             panels = frame.size(product.panel.extent)
@@ -125,6 +127,22 @@ class _ProductEmitter:
             cycles = vectors * _EPILOGUE_CYCLES * (self._width // self._lanes)
         is_thin = isinstance(self._row_count, int) and self._row_count < 3  # loads set its pace
         return frame.finish("product", sizes.product(counts), cycles * (2 if is_thin else 1))
+
+    def _just_outgrows_caches(self) -> bool:
+        """Whether it reads each weight once, and the threads' caches hold much of them."""
+        module, weights = self._f.module, self._product.right.memory
+        if self._batch or not sizes.same(self._row_count, self._tiling.rows):
+            return False
+        room = module.threads * module.target.caches[1]
+        return room // 2 < sizes.hint(weights.bytes) <= 4 * room
+
+    def _back_and_forth(self, block: Reg, count: int) -> Reg:
+        """On every other iteration of a loop, each thread starts with what it read last."""
+        f, threads = self._f, min(self._f.module.threads, count)
+        owner = f.binary("udiv", (block + 1) * threads - 1, count)
+        start, end = (f.binary("udiv", x * count, threads) for x in (owner, owner + 1))
+        is_odd = f.compare("ne", self._frame.symbol(ITERATION) & 1, 0)
+        return f.select(is_odd, start + end - 1 - block, block)
 
     def _start(self, operand: Expr, zero: Sequence[Loop]) -> Reg:
         assert operand.buffer

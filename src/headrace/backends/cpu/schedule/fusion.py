@@ -66,6 +66,7 @@ class Fusion:
         for view in (x for i in body.walk() if i.op in primitives.VIEWS for x in i.results):
             self._view_depths[view] = self._view_depths[view.operands[0]] + 1
         self._cheap = _cheap_values(body)
+        self.stored.update(_paired_extremes(body))
         self._block(body)
 
     def _block(self, block: Block) -> None:
@@ -154,6 +155,17 @@ class Fusion:
             is_free = use.part not in self.products and use.part not in self._reducing
             return is_free and all(map(_keeps_columns, use.path))
         return True
+
+
+def _paired_extremes(body: Block) -> set[Value]:
+    """A maximum and its position. As nests of their own they are merged, and share one loop."""
+    found = {
+        (x.operands[0], x.attrs["axes"], x.attrs["kind"]): x.results[0]
+        for x in body.walk()
+        if x.op == "reduce"
+    }
+    pairs = ((x, found.get((*key, f"arg{kind}"))) for (*key, kind), x in found.items())
+    return {each for x, position in pairs if position is not None for each in (x, position)}
 
 
 def _cheap_values(body: Block) -> set[Value]:

@@ -15,6 +15,7 @@ from headrace.backends.cpu.schedule.loops import (
     Step,
     blocks_of,
     buffers_of,
+    iterations,
     stride_of,
     transform,
 )
@@ -24,6 +25,7 @@ from headrace.ir import sizes
 from headrace.ir.sizes import Size
 
 _STACK_BYTES = 64 * 1024
+_SHORT_ROW, _FEW_ELEMENTS = 128, 1 << 14
 
 
 def fuse_rows(steps: list[Step], target: Target) -> None:
@@ -51,7 +53,13 @@ def fuse_rows(steps: list[Step], target: Target) -> None:
 def _reduces_rows(nest: Nest, target: Target) -> bool:
     if nest.product or not nest.loops or all(x.op != "reduce" for x in nest.expressions()):
         return False
-    return vectorization(nest, target).loop is None
+    return vectorization(nest, target).loop is None and not _is_small(nest)
+
+
+def _is_small(nest: Nest) -> bool:
+    """It stays in cache anyway, and in separate nests the work on its short rows overlaps."""
+    length = max(sizes.high(iterations(x.loops)) for x in nest.expressions())
+    return length <= _SHORT_ROW and length * sizes.high(iterations(nest.loops)) <= _FEW_ELEMENTS
 
 
 def _can_join(loops: list[Loop], group: list[Step], target: Target) -> bool:

@@ -145,7 +145,10 @@ class _Writer(Stores):
 
     def _map(self, instruction: Instruction, count: Size) -> list[Buffer]:
         body, counters = instruction.blocks[1], counting.counters(instruction)
-        results = [self._copy_of(value) for value in instruction.operands]
+        results = [
+            self._temporary(start) if _fills(then, count) else self._copy_of(start)
+            for start, then in zip(instruction.operands, body.results)
+        ]
         loop, outer = Loop(f"turn{body.parameters[0].depth}", count), self._steps
         self._steps = []
         for position, (now, then) in enumerate(zip(body.parameters, body.results)):
@@ -199,6 +202,13 @@ def _drop_unread(steps: list[Step]) -> None:
             read.update(reads)
             kept.append(step)
     steps[:] = reversed(kept)
+
+
+def _fills(update: Value, count: Size) -> bool:
+    """Whether a map's iterations write all of this result, so that it needs no first value."""
+    if update.op != "dynamic_update_slice":
+        return False
+    return sizes.same_shape((count, *update.operands[1].shape[1:]), update.shape)
 
 
 def _origin(value: Value) -> Value:
