@@ -15,7 +15,7 @@ from headrace.ir.core import Instruction, Program, Value
 from headrace.ir.rewrite import Rewriter
 from headrace.ir.sizes import Size
 
-_LARGE_BYTES = 1 << 20  # of a widened image
+_LARGE_BYTES = 6 << 20  # of a widened image. A smaller one stays in the last cache
 _BAND_BYTES = 1 << 20  # thinner bands would stay in a nearer cache, but redo more than that saves
 _MOST_REDONE = 10  # multiply-adds for each widened element: what a trip through memory costs
 _TRANSCENDENTAL_COST = 30
