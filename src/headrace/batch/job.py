@@ -25,6 +25,7 @@ from headrace.invocation.signatures import GRAPH, chosen_signature, describe_inf
 from headrace.model import Model
 from headrace.ops.registry import those_that_write
 from headrace.signature import ports_of
+from headrace.vectorizer.effects import is_pure
 
 DEFAULT_BATCH_SIZE = 128
 
@@ -45,6 +46,8 @@ class Job:
     takes_scalars: bool
     """The model has no axis for rows."""
     changes_state: bool
+    is_pure: bool
+    """Nothing could tell in what order its calls ran."""
 
     def chunks(self, file: InputFile) -> Iterator[Chunk]:
         return reading.chunks(file, self.columns, self.batch_size)
@@ -121,6 +124,7 @@ def plan_job(
         is_padded=bool(fixed),
         takes_scalars=takes_scalars,
         changes_state=writes or any(op.startswith(_CHANGE_TABLES) for op in ops),
+        is_pure=is_pure(function, graph.library),
     )
 
 

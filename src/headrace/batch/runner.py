@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from headrace.batch import parsing, rows
 from headrace.batch.cells import Cells, groups
-from headrace.batch.files import Chunk, InputFile
+from headrace.batch.files import CSV, PARQUET, Chunk, InputFile
 from headrace.batch.job import Job
 from headrace.batch.rows import Rows
 from headrace.dtypes import Array
 from headrace.errors import Error, InvalidArgumentError, UnimplementedError
 from headrace.model import Model
+from headrace.runtime.call_context import NO_DEADLINE
+from headrace.runtime.overlap import Overlap
 from headrace.signature import RaggedArray, Signature, SparseArray
 
+_MOST_THREADS = 4  # each call may use more, and each chunk in hand takes memory
 _OTHER_OUTPUTS = "Choose other outputs with --outputs"
 
 
@@ -40,6 +46,24 @@ class Runner:
     def __init__(self, job: Job, model: Model) -> None:
         self._job, self._session = job, model._session
         self._signature = Signature(model._session, job.name, job.definition)
+
+    def answers(self, file: InputFile) -> Iterator[Answer]:
+        """In order. A table's chunks run side by side: parsing can cost as much as the model."""
+        chunks, threads = self._job.chunks(file), min(self._session.thread_count, _MOST_THREADS)
+        yield from map(self.answer, islice(chunks, 1))  # alone, while it compiles
+        if threads < 2 or not self._job.is_pure or file.form not in (CSV, PARQUET):
+            yield from map(self.answer, chunks)
+            return
+        kernels = {0: lambda given: [self.answer(*given)]}
+        with contextlib.closing(Overlap(kernels, threads, NO_DEADLINE)) as overlap:
+            ahead: deque[Chunk] = deque()
+            for chunk in chunks:
+                overlap.announce(0, [chunk])
+                ahead.append(chunk)
+                if len(ahead) > threads:
+                    yield from overlap.run(0, [ahead.popleft()])
+            while ahead:
+                yield from overlap.run(0, [ahead.popleft()])
 
     def answer(self, chunk: Chunk) -> Answer:
         job = self._job

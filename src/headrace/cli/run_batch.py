@@ -114,7 +114,7 @@ def _running(
             yield job, answers
     else:
         runner = Runner(job, model)
-        yield job, (runner.answer(chunk) for file in files for chunk in job.chunks(file))
+        yield job, (answer for file in files for answer in runner.answers(file))
 
 
 class _Meter:

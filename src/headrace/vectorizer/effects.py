@@ -22,6 +22,7 @@ _HARMLESS = families.names("""
     LookupTableFindV2 LookupTableSizeV2 LookupTableExportV2 Assert CheckNumerics
     If While Case StatefulPartitionedCall
 """)
+_HANDLES = families.names("HashTable HashTableV2 VarHandleOp Variable VariableV2")
 PYTHON_CALLS = families.names("PyFunc PyFuncStateless EagerPyFunc")
 _DIVISIONS = families.names("Div RealDiv FloorDiv TruncateDiv Mod FloorMod TruncateMod Pow")
 _TOTAL = (
@@ -56,11 +57,13 @@ def draws_by_seed(node: Node, library: Library) -> bool:
     return any(map(is_seeded, _with_callees(node, library)))
 
 
-def refuse_effects(function: Function, library: Library) -> None:
+def refuse_effects(
+    function: Function, library: Library, harmless: frozenset[str] = _HARMLESS
+) -> None:
     for _, node in reachable_nodes(function, library):
         if node.op in PYTHON_CALLS:
             raise Declined(f"node {node.name!r} calls Python code")
-        is_known = node.op in library or node.op in RANDOM | _HARMLESS | {ARGUMENT}
+        is_known = node.op in library or node.op in RANDOM | harmless | {ARGUMENT}
         if not is_known and definition_of(node.op).stateful:
             where = f"node {node.name!r} ({node.op})"
             raise Declined(f"{where} has an effect, so the order of the elements matters")
@@ -69,7 +72,7 @@ def refuse_effects(function: Function, library: Library) -> None:
 def is_pure(function: Function, library: Library) -> bool:
     """Whether its calls may run in any order, side by side."""
     try:
-        refuse_effects(function, library)
+        refuse_effects(function, library, _HARMLESS | _HANDLES)
     except Declined:
         return False
     return not any(node.op in RANDOM for _, node in reachable_nodes(function, library))
