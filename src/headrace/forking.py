@@ -1,4 +1,4 @@
-"""Locks that a fork waits for, and what a child has to renew.
+"""Makes `fork` safe: the locks that it waits for, and what the child has to renew.
 
 A child has only the thread that forked. Had another thread been compiling or writing variables, the
 child would find that work half done and its lock taken for ever.

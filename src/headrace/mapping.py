@@ -1,4 +1,4 @@
-"""Memory that no write to the user's files can change, and the way from an array back to it.
+"""Maps or copies files so that later writes cannot change them, and finds an array's mapping.
 
 A mapped file shows later writes, and reading past a new end kills the process. So only the cache's
 files are mapped, which are never written in place. Any other file is read.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import sys
 from io import FileIO
 from typing import Any, BinaryIO, NamedTuple
 
@@ -65,7 +66,7 @@ class MappedFile(mmap.mmap):
 
     def release(self, offset: int, size: int) -> None:
         """Take pages of a file out of this process's memory until they are next read."""
-        if self.is_on_disk and hasattr(mmap, "MADV_DONTNEED"):
+        if self.is_on_disk and sys.platform != "win32":
             lead = offset % mmap.PAGESIZE
             try:
                 self.madvise(mmap.MADV_DONTNEED, offset - lead, lead + size)

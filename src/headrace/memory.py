@@ -1,4 +1,4 @@
-"""Refuses a tensor that takes no memory only because its elements are all the same."""
+"""Refuses a broadcast tensor that would not fit in memory if it were stored."""
 
 from __future__ import annotations
 

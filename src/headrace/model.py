@@ -1,4 +1,4 @@
-"""A loaded model, and `load`."""
+"""`headrace.load`, and the `Model` that it returns."""
 
 from __future__ import annotations
 
@@ -253,9 +253,12 @@ class Model:
     def __exit__(self, *problem: object) -> None:
         self.close()
 
-    @translate_errors()
     def save(self, path: PathLike) -> None:
         """Write a SavedModel with the current values of the variables and tables."""
+        self._save(as_path(path))
+
+    @translate_errors()
+    def _save(self, path: Path) -> None:
         from headrace.formats.saved_model.model_file import write_saved_model
 
         entries: list[Entry] = []
@@ -268,7 +271,7 @@ class Model:
                     self._run_once(target, {restore.filename_tensor: Path("variables")})
             finally:
                 self._session.state.saved = None
-        write_saved_model(self._file, as_path(path), entries)
+        write_saved_model(self._file, path, entries)
 
 
 def _names(what: str, given: Iterable[str]) -> tuple[str, ...]:

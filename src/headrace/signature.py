@@ -1,4 +1,4 @@
-"""A named way to call a model."""
+"""`Signature`: a named set of inputs and outputs by which a model is called."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Ahead of time: signatures to a folder with a C library."""
+"""Ahead-of-time compilation: from a model's signatures to a folder with a C library."""

@@ -1,4 +1,4 @@
-"""Names from a model, made safe for C."""
+"""Turns a model's names and types into C identifiers, types and comments."""
 
 from __future__ import annotations
 

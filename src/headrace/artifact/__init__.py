@@ -1,1 +1,1 @@
-"""What compiling gives, and the disk cache that keeps it."""
+"""The format of compiled executables, and the disk cache that stores them."""

@@ -13,7 +13,7 @@ from headrace.ir.core import Role
 from headrace.state.resources import Variable
 
 MAX_AHEAD = 32
-"""How many turns of a loop, or calls of a block, a program announces before it gets to them."""
+"""How many iterations of a loop, or calls of a block, a program announces ahead."""
 
 HostKernel = Callable[[Sequence[Any]], list[Any]]
 

@@ -1,4 +1,4 @@
-"""What a program expects of the values that enter it, and which of their sizes it leaves open."""
+"""The guards on a program's inputs: the dtypes, shapes and values that it was compiled for."""
 
 from __future__ import annotations
 

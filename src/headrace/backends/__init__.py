@@ -1,1 +1,1 @@
-"""Ways to run IR. They know no graph and no op."""
+"""The back ends, which run IR. They know nothing of graphs or TensorFlow's ops."""

@@ -47,7 +47,7 @@ class Interpreted:
                 self._analyse(inner)
         for value in last.keys() - set(block.results):
             self._last_uses.setdefault(last[value], []).append(value)
-        # An update whose result only feeds itself, one turn later, owns that array.
+        # An update whose result only feeds itself, one iteration later, owns that array.
         for parameter, result in zip(block.parameters, block.results):
             is_update = result.op in primitives.UPDATES and result.operands[0] is parameter
             if is_update and parameter.depth and uses[parameter] == uses[result] == 1:

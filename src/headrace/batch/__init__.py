@@ -1,1 +1,1 @@
-"""Files of rows in, one file of rows out, on this machine or on Ray."""
+"""`headrace run --batch`: scores files of rows, on this machine or on Ray."""

@@ -1,4 +1,4 @@
-"""One input's values in the rows of a chunk, and how some of them become a tensor."""
+"""Holds one input's values for a chunk of rows, and stacks some of them into a tensor."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a batch run looks for in a file's rows, and which columns have it."""
+"""Matches a file's columns to the model's inputs and features."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Values with an axis for rows, which need not all have one shape."""
+"""Joins, selects and counts the rows of outputs, which may be dense, ragged or sparse."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Writes answers to one file as they come."""
+"""Streams a batch run's results into the output file."""
 
 from __future__ import annotations
 

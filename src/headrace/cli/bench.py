@@ -1,4 +1,4 @@
-"""`headrace bench`."""
+"""`headrace bench`: times loading, the first call and later calls."""
 
 from __future__ import annotations
 

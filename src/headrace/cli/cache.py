@@ -1,4 +1,4 @@
-"""`headrace cache`."""
+"""`headrace cache`: shows or clears the disk cache."""
 
 from __future__ import annotations
 

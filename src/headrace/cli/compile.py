@@ -1,4 +1,4 @@
-"""`headrace compile`."""
+"""`headrace compile`: writes a model as a C library or as StableHLO."""
 
 from __future__ import annotations
 

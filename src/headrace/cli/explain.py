@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from headrace.cli import stages
+from headrace.cli.emit import STAGES, texts_of
 from headrace.cli.options import (
     PATH,
     json_option,
@@ -28,7 +28,7 @@ from headrace.runtime.log import Log
 @click.command("explain")
 @model_to_run
 @request_options
-@click.option("--emit", type=click.Choice(stages.STAGES), help="Print this stage instead.")
+@click.option("--emit", type=click.Choice(STAGES), help="Print this stage instead.")
 @click.option("--html", metavar="FILE", type=PATH, help="Also write a page with graph and times.")
 @json_option
 def command(
@@ -47,7 +47,7 @@ def command(
             if not (log.compiled or log.on_host):
                 raise
             failure = error
-        texts = stages.texts(emit, model._session, entry.function, log.programs) if emit else []
+        texts = texts_of(emit, model._session, entry.function, log.programs) if emit else []
         if html:
             from headrace.cli.page.write import write_page
 

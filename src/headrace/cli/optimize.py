@@ -1,4 +1,4 @@
-"""`headrace optimize`."""
+"""`headrace optimize`: writes a smaller model, and reports what each pass did."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The arguments that commands share, and the model that they name."""
+"""The options that several commands share, and the loading of the model that they name."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`headrace run`."""
+"""`headrace run`: calls a model once, or on files of rows."""
 
 from __future__ import annotations
 

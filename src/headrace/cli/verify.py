@@ -1,4 +1,4 @@
-"""`headrace verify`."""
+"""`headrace verify`: compares a call with TensorFlow's."""
 
 from __future__ import annotations
 

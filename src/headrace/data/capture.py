@@ -1,4 +1,4 @@
-"""Takes a pipeline over from TensorFlow."""
+"""Converts a live tf.data.Dataset into a pipeline that headrace runs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Hands a function to TensorFlow, by making its nodes again in the graph that is being traced."""
+"""Rebuilds one of our functions in the TensorFlow graph that is being traced."""
 
 from __future__ import annotations
 

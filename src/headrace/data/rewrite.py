@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from headrace.data.cloning import is_seeded, kind_of, rebuilt
 from headrace.data.live import require_dataset, stages_of, tensorflow
 from headrace.data.maps import BatchedMaps
-from headrace.data.stages import is_seeded, kind_of, rebuilt
 from headrace.errors import MODEL_ERRORS, translate_errors
 from headrace.vectorizer.values import Declined, Fallback
 
@@ -148,7 +148,7 @@ def _batch_then_map(source: Any, batch: Any, function: BatchedMaps, parallel: in
     batches = source.batch(size, bool(drops) and not drops_late)
     try:
         result = batches.map(vectorized, parallel)
-    except ValueError as error:  # joined, the maps can show a misfit that each alone hides
+    except ValueError as error:  # joined, the maps can show a shape error that each alone hides
         problem = str(error).strip().partition("\n")[0]
         raise Declined(f"TensorFlow refuses its batched form: {problem}") from None
     if drops_late:

@@ -1,4 +1,4 @@
-"""What a live dataset has left to chance once, and keeps: a shuffle's seeds, a cache's elements.
+"""Reads the random state that a live dataset has fixed: a shuffle's seeds, a cache's elements.
 
 Every dataset built on it sees the same outcome, which is what keeps `take` and `skip` apart.
 TensorFlow holds the outcome in a resource, of which a graph has only the handle.

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from headrace.errors import InvalidArgumentError
-from headrace.export.passes.preserve_shape_errors import hide_misfits
+from headrace.export.passes.preserve_shape_errors import preserve_shape_errors
 from headrace.export.pipeline import FREEZE, NAMES, Change, Pipeline, count_nodes
 from headrace.export.saver import freeze_variables
 from headrace.formats.checkpoints.checkpoint import Entry
@@ -121,10 +121,10 @@ class _Job:
             self.notes.append("The time for folding ran out, so some constants are left unfolded.")
         if isinstance(self._checkpoint, Path) and FREEZE in self._request.passes:
             self.notes.append("The saver is of an unusual kind, so no variable was frozen.")
-        graph = hide_misfits(graph, scope)
+        graph = preserve_shape_errors(graph, scope)
         last = pipeline.changes[-1]
         pipeline.changes[-1] = replace(last, after=count_nodes(graph, scope))
-        finish = functools.partial(hide_misfits, scope=Scope(scope.work, depth=1))
+        finish = functools.partial(preserve_shape_errors, scope=Scope(scope.work, depth=1))
         model, used = self._model, (*(self._request.outputs or ()), *self._request.keep)
         init_ops = [name for name in model.init_ops if not model.can_do_without(name, used)]
         return rewritten_model.Rewritten(graph.nodes, self._checkpoint, finish, init_ops)

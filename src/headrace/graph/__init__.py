@@ -1,0 +1,1 @@
+"""TensorFlow graphs as plain Python objects: nodes, functions and op definitions."""

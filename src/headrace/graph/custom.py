@@ -1,4 +1,4 @@
-"""The ops that the user adds."""
+"""The registry of custom ops."""
 
 from __future__ import annotations
 

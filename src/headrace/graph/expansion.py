@@ -1,4 +1,4 @@
-"""Refuses a function that stands for far more than the file holds, before anything expands it."""
+"""Refuses a graph that inlining would blow up, before any work is spent on it."""
 
 from __future__ import annotations
 

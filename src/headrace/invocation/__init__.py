@@ -1,1 +1,1 @@
-"""From what a user names (a model, a signature, input files) to a call and its output files."""
+"""Turns a command's arguments (a model, a signature, files) into a call and its output files."""

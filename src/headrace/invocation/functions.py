@@ -1,4 +1,4 @@
-"""A TF2 model's traced function in the place of a signature."""
+"""Lets a command use a TF2 model's traced function as if it were a signature."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A model as a command names it."""
+"""A command's model: its path, and the options for loading it."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Typed SSA primitives with regions. Nothing here knows a TensorFlow op."""
+"""The IR: typed SSA primitives with nested blocks. It knows no TensorFlow op."""

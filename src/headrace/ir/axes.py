@@ -16,9 +16,14 @@ def operand_axes(value: Value, axis: int) -> list[int | None] | None:
     Position `i` of the result then follows from position `i` of these alone, in the same way for
     every `i`. The whole answer is None if that is not so.
     """
-    op, operands, attrs = value.op, value.operands, value.attrs
-    if sizes.computed_in(tuple(x.shape for x in (value, *operands))):
+    if sizes.computed_in(tuple(x.shape for x in (value, *value.operands))):
         return None  # such shapes may fit each other only thanks to a check
+    return checked_operand_axes(value, axis)
+
+
+def checked_operand_axes(value: Value, axis: int) -> list[int | None] | None:
+    """The same, for a pass that moves no work ahead of the checks on run-time sizes."""
+    op, operands, attrs = value.op, value.operands, value.attrs
     if op in primitives.ELEMENTWISE or (op == "concat" and axis != attrs["axis"]):
         return [axis] * len(operands)
     if op == "transpose":

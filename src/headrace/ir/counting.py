@@ -1,4 +1,4 @@
-"""Recognises loops that count: their counters, their limits, and turns that are independent."""
+"""Recognises loops that count: their counters, their limits, and independent iterations."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def counters(loop: Instruction) -> list[int]:
 
 
 def stride(body: Block, position: int) -> int:
-    """What each turn adds to that part of the state, or 0 if it is no counter."""
+    """What each iteration adds to that part of the state, or 0 if it is no counter."""
     now, then = body.parameters[position], body.results[position]
     if now.shape or now.dtype.kind != "i" or then.op not in ("add", "sub"):
         return 0
@@ -66,8 +66,8 @@ def limits(loop: Instruction) -> list[Size | None]:
     return found
 
 
-def independent_turns(loop: Instruction) -> Size | None:
-    """How often the loop runs, if each turn writes only its own row of each result."""
+def independent_iterations(loop: Instruction) -> Size | None:
+    """How often the loop runs, if each iteration writes only its own row of each result."""
     test, body = loop.blocks
     bounds = [limit for limit in limits(loop) if limit is not None]
     if len(bounds) < len(limits(loop)) or any(x.token for x in test.instructions):

@@ -1,4 +1,4 @@
-"""What is known of the sizes that a program computes, at one point of that program.
+"""Tracks what checks and branches have shown about run-time sizes, at each point of a program.
 
 Such a size has no value while compiling, so nothing can guard on it. A comparison is answered from
 the checks and branches that lead to this point, or else it raises `Undecided`.

@@ -1,4 +1,4 @@
-"""What a `check` raises."""
+"""Describes the error that a failed `check` raises."""
 
 from __future__ import annotations
 

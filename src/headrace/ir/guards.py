@@ -1,4 +1,4 @@
-"""What a program assumes of its symbolic sizes."""
+"""Guards: records the assumptions that lowering makes about symbolic sizes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Works out a small value while lowering, when an op needs it as a shape, an axis or a bound."""
+"""Evaluates a small value while lowering, when an op needs it as a shape, an axis or a bound."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which values a program's results and effects depend on."""
+"""Liveness analysis: which values a program's results and effects depend on."""
 
 from __future__ import annotations
 

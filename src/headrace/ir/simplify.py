@@ -1,4 +1,4 @@
-"""Identities applied as each primitive is built. All are exact, for NaN and signed zeros too."""
+"""Algebraic simplification, as each primitive is built. It is exact, also for NaN and -0."""
 
 from __future__ import annotations
 

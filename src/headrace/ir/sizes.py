@@ -2,7 +2,7 @@
 
 A `Sym` is a polynomial over atoms, in a normal form, so equal text means an equal value. It
 behaves like an `int`. Arithmetic is exact and free. A comparison that bounds cannot settle goes to
-the symbols' judge: `ir/guards.py` for sizes that a call gives, and `ir/facts.py` for sizes that
+the symbols' oracle: `ir/guards.py` for sizes that a call gives, and `ir/facts.py` for sizes that
 the program computes.
 """
 
@@ -23,7 +23,7 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "dict[Monomial, int]"
 
 
-class SizeJudge(Protocol):
+class SizeOracle(Protocol):
     """Answers, and remembers, the comparisons that depend on a symbol's value."""
 
     def is_zero(self, size: Sym) -> bool: ...
@@ -48,7 +48,16 @@ class Atom:
     """A named symbol, or one of `FUNCTIONS` applied to two sizes."""
 
     __slots__ = (
-        "arguments", "below", "computed", "function", "high", "hint", "judge", "key", "low", "names"
+        "arguments",
+        "below",
+        "computed",
+        "function",
+        "high",
+        "hint",
+        "key",
+        "low",
+        "names",
+        "oracle"
     )  # fmt: skip
 
     def __init__(
@@ -57,13 +66,13 @@ class Atom:
         hint: int,
         low: float,
         high: float,
-        judge: SizeJudge | None = None,
+        oracle: SizeOracle | None = None,
         below: Size | None = None,
         function: str = "",
         arguments: tuple[Size, ...] = (),
         computed: frozenset[str] = frozenset(),
     ) -> None:
-        self.key, self.hint, self.low, self.high, self.judge = key, hint, low, high, judge
+        self.key, self.hint, self.low, self.high, self.oracle = key, hint, low, high, oracle
         self.below = below  # an exclusive upper bound, which may itself be symbolic
         self.function, self.arguments = function, arguments
         self.computed = computed  # those of its names that get their values at run time
@@ -89,9 +98,11 @@ class Sym:
         return frozenset().union(*[atom.names for monomial in self.terms for atom in monomial])
 
     @_once
-    def judge(self) -> SizeJudge | None:
+    def oracle(self) -> SizeOracle | None:
         atoms = (atom for monomial in self.terms for atom in monomial)
-        return next((x.judge for x in atoms if x.judge and (x.computed or not self.computed)), None)
+        return next(
+            (x.oracle for x in atoms if x.oracle and (x.computed or not self.computed)), None
+        )
 
     @_once
     def computed(self) -> frozenset[str]:
@@ -182,7 +193,7 @@ class Sym:
         gap = self - other
         if not isinstance(gap, Sym):
             return bool(gap == 0)
-        return low(gap) <= 0 <= high(gap) and _judge(gap).is_zero(gap)
+        return low(gap) <= 0 <= high(gap) and _oracle(gap).is_zero(gap)
 
     def __ge__(self, other: Size) -> bool:
         return _is_nonnegative(self - other) if is_size(other) else NotImplemented
@@ -200,7 +211,7 @@ class Sym:
         return self != 0
 
     def __index__(self) -> int:
-        return _judge(self).pin(self)
+        return _oracle(self).pin(self)
 
 
 _SIZE_TYPES = int, Sym, np.integer
@@ -211,29 +222,31 @@ def _order(monomial: Monomial) -> tuple[int, list[str]]:
     return len(monomial), [atom.key for atom in monomial]
 
 
-def _judge(size: Sym) -> SizeJudge:
-    if size.judge is None:
+def _oracle(size: Sym) -> SizeOracle:
+    if size.oracle is None:
         raise TypeError(f"the value of {size} is not known until run time")
-    return size.judge
+    return size.oracle
 
 
 def _is_nonnegative(size: Size) -> bool:
     if not isinstance(size, Sym):
         return size >= 0
-    return low(size) >= 0 or (high(size) >= 0 and _judge(size).is_nonnegative(size))
+    return low(size) >= 0 or (high(size) >= 0 and _oracle(size).is_nonnegative(size))
 
 
 def is_size(value: object) -> bool:
     return isinstance(value, _SIZE_TYPES)
 
 
-def symbol(name: str, hint: int, judge: SizeJudge | None = None, low: float = 0) -> Sym:
-    return Sym({(Atom(name, hint, low, math.inf, judge),): 1})
+def symbol(name: str, hint: int, oracle: SizeOracle | None = None, low: float = 0) -> Sym:
+    return Sym({(Atom(name, hint, low, math.inf, oracle),): 1})
 
 
-def computed_symbol(name: str, hint: int, judge: SizeJudge | None, low: float, high: float) -> Sym:
+def computed_symbol(
+    name: str, hint: int, oracle: SizeOracle | None, low: float, high: float
+) -> Sym:
     """One that an instruction binds. Its hint is a guess, and need not ever be its value."""
-    return Sym({(Atom(name, hint, low, high, judge, computed=frozenset([name])),): 1})
+    return Sym({(Atom(name, hint, low, high, oracle, computed=frozenset([name])),): 1})
 
 
 def index_symbol(name: str, extent: Size) -> Sym:
@@ -314,10 +327,10 @@ def _apply(
     function: str, a: Size, b: Size, least: float, most: float, below: Size | None = None
 ) -> Sym:
     sides = (b, a) if computed(b) else (a, b)
-    judge = next((s.judge for s in sides if isinstance(s, Sym) and s.judge), None)
+    oracle = next((s.oracle for s in sides if isinstance(s, Sym) and s.oracle), None)
     value = hint(FUNCTIONS[function](hint(a), hint(b)))
     key, names = f"{function}({a}, {b})", computed(a) | computed(b)
-    return Sym({(Atom(key, value, least, most, judge, below, function, (a, b), names),): 1})
+    return Sym({(Atom(key, value, least, most, oracle, below, function, (a, b), names),): 1})
 
 
 def maximum(a: Size, b: Size) -> Size:
@@ -461,7 +474,7 @@ def renamed(size: Size, new: Mapping[str, str]) -> Size:
             return None
         if atom.function:
             return FUNCTIONS[atom.function](*(renamed(x, new) for x in atom.arguments))
-        return computed_symbol(new[atom.key], atom.hint, atom.judge, atom.low, atom.high)
+        return computed_symbol(new[atom.key], atom.hint, atom.oracle, atom.low, atom.high)
 
     return map_atoms(size, replace)
 

@@ -1,4 +1,4 @@
-"""Arrays of `bytes` to and from the form of `ir/strings.py`, at the edges of a program."""
+"""Converts arrays of `bytes` to and from the IR's form of strings, at the edges of a program."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""String tensors in a program: numbers that point into one vector of bytes.
+"""String tensors in the IR: offsets and lengths into one vector of bytes.
 
 Each element is a *span*, an int64 with the offset in its low half and the length in its high half.
 So gathering, slicing and reshaping strings are the same primitives on the spans, and move no bytes.

@@ -1,1 +1,1 @@
-"""Graph to IR, by symbolic execution."""
+"""Lowering: from a graph to IR, by symbolic execution."""

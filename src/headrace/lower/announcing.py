@@ -1,4 +1,4 @@
-"""Has a program announce its heavy host calls early, so that other threads can start on them.
+"""Makes a program announce its slow host calls early, so that other threads can start them.
 
 An announcement is only a hint: the inputs that a later call is likely to get. The call itself stays
 where it is, and takes the early result if its inputs turn out the same. So results and errors do
@@ -40,7 +40,7 @@ class _Continuation(Builder):
 
 class Announcer(Rewriter):
     """Copies a program. Ahead of a heavy call it announces those that do not have to wait for it:
-    its own in the loop's next turns, and the block's later ones whose inputs are there.
+    its own in the loop's next iterations, and the block's later ones whose inputs are there.
     """
 
     def __init__(self, body: Block, calls: HostCalls, solved: Mapping[str, Size]) -> None:
@@ -72,7 +72,7 @@ class Announcer(Rewriter):
             self._announce_neighbours(number)
             self.b.node, self.b.node_op = old.node, old.attrs["op"]
             if self._loops:
-                self._announce_turns(number, _Turns(self, self._loops[-1]))
+                self._announce_iterations(number, _Iterations(self, self._loops[-1]))
         super()._instruction(old)
 
     def _announce_neighbours(self, current: int) -> None:
@@ -84,20 +84,22 @@ class Announcer(Rewriter):
                 self.b.node, self.b.node_op = call.node, call.attrs["op"]
                 self._announce(number, {x: self.new[x] for x in _parts(inputs)})
 
-    def _announce_turns(self, number: int, turns: _Turns) -> None:
-        """The first turn announces many, and each later one the next."""
+    def _announce_iterations(self, number: int, iterations: _Iterations) -> None:
+        """The first iteration announces many, and each later one the next."""
         b, parts = self.b, _parts(self._calls.heavy[number])
-        if not all(map(turns.can_foresee, parts)) or not any(map(turns.varies, parts)):
+        if not all(map(iterations.can_foresee, parts)) or not any(map(iterations.varies, parts)):
             return
-        if any(isinstance(n, int) and n < 2 for n in counting.limits(turns.loop)):
+        if any(isinstance(n, int) and n < 2 for n in counting.limits(iterations.loop)):
             return
 
         def announce(ahead: Value) -> list[Value]:
-            self._announce(number, {x: turns.foreseen(x, ahead) for x in parts})
+            self._announce(number, {x: iterations.foreseen(x, ahead) for x in parts})
             return [ahead + 1]
 
-        start = b.select(turns.is_first(), b.const(1, dtypes.INT64), MAX_AHEAD)
-        b.while_loop(lambda ahead: (ahead <= MAX_AHEAD) & turns.goes_on(ahead), announce, [start])
+        start = b.select(iterations.is_first(), b.const(1, dtypes.INT64), MAX_AHEAD)
+        b.while_loop(
+            lambda ahead: (ahead <= MAX_AHEAD) & iterations.goes_on(ahead), announce, [start]
+        )
 
     def _announce(self, number: int, new: Mapping[Value, Value]) -> None:
         """Unless the input is so small that passing it to another thread would take longer."""
@@ -127,8 +129,8 @@ def _parts(inputs: Iterable[Value]) -> list[Value]:
     return [y for x in computed for y in ((x.spans, x.data) if isinstance(x, Strings) else (x,))]
 
 
-class _Turns:
-    """What can be told of a loop's later turns from its counters.
+class _Iterations:
+    """What can be told of a loop's later iterations from its counters.
 
     That is the parts of outer values that they select. A wrong guess is safe: indices are clamped.
     """
@@ -170,7 +172,7 @@ class _Turns:
         return x in self._counters or (x in self._inner and any(map(self.varies, x.operands)))
 
     def foreseen(self, value: Value, ahead: Value) -> Value:
-        """What it will be in so many turns."""
+        """What it will be in so many iterations."""
         b, new = self._b, self._copier.new
 
         @functools.cache

@@ -80,7 +80,7 @@ class ProgramBuilder(OpBuilder):
     def __init__(self, context: Context, values: Mapping[Port, Any], profile: ShapeProfile) -> None:
         super().__init__(context, eager=False)
         self.guards = Guards()
-        self.expects = InputGuards()
+        self.input_guards = InputGuards()
         self.sources: dict[Value, Port | Variable] = {}
         """The argument or the variable that each parameter, or each tensor of strings, is."""
         self.parameters: list[Value] = []
@@ -142,10 +142,10 @@ class ProgramBuilder(OpBuilder):
             raise InvalidArgumentError(f"tensor {port} does not exist")
         value = self._values[port]
         if not is_tensor(value) or (value.dtype == dtypes.STRING and not self.computes_sizes):
-            self.expects.objects[port] = identity_of(value)
+            self.input_guards.objects[port] = identity_of(value)
             return identity_of(value) or HostValue(self.slots[port])
         shape = tuple(self._size_at(InputDim(port, axis), n) for axis, n in enumerate(value.shape))
-        self.expects.tensors[port] = value.dtype, shape
+        self.input_guards.tensors[port] = value.dtype, shape
         parameter = self._parameter_for(port, value.dtype, shape, Role.INPUT)
         if not self._profile.is_generic:
             return parameter
@@ -179,13 +179,13 @@ class ProgramBuilder(OpBuilder):
         if place not in self._profile.open:
             return actual
         symbol = self.guards.new_symbol(actual, signed=place.is_element)
-        self.expects.places[symbol.key] = place
+        self.input_guards.places[symbol.key] = place
         return symbol
 
     def _elements(self, parameter: Value) -> Array:
         port = self.sources[parameter]
         assert isinstance(port, Port)  # the value of a variable comes from `read`
-        if port not in self.expects.elements:
+        if port not in self.input_guards.elements:
             actual = self._values[port].copy()
             if actual.size > known.SMALL:
                 raise NotCompilable("it needs the value of a large input")
@@ -194,15 +194,15 @@ class ProgramBuilder(OpBuilder):
                 elements = [self._size_at(InputDim(port, i, True), n) for i, n in numbers]
                 if not sizes.is_static(elements):
                     actual = np.array(elements, object).reshape(actual.shape)
-            self.expects.elements[port] = actual, self.top_node
-        return self.expects.elements[port][0]
+            self.input_guards.elements[port] = actual, self.top_node
+        return self.input_guards.elements[port][0]
 
     def is_initialized(self, variable: Variable) -> bool:
         if variable in self._profile.reshaped:
             raise NotCompilable(f"variable {variable.name!r} keeps changing its shape")
         self._use(variable, _Use.READ, _Use.HOST_WRITE)
         # Another thread may assign it meanwhile. The program is for the form that was seen first.
-        return self.expects.variables.setdefault(variable, form_of(variable)) is not False
+        return self.input_guards.variables.setdefault(variable, form_of(variable)) is not False
 
     def _use(self, variable: Variable | None, use: _Use, conflicts: _Use) -> None:
         if variable is None or variable.name:  # the ops on variables cannot reach a nameless one
@@ -214,7 +214,10 @@ class ProgramBuilder(OpBuilder):
         if not self.is_initialized(variable):
             raise FailedPreconditionError(f"variable {variable.name!r} is not initialised")
         if variable not in self._states:
-            shape, is_strings = self.expects.variables[variable], variable.dtype == dtypes.STRING
+            shape, is_strings = (
+                self.input_guards.variables[variable],
+                variable.dtype == dtypes.STRING,
+            )
             if not isinstance(shape, tuple) or math.prod(shape) >= SIZE_LIMIT:
                 raise NotCompilable("its variable holds a list, or is too large")
             if is_strings and not self.computes_sizes:

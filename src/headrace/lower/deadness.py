@@ -1,4 +1,4 @@
-"""How deadness passes from node to node."""
+"""Propagates dead tensors, which come from the untaken side of a TF1 `Switch`."""
 
 from __future__ import annotations
 

@@ -245,12 +245,12 @@ class _Walk:
         b, arrays = self.b, list[Value]()
         b.node = b.node_op = ""
         results = [self._result(x, arrays, is_owned) for x in outputs]
-        draft = b.finish(arrays, list(b.expects.places))
+        draft = b.finish(arrays, list(b.input_guards.places))
         _guard_against_negative_sizes(draft)
         b.facts.is_frozen = True
-        b.expects.guards = list(b.guards.recorded.values())
+        b.input_guards.guards = list(b.guards.recorded.values())
         program = (settle := _Settle(draft, b)).run(draft)
-        program.name, program.guards = self._schedule.function.name, b.expects.guards
+        program.name, program.guards = self._schedule.function.name, b.input_guards.guards
         verify(program)
         callees = (x.attrs["callee"] for x in program.body.walk() if x.op == "call")
         hosted = {
@@ -259,7 +259,7 @@ class _Walk:
         rest = tuple(step.node.name for step in self.remaining)
         executable = Executable(
             program,
-            b.expects,
+            b.input_guards,
             [settle.described(x) for x in b.parameters],
             results,
             {number: call for number, (call, _) in hosted.items()},

@@ -1,4 +1,4 @@
-"""What a kernel may ask of the model that it runs in."""
+"""The interface through which a kernel reaches the model that it runs in."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Host(Protocol):
     def call(self, function: FunctionRef, arguments: Sequence[Any]) -> list[Any]: ...
 
     def callee(self, function: FunctionRef) -> Callable[[Sequence[Any]], list[Any]]:
-        """`call` with the function looked up once, for the turns of a loop."""
+        """`call` with the function looked up once, for the iterations of a loop."""
 
     def call_each(
         self, function: FunctionRef, calls: Sequence[Sequence[Any]]

@@ -1,4 +1,4 @@
-"""A node joined to its op's definition: checked once, then lowered or run any number of times."""
+"""`Kernel`: a node joined to its op's definition, checked once and then lowered or run."""
 
 from __future__ import annotations
 
@@ -221,8 +221,8 @@ class Kernel:
         """An op checks its own inputs, so what Python or NumPy raises in it is our bug."""
         if not isinstance(error, Error):
             error = translated(error)
-            if isinstance(error, InternalError) and (misfits := self._not_tensors(inputs)):
-                error = InvalidArgumentError(f"input {misfits[0]} is a resource or a variant")
+            if isinstance(error, InternalError) and (others := self._not_tensors(inputs)):
+                error = InvalidArgumentError(f"input {others[0]} is a resource or a variant")
         return error.at_node(self.node.name, self.node.op)
 
 

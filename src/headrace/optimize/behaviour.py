@@ -1,4 +1,4 @@
-"""What the passes may assume of a node, worked out once for all nodes with its op and attrs."""
+"""The properties of a node that passes rely on, worked out once for each op and attrs."""
 
 from __future__ import annotations
 

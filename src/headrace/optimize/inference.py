@@ -75,7 +75,7 @@ class Outcome:
     outputs: Sequence[Fact] = ()
     """Empty if nothing is known."""
     can_fail: bool = True
-    misfits: bool = False
+    has_shape_error: bool = False
     """The shapes are such that it always fails."""
 
 
@@ -213,7 +213,7 @@ class Inference:
             answers = explorer.answers
             scripts += ([*answers[:i], not answers[i]] for i in range(len(script), len(answers)))
         if not paths:
-            return Outcome(misfits=True)
+            return Outcome(has_shape_error=True)
         outputs = [_agreed(paths, position) for position in range(len(behaviour.outputs))]
         return Outcome(outputs, failures > 0 or any(path.has_checks for path in paths))
 

@@ -1,4 +1,4 @@
-"""What a pass knows beyond the nodes in front of it."""
+"""The context that passes share: the function library, and limits on their work."""
 
 from __future__ import annotations
 

@@ -9,9 +9,7 @@ import fcntl
 import functools
 import mmap
 import os
-import platform
 import resource
-import shutil
 import signal
 import stat
 import sys
@@ -62,7 +60,7 @@ _WORD, _FLUSH = {
     ("linux", "aarch64"): (0, 1 << 24),
     ("darwin", "x86_64"): (1, 0x8040),
     ("darwin", "arm64"): (2, 1 << 24),
-}.get((sys.platform, platform.machine()), (0, 0))
+}.get((sys.platform, os.uname().machine), (0, 0))
 
 _get_environment, _set_environment = map(ctypes.PyDLL(None).__getitem__, ("fegetenv", "fesetenv"))
 
@@ -136,6 +134,8 @@ def is_trusted(status: os.stat_result) -> bool:
 
 def copy_permissions(old: Path, new: Path) -> None:
     """The mode and access control list, and the owner and group as far as this user may."""
+    import shutil  # a warm start does without it
+
     status = old.stat()
     for owner in (-1, status.st_gid), (status.st_uid, -1):
         with contextlib.suppress(OSError):
@@ -170,6 +170,8 @@ def _unlock(lock: int) -> None:
 
 def remove_unless_held(path: Path) -> None:
     """Only a folder of this user's. Raises `OSError` if it stays."""
+    import shutil
+
     lock = os.open(path, _AS_FOLDER)
     try:
         if os.fstat(lock).st_uid == os.geteuid():

@@ -1,4 +1,4 @@
-"""One way into a graph: given feeds, fetches and targets."""
+"""A call of a graph, for one set of feeds, fetches and targets."""
 
 from __future__ import annotations
 

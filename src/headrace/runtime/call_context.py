@@ -1,4 +1,4 @@
-"""What belongs to the call that a thread is in."""
+"""Thread-local state of the current call: its deadline, its log and its depth."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeps models that were dropped from piling up.
+"""Runs the garbage collector when models that are no longer used have piled up.
 
 A session, its plans and its programs refer to each other, so only the cycle collector frees them.
 That counts objects and not bytes: in a large process it leaves gigabytes of weights lying.

@@ -1,4 +1,4 @@
-"""Turns what a caller passes into the array that a tensor of the graph takes."""
+"""Converts and checks a caller's inputs."""
 
 from __future__ import annotations
 

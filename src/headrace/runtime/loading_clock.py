@@ -1,4 +1,4 @@
-"""Stops a model whose restore or init op never ends."""
+"""A timeout for a model's restore and init ops."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""All that loading a model needs of its graph, and where restoring it finds each variable."""
+"""What a warm start needs in place of the graph, such as where each variable is stored."""
 
 from __future__ import annotations
 

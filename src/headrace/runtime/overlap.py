@@ -105,7 +105,7 @@ class Overlap:
             self._jobs.pop().withdraw()
 
     def _claim(self, number: int, inputs: Sequence[Any]) -> _Job | None:
-        """Takes it out of the queue, with those of the turns that the program has passed over."""
+        """Takes it out of the queue, with those of the iterations that the program skipped."""
         own = [job for job in self._jobs if job.number == number]
         found = next((job for job in own if all(map(_are_same, job.inputs, inputs))), None)
         if found:

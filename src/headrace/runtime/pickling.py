@@ -1,4 +1,4 @@
-"""What a pickled model carries: where it came from, and the state that its files do not have."""
+"""Pickles a model as its path and the state that its files do not have."""
 
 from __future__ import annotations
 

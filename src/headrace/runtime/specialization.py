@@ -1,4 +1,4 @@
-"""An executable, joined to its code, its variables and its host kernels."""
+"""A specialisation: one executable, joined to its code, its variables and its host kernels."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Takes several items at once, with no loop in Python."""
+"""A fast `itemgetter` that always gives a tuple."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lowers a call as one program, for users that have no host to leave nodes on."""
+"""Lowers a whole call to one program with no host nodes, for C, StableHLO and JAX."""
 
 from __future__ import annotations
 

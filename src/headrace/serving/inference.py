@@ -1,4 +1,4 @@
-"""What Predict, Classify and Regress ask of a version, over either transport.
+"""Predict, Classify and Regress, for both REST and gRPC.
 
 Clients match on some of these errors, so they have TensorFlow Serving's codes and wording.
 """

@@ -1,4 +1,4 @@
-"""One loaded version of a model, and the ways into it."""
+"""One loaded version of a model, with its signatures."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What both transports do for a request: admit it, find its version, run it and count it."""
+"""The steps of a request that REST and gRPC share: admission, choice of version, run, metrics."""
 
 from __future__ import annotations
 

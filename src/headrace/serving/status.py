@@ -1,4 +1,4 @@
-"""The status of a request, as gRPC and HTTP spell it."""
+"""Maps errors to gRPC and HTTP status codes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeps the versions of one model that its folder and its policy call for."""
+"""Loads and unloads the versions of one model, as its folder and its policy say."""
 
 from __future__ import annotations
 

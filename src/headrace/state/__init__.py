@@ -1,1 +1,1 @@
-"""What lasts between calls: variables and tables."""
+"""State that lasts between calls."""

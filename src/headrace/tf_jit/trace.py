@@ -1,4 +1,4 @@
-"""One concrete function of TensorFlow's, made a call of ours."""
+"""Compiles and runs one concrete function of TensorFlow's."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The vocabulary that rules are written in."""
+"""The helpers that vectorisation rules are written with."""
 
 from __future__ import annotations
 

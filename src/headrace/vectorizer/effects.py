@@ -1,4 +1,4 @@
-"""What running a node more often, less often or in another order could change."""
+"""Finds the side effects that forbid running a function in batches or in another order."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What stands for one element's tensor while a function is vectorised."""
+"""How one element's tensor is represented while a function is vectorised."""
 
 from __future__ import annotations
 

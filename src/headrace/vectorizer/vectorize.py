@@ -1,4 +1,4 @@
-"""The way into the vectoriser."""
+"""The vectoriser's entry point."""
 
 from __future__ import annotations
 

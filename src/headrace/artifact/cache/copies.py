@@ -1,4 +1,4 @@
-"""Copies of a model's large files, which it can map whatever becomes of the originals.
+"""Keeps copies of a model's large files, which stay safe to map if the originals change.
 
 A copy is named by the SHA-256 of its content. Hashing is slow, so a `_Match` remembers which copy a
 path had last, and a later start only has to confirm that.

@@ -1,4 +1,4 @@
-"""The cache's folder. Nothing that goes wrong in it is an error: it only costs time."""
+"""Reads, writes and trims the cache's folder. A failure here only costs time."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the names of entries are made from."""
+"""Cache keys: digests of headrace's source, its libraries and the processor."""
 
 from __future__ import annotations
 

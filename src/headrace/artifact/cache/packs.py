@@ -1,4 +1,4 @@
-"""A model's packed weights. Those that one program is first to need make one entry."""
+"""Caches a model's packed weights, in one entry for each program that adds some."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""IR to machine code: `passes` rewrite the IR, `schedule` makes loops, `codegen` emits them."""
+"""The native back end: `passes` rewrite the IR, `schedule` makes loops, `codegen` emits LLVM."""

@@ -34,7 +34,7 @@ from headrace.backends.cpu.passes.weights import split_weights
 from headrace.backends.cpu.passes.winograd import use_winograd
 from headrace.backends.cpu.prepare import WeightTransform
 from headrace.backends.cpu.schedule.arena import Arena
-from headrace.backends.cpu.schedule.batch_parallel_loops import split_ensembles
+from headrace.backends.cpu.schedule.batch_parallel_loops import split_batch_loops
 from headrace.backends.cpu.schedule.copies import remove_copies
 from headrace.backends.cpu.schedule.double_buffering import swap_loop_state
 from headrace.backends.cpu.schedule.forks import lay_out_forks
@@ -44,7 +44,7 @@ from headrace.backends.cpu.schedule.maps import lay_out_maps
 from headrace.backends.cpu.schedule.rows import fuse_rows
 from headrace.backends.cpu.schedule.siblings import merge_siblings
 from headrace.backends.cpu.schedule.steps import Steps, steps_of
-from headrace.backends.cpu.schedule.tile_and_fuse import cut_into_slabs
+from headrace.backends.cpu.schedule.tile_and_fuse import tile_and_fuse
 from headrace.backends.cpu.target import Target
 from headrace.backends.interface import Numerics
 from headrace.dtypes import DType
@@ -150,8 +150,8 @@ def plan_of(
     merge_siblings(plan.steps, target, has_computed_sizes=has_computed_sizes)
     remove_copies(plan.steps)  # a merged nest reads all its old state before it writes any
     fuse_rows(plan.steps, target)
-    split_ensembles(plan.steps)
-    cut_into_slabs(plan.steps)
+    split_batch_loops(plan.steps)
+    tile_and_fuse(plan.steps)
     swap_loop_state(plan.steps)
     lay_out_maps(plan.steps)
     lay_out_forks(plan.steps)

@@ -171,7 +171,7 @@ def _start(count: Size, side: str) -> Size:
 
 def _inaccessible(count: int, side: str) -> Array:
     try:
-        mapping = system.new_pages(int(_whole_pages(count)) + 2 * _GAP)
+        mapping = memoryview(system.new_pages(int(_whole_pages(count)) + 2 * _GAP))
     except OSError as problem:
         raise ResourceExhaustedError(f"out of memory for guard pages: {problem}") from None
     _protect(np.frombuffer(mapping, np.uint8), system.NO_ACCESS)

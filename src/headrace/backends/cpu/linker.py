@@ -1,4 +1,4 @@
-"""Object code to functions in this process.
+"""A small ELF linker, which loads object code into this process.
 
 Loading LLVM takes longer than all the rest of a warm start, so the few relocations that x86-64 code
 needs are applied here. Any other object goes to LLVM's linker.

@@ -1,4 +1,4 @@
-"""Memory that starts on a cache line."""
+"""Allocates arrays that are aligned to a cache line."""
 
 from __future__ import annotations
 

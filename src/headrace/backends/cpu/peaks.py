@@ -1,4 +1,4 @@
-"""Measures the most that this machine can do, to hold kernels against."""
+"""Measures this machine's peak arithmetic and memory bandwidth, for `bench --profile`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The object code that all programs share: the thread pool's, and the watch for signals."""
+"""Compiles and caches the code that all programs share, such as the thread pool's."""
 
 from __future__ import annotations
 

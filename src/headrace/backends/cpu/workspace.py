@@ -1,4 +1,4 @@
-"""The memory that one call at a time works in, and the pool that keeps it between calls."""
+"""The scratch memory of one call, and the pool that keeps it between calls."""
 
 from __future__ import annotations
 

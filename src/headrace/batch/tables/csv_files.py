@@ -48,7 +48,7 @@ class CsvFile:
         with self._at(self._header.number):
             self.kept = columns.kept_among(self._header.names)
         self.row_bytes = self.stored_row_bytes = len(head) / max(head.count(b"\n"), 1)
-        self._misfits: list[Any] = []
+        self._bad_rows: list[Any] = []
 
     @contextlib.contextmanager
     def _at(self, number: int) -> Iterator[None]:
@@ -83,11 +83,11 @@ class CsvFile:
         try:
             for batch in self._batches():
                 # Rows with the wrong number of cells are not in the batch, but they count.
-                blank = [row.number for row in self._misfits]
+                blank = [row.number for row in self._bad_rows]
                 numbers = np.arange(last + 1, last + 1 + len(batch) + len(blank))
                 numbers = numbers[~np.isin(numbers, blank)][: len(batch)]
                 last = int(numbers[-1]) if len(batch) else last
-                self._misfits[:] = [row for row in self._misfits if row.number > last]
+                self._bad_rows[:] = [row for row in self._bad_rows if row.number > last]
                 sizes = (pc.fill_null(pc.binary_length(x), 0).to_numpy() for x in batch.columns)
                 if not (is_filled := functools.reduce(np.add, sizes) > 0).all():
                     numbers, batch = numbers[is_filled], batch.filter(is_filled)
@@ -111,7 +111,7 @@ class CsvFile:
                     delimiter=header.delimiter,
                     newlines_in_values=True,
                     ignore_empty_lines=False,
-                    invalid_row_handler=self._on_misfit,
+                    invalid_row_handler=self._on_bad_row,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.binary()),
@@ -121,14 +121,14 @@ class CsvFile:
                 ),
             )
 
-    def _on_misfit(self, row: Any) -> str:
-        self._misfits.append(row)
+    def _on_bad_row(self, row: Any) -> str:
+        self._bad_rows.append(row)
         return "error" if row.text.strip(f' \t"{self._header.delimiter}') else "skip"
 
     def _refusal(self, problem: str, last: int) -> InvalidArgumentError:
         header = self._header
-        if self._misfits and "columns, got" in problem:
-            row = self._misfits[-1]
+        if self._bad_rows and "columns, got" in problem:
+            row = self._bad_rows[-1]
             found = f"it has {row.actual_columns} cells, but the header has {row.expected_columns}"
             is_split = header.delimiter == "," and row.actual_columns > row.expected_columns
             cause = ". A decimal comma, or a comma in text without quotes, would do that" * is_split

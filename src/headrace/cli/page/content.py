@@ -1,4 +1,4 @@
-"""What the page shows: each function's nodes with their fates, and the kernels' times."""
+"""The data for the page: how each node was compiled, and each kernel's time."""
 
 from __future__ import annotations
 

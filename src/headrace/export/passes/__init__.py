@@ -1,1 +1,1 @@
-"""Graph to graph, a pass per file."""
+"""The optimiser's passes from graph to graph, one in each file."""

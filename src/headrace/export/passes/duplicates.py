@@ -1,4 +1,4 @@
-"""Keep one of each set of pure nodes with the same op, attrs and edges."""
+"""Common subexpression elimination: keep one of each set of equal pure nodes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Inline the calls where that makes a model smaller, and keep the names of its ends."""
+"""Inline the calls where that makes a model smaller, and keep its inputs' and outputs' names."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Replace a node by its values, where constants or shapes decide them."""
+"""Constant folding: replace a node by its values, where constants or shapes decide them."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def _values(sweep: Sweep, node: Node, kernel: Kernel) -> Sequence[Array] | None:
 
 def _largest_result(sweep: Sweep, node: Node, outcome: Outcome, operands: list[Array]) -> float:
     """A bound on the bytes that evaluating would allocate."""
-    if outcome.misfits or sum(x.size for x in operands) > _MAX_OPERAND_ELEMENTS:
+    if outcome.has_shape_error or sum(x.size for x in operands) > _MAX_OPERAND_ELEMENTS:
         return math.inf
     types = sweep.behaviour(node).outputs
     if outcome.outputs and all(fact.is_static for fact in outcome.outputs):

@@ -1,4 +1,4 @@
-"""Move out of a While what is the same in every iteration.
+"""Loop-invariant code motion: move out of a While what is the same in every iteration.
 
 Only a node that cannot fail moves, since the loop might have run no iteration at all.
 """

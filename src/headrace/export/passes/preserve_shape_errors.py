@@ -1,4 +1,4 @@
-"""Keep a shape error at run time, when other passes have made it plain to see.
+"""Keep a shape error a run-time error, after other passes have made it visible statically.
 
 TensorFlow infers shapes as it loads a graph, and refuses all of it for one node that cannot fit,
 even a node in a branch that is never taken.
@@ -15,13 +15,13 @@ from headrace.optimize.scope import Scope
 from headrace.optimize.sweep import Sweep
 
 
-def hide_misfits(function: Function, scope: Scope) -> Function:
+def preserve_shape_errors(function: Function, scope: Scope) -> Function:
     return Sweep(pruned(function), scope).run(_hide)
 
 
 def _hide(sweep: Sweep, node: Node) -> None:
     behaviour = sweep.behaviour(node)
-    if behaviour.kernel and sweep.shapes.outcome(node.name).misfits:
+    if behaviour.kernel and sweep.shapes.outcome(node.name).has_shape_error:
         veils = (
             new_node(sweep.fresh(node, "input"), "PlaceholderWithDefault", [p], dtype=t, shape=None)
             for p, t in zip(node.inputs, behaviour.inputs)

@@ -1,4 +1,4 @@
-"""Limits on a tensor's elements that hold whatever is fed. A NaN lies within any limits."""
+"""Range analysis: bounds on a tensor's elements for any input. A NaN lies within any bounds."""
 
 from __future__ import annotations
 

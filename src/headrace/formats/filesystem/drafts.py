@@ -1,4 +1,4 @@
-"""Writes results, so that a kill at any step leaves the old one or the new one, and all else stays.
+"""Atomic writes: a kill at any step leaves the old result or the new one, and all other files.
 
 A result is made in a hidden, private folder on the destination's file system. The next write to
 the same destination removes such a folder if its process has died.

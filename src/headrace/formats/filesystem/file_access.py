@@ -1,4 +1,4 @@
-"""Which files a model may read."""
+"""Confines a model to its own folder and to the files that the user allows."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Refuses a file that is plainly no graph, by its start and its name, and says what it is."""
+"""Recognises files in other formats, such as ONNX or Keras, and refuses them by name."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From the path that a user gives to the model's files, through archives and numbered versions."""
+"""Resolves the path that a user gives, through archives and numbered versions, to a model."""
 
 from __future__ import annotations
 

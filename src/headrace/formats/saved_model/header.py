@@ -1,4 +1,4 @@
-"""What a model says of itself apart from its graph. Using it needs no protobuf."""
+"""A model's signatures and other metadata, in a form that needs no protobuf."""
 
 from __future__ import annotations
 

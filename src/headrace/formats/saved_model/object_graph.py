@@ -1,4 +1,4 @@
-"""What `tf.saved_model.load` makes of a TF2 model's objects, said in terms of the model's graph."""
+"""Restores a TF2 model's objects as `tf.saved_model.load` does, by nodes of its graph."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a TF2 model says of its traced functions. Using it needs no protobuf.
+"""The descriptions of a TF2 model's traced functions, in a form that needs no protobuf.
 
 A *structure* is a nest of lists, tuples, namedtuples and dicts, with Python constants and `Leaf`s.
 """

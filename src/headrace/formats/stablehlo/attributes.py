@@ -58,7 +58,7 @@ _COMPLEX, _RANKED, _RANKED_WITH_ENCODING, _TOKEN, _TUPLE, _UNRANKED = 1, 20, 21,
 _BUILTIN_DICTIONARY, _BUILTIN_STRING = 1, 2
 
 
-class Entry(NamedTuple):
+class Encoded(NamedTuple):
     dialect: str
     data: Cursor | None
     """None if it is in a dialect's text form, which VHLO never uses."""
@@ -68,10 +68,10 @@ class Tables:
     """Those that say nothing of what a module computes, such as locations, come out as None."""
 
     def __init__(
-        self, strings: Sequence[str], attributes: Sequence[Entry], types: Sequence[Entry]
+        self, strings: Sequence[str], attributes: Sequence[Encoded], types: Sequence[Encoded]
     ) -> None:
         self._strings, self._attributes, self._types = strings, attributes, types
-        self._decoded: dict[Entry, Any] = {}
+        self._decoded: dict[Encoded, Any] = {}
         self._depth = 0
 
     def attribute(self, source: Cursor) -> Any:
@@ -86,7 +86,7 @@ class Tables:
     def _type(self, source: Cursor) -> Any:
         return self._once(item(self._types, source.number()), self._decode_type)
 
-    def _once(self, entry: Entry, decode: Callable[[str, Cursor], Any]) -> Any:
+    def _once(self, entry: Encoded, decode: Callable[[str, Cursor], Any]) -> Any:
         if entry.data is not None and entry not in self._decoded:
             if self._depth == _MAX_DEPTH:
                 raise damaged("its attributes or types nest too deeply")

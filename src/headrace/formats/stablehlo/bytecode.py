@@ -8,7 +8,7 @@ from typing import Any
 
 from headrace.errors import InvalidArgumentError, UnimplementedError
 from headrace.formats.stablehlo import opset
-from headrace.formats.stablehlo.attributes import Entry, Tables
+from headrace.formats.stablehlo.attributes import Encoded, Tables
 from headrace.formats.stablehlo.cursor import Cursor, damaged, item
 from headrace.formats.stablehlo.model import Module, Name, Operation, Region
 
@@ -93,14 +93,14 @@ class _Reader:
             owner = item(self._dialects, source.number())
             self._op_names += [(owner, op) for op, _ in source.counted(lambda: name(_PROPERTIES))]
 
-    def _entries(self, sizes: Cursor, data: Cursor) -> tuple[list[Entry], list[Entry]]:
+    def _entries(self, sizes: Cursor, data: Cursor) -> tuple[list[Encoded], list[Encoded]]:
         attribute_count, _ = sizes.number(), sizes.number()
         entries = []
         while sizes.left:
             dialect = item(self._dialects, sizes.number())
             for size, is_binary in sizes.counted(sizes.flagged):
                 part = data.part(size)
-                entries.append(Entry(dialect, part if is_binary else None))
+                entries.append(Encoded(dialect, part if is_binary else None))
         return entries[:attribute_count], entries[attribute_count:]
 
     def module(self) -> Module:

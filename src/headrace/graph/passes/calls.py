@@ -1,4 +1,4 @@
-"""One form for every call, and the choice of which calls to inline."""
+"""Normalises function calls, and chooses which to inline."""
 
 from __future__ import annotations
 

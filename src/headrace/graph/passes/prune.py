@@ -1,4 +1,4 @@
-"""Cut out of a graph what one call needs."""
+"""Prune a graph to the nodes that one call needs."""
 
 from __future__ import annotations
 

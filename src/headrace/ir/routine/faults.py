@@ -1,4 +1,4 @@
-"""What a routine must not do. Each is an `InternalError`, worded alike in both forms."""
+"""The errors of a buggy routine, such as a bad index. Python and native code word them alike."""
 
 from __future__ import annotations
 

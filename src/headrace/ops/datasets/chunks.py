@@ -1,4 +1,4 @@
-"""A chunk is one or more elements of equal shapes: a column for each component, a row for each."""
+"""*Chunks*: several elements of equal shapes, stacked, as they pass between stages."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Memory for large batches, which is used again once their consumer has let go of it.
+"""Reuses the memory of large batches once their consumer has dropped them.
 
 The system clears each new page, and for a batch of images that takes as long as decoding them.
 """

@@ -183,8 +183,8 @@ def _rows(context: Context, path: Readable, query: str, types: list[DType]) -> I
                 yield [*map(_column, zip(*rows), types)]
     except sqlite3.Error as problem:
         context.host.check_deadline()
-        is_misfit = "values for" in str(problem)
-        error = InvalidArgumentError if is_misfit else FailedPreconditionError
+        is_users_fault = "values for" in str(problem)
+        error = InvalidArgumentError if is_users_fault else FailedPreconditionError
         raise error(f"{path}: the query fails: {problem}") from None
 
 

@@ -13,8 +13,8 @@ from headrace.ops.arrays.checks import require_rank
 from headrace.ops.builder import OpBuilder
 from headrace.ops.flow.buffer_array import BufferArray
 from headrace.ops.flow.buffer_list import BufferList
+from headrace.ops.flow.filling import length_from, row_shape
 from headrace.ops.flow.host_array import HostArray
-from headrace.ops.flow.pieces import length_from, row_shape
 from headrace.ops.flow.tensor_array import TensorArray
 from headrace.ops.registry import lowering
 

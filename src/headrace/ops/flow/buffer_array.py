@@ -17,7 +17,7 @@ from headrace.ops.flow.buffers import row_of
 from headrace.ops.flow.cells import Cell, Handle
 from headrace.ops.flow.columns import Dense, Ragged
 from headrace.ops.flow.element_shapes import Declared, complete, describe, merged
-from headrace.ops.flow.pieces import column_of_pieces, counts_up_to, reach
+from headrace.ops.flow.filling import column_of_pieces, counts_up_to, reach
 from headrace.ops.flow.tensor_array import NOT_WRITTEN, WRITTEN_TWICE, TensorArray
 from headrace.ops.flow.variants import shape_of
 

@@ -26,7 +26,7 @@ from headrace.ops.flow.element_shapes import (
     require_complete,
     without_first,
 )
-from headrace.ops.flow.pieces import counts_up_to
+from headrace.ops.flow.filling import counts_up_to
 from headrace.ops.flow.slots import Slots
 from headrace.ops.flow.tensor_list import BAD_INDEX, EMPTY, FULL, TensorList
 from headrace.ops.flow.uneven import Selection

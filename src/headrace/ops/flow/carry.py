@@ -1,4 +1,4 @@
-"""Passes any mix of tensors, bundles and resources through the IR's loops and branches."""
+"""Passes any mix of tensors, composites and resources through the IR's loops and branches."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def form(item: Any) -> Hashable:
 
 
 def as_part(b: Builder, size: Size) -> Value:
-    """An empty tensor by which a bundle has a size carried. `size_in` gives it back."""
+    """An empty tensor by which a composite has a size carried. `size_in` gives it back."""
     if not b.defines(sizes.computed(size)):  # its block has ended, and only its type is of use
         return b.placeholder(dtypes.BOOL, (size, 0))
     return b.emit("broadcast", [b.const(False)], shape=(size, 0), axes=())

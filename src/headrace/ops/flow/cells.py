@@ -1,4 +1,4 @@
-"""State that ops change through a handle, such as a TF1 stack, as values that a program carries."""
+"""Represents state behind a handle, such as a TF1 stack, as values that loops can carry."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How a compiled list keeps one tensor of each of its elements.
+"""The storage of one tensor of each element of a compiled list.
 
 A column starts in the cheapest form that can hold what is written to it, and a write that does not
 fit gives a more general one: `Repeated`, then `Dense`, then `Ragged`.

@@ -13,8 +13,8 @@ from headrace.ir.sizes import Shape
 from headrace.ops.builder import OpBuilder
 from headrace.ops.flow import variants
 from headrace.ops.flow.element_shapes import Declared, complete, describe, merged
+from headrace.ops.flow.filling import pieces
 from headrace.ops.flow.host_list import HostList
-from headrace.ops.flow.pieces import pieces
 from headrace.ops.flow.tensor_array import NOT_WRITTEN, WRITTEN_TWICE, TensorArray
 from headrace.ops.flow.tensor_list import BAD_INDEX
 

@@ -22,8 +22,8 @@ from headrace.ops.flow.element_shapes import (
     merged,
     without_first,
 )
+from headrace.ops.flow.filling import column_of_pieces, length_from, pieces, reach, row_shape
 from headrace.ops.flow.host_list import HostList
-from headrace.ops.flow.pieces import column_of_pieces, length_from, pieces, reach, row_shape
 from headrace.ops.flow.tensor_list import TensorList
 from headrace.ops.registry import lowering
 

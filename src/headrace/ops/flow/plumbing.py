@@ -1,4 +1,4 @@
-"""Ops that make constants or pass values on."""
+"""Constants, placeholders and identity ops."""
 
 from __future__ import annotations
 

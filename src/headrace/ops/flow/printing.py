@@ -1,4 +1,4 @@
-"""Ops by which a graph reports on itself. None of them writes a file or calls a debugger."""
+"""Print and debug ops. None of them writes a file or calls a debugger."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How a compiled list keeps its elements: a column for each part of them."""
+"""The storage of a compiled list's elements, with a column for each of their tensors."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _DIFFER = "its list's elements differ"
 @dataclass(frozen=True, eq=False)
 class Slots:
     like: Any
-    """A tensor or a bundle with the form of every element. Its sizes mean nothing."""
+    """A tensor or a composite with the form of every element. Its sizes mean nothing."""
     columns: tuple[Column, ...]
     are_lost: bool = False
     """A write has needed a wider form than the earlier elements had, so none can be read.

@@ -1,4 +1,4 @@
-"""An immutable map from indices to values, which shares all but a short path with its updates."""
+"""A persistent map from indices to values, so that updating a host list copies little."""
 
 from __future__ import annotations
 

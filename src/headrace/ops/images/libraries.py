@@ -1,4 +1,4 @@
-"""The way to the codecs of the `image` extra, which is optional and slow to import.
+"""Imports the codecs of the `image` extra late, since they are optional and slow to load.
 
 They wrap the libraries that TensorFlow uses. No one package has all that is needed:
 

@@ -1,4 +1,4 @@
-"""Makes, grows and reads out the vectors of `layout`, on the host."""
+"""Builds, grows and exports hash tables in the form of `layout.py`, on the host."""
 
 from __future__ import annotations
 

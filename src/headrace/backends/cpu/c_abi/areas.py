@@ -1,4 +1,4 @@
-"""System functions for a handle's areas: the memory of its arena, its outputs and its strings.
+"""Allocates a C handle's *areas*: the buffers for its arena, its outputs and its strings.
 
 An area is a `Block` record. In C a string is two fields, its address and its length.
 """

@@ -1,4 +1,4 @@
-"""Writing the functions that differ from model to model: constants, fields and failing."""
+"""Helpers for generating a model's own C functions: constants, record fields and errors."""
 
 from __future__ import annotations
 

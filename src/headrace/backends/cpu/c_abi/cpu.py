@@ -1,4 +1,4 @@
-"""The processors that a library can be made for, and its test of the one that it runs on."""
+"""The targets that a C library can be compiled for, and its run-time check of the CPU."""
 
 from __future__ import annotations
 

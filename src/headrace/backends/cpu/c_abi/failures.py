@@ -1,4 +1,4 @@
-"""The status and the message of each check that a program can fail."""
+"""Generates the C status code and message for each check that a program can fail."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The numbers that a library's header, its generated code and its system functions agree on."""
+"""The status codes and record layouts that all parts of a C library share."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Loops to LLVM text, and that to machine code."""
+"""Code generation: from loop nests to LLVM text, and from that to machine code."""

@@ -1,4 +1,4 @@
-"""The function that fits a program to one call's sizes, for Python and for C alike.
+"""Generates the function that checks a call's sizes and works out the memory that it needs.
 
 It tests the guards, and works out where the temporaries lie and what shapes the results have.
 """

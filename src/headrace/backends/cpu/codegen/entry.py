@@ -1,4 +1,4 @@
-"""The function that runs a whole program: where its buffers are, and how it is called."""
+"""Generates a program's entry function, which finds its buffers and runs its steps."""
 
 from __future__ import annotations
 

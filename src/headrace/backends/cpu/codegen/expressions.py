@@ -1,4 +1,4 @@
-"""Emits the elements of one nest: scalars where the vector loop has no say, else vectors."""
+"""Emits the expressions of a loop nest, as vectors where they vary along the vector loop."""
 
 from __future__ import annotations
 

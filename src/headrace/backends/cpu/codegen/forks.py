@@ -1,4 +1,4 @@
-"""Emits a fork as one loop over its strands, which threads can share.
+"""Emits independent runs of steps (a `Fork` of `Strand`s) as one parallel loop.
 
 A strand is a function, `i32(ptr context, ptr record, ptr blocks, i64 team)`, so equal ones are
 compiled once. Its record has what it takes from the program, and then the sizes that it has

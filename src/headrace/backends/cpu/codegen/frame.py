@@ -1,4 +1,4 @@
-"""Where a function finds its buffers and sizes, and how it counts through its loops."""
+"""A generated function's view of its buffers, symbolic sizes and loop indices."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`nonzero`: a vector of the mask at a time, and then only the bits that are set."""
+"""The `nonzero` kernel. It tests the mask by vectors, and visits only the bits that are set."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How a program learns that it is to stop, and how it calls back into Python.
+"""Polls for deadlines and signals from generated code, and calls back into Python.
 
 Now and then it calls a *watch*, which compares the clock with the call's deadline. On the main
 thread that also runs Python's signal handlers, which run only when that thread asks. Programs reach

@@ -1,4 +1,4 @@
-"""Generated functions that Python calls as it does its own built-in ones.
+"""Generates functions that Python can call directly, as it does its built-in ones.
 
 A call through ctypes takes longer than a small model does, and so does asking an array for its
 address. The fields read here are part of CPython's and NumPy's ABIs.

@@ -29,7 +29,7 @@ class Elements(Expressions):
         """From now on a maximum among these is found in the loop that finds its position."""
         reductions = [x for x in walk(roots, into_reductions=False) if x.op == "reduce"]
         found = {(x.attr, x.operands, _range_of(x)): x for x in reductions}
-        pairs = ((found.get((f"arg{kind}", *rest)), x) for (kind, *rest), x in found.items())
+        pairs = ((found.get((f"arg{kind}", y, over)), x) for (kind, y, over), x in found.items())
         self._pairs = {each: (place, x) for place, x in pairs if place for each in (place, x)}
 
     def reduce(self, expr: Expr, shifts: Sequence[Shift]) -> list[Reg]:

@@ -1,4 +1,4 @@
-"""`argsort`: by radix for most of a long row, and otherwise by a heap that lives in the result."""
+"""The `argsort` kernel: a radix sort, or a heap where only the first few are wanted."""
 
 from __future__ import annotations
 

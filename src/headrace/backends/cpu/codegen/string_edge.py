@@ -1,4 +1,4 @@
-"""The code of `ir/spans.py`'s conversions, on CPython's stable functions for `bytes`."""
+"""Generates the conversions between Python's `bytes` objects and a program's string tensors."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The elementwise work that follows a matrix product, done while its sums are still near."""
+"""Epilogues: the elementwise work that is fused into a matrix multiplication's kernel."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The multiply-add that a product's register tile is made of, by operand types and processor."""
+"""Chooses a matrix multiplication's multiply-add instruction, by dtypes and processor."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The one kernel behind matrix products and convolutions: register tiles, then a fused epilogue.
+"""The kernel for matrix multiplications and convolutions: register tiles, then an epilogue.
 
 Rows are found through a table of offsets, so the left operand may be any view, such as the windows
 of an image. The right operand lies in panels of a few vectors' width.

@@ -1,4 +1,4 @@
-"""The register tile and the cache blocks of a matrix product."""
+"""Chooses the register tile and the cache blocks of a matrix multiplication."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""IR to IR, towards the forms that run fastest on a CPU."""
+"""Optimisation passes from IR to IR, for the CPU."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from headrace.backends.cpu.passes.blocks import Blocks, Range, operand_axis, stacked
+from headrace.backends.cpu.passes.blocks import Blocks, Range, operand_axes, stacked
 from headrace.backends.cpu.schedule.indexing import base_of
 from headrace.ir import primitives, sizes
 from headrace.ir.core import Program, Value
@@ -89,12 +89,12 @@ class _Attention(Rewriter):
 
         def visit(x: Value, axis: int) -> bool:
             if x not in follows and len(follows) < _MOST_VALUES:
-                inner = operand_axis(x, axis)
-                if inner is None:
+                if (inner := operand_axes(x, axis)) is None:
                     return False
-                follows[x] = x.op == "dot" and _outgrows(keys, x.operands[0].shape[-1])
-                if x.op != "dot":
-                    follows[x] = any([visit(y, inner) for y in x.operands])  # noqa: C419
+                is_rows = x.op == "dot" and inner[1] is None
+                follows[x] = is_rows and _outgrows(keys, x.operands[0].shape[-1])
+                for y, position in zip(x.operands, inner) if x.op != "dot" else ():
+                    follows[x] |= position is not None and visit(y, position)
             return follows.get(x, False)
 
         if not visit(weights, weights.rank - 2) or len(follows) >= _MOST_VALUES:

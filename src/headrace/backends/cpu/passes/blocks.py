@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple, TypeAlias
 
-from headrace.backends.cpu.schedule.indexing import reshaped
 from headrace.dtypes import INT64, DType
-from headrace.ir import primitives, sizes
+from headrace.ir import axes, sizes
 from headrace.ir.builder import Builder
 from headrace.ir.core import Value
 from headrace.ir.sizes import Shape, Size
@@ -27,27 +26,13 @@ Ranges: TypeAlias = Mapping[int, Range]
 """By axis. The other axes are whole."""
 
 
-def operand_axis(x: Value, axis: int) -> int | None:
-    """The axis of its first operand that runs along this one, where `x` only moves it."""
-    source = x.operands[0] if x.operands else x
-    if x.op in primitives.ELEMENTWISE or x.op == "copy":
-        return axis
-    if x.op == "transpose":
-        return int(x.attrs["order"][axis])
-    if x.op == "broadcast":
-        return x.attrs["axes"].index(axis) if axis in x.attrs["axes"] else None
+def operand_axes(x: Value, axis: int) -> list[int | None] | None:
+    """As in `ir/axes.py`, and through the primitives of a softmax that it stops at."""
     if x.op == "reduce":
-        return [i for i in range(source.rank) if i not in x.attrs["axes"]][axis]
-    if x.op == "dot":
-        return axis if x.attrs["batch"] <= axis < source.rank - x.attrs["contract"] else None
+        return [[i for i in range(x.operands[0].rank) if i not in x.attrs["axes"]][axis]]
     if x.op == "stretch":
-        return axis if sizes.same(source.shape[axis], x.shape[axis]) else None
-    if x.op == "reshape":
-        index = [sizes.index_symbol(f"axis{i}", n) for i, n in enumerate(x.shape)]
-        moved = zip(reshaped(index, x.shape, source.shape), source.shape)
-        wanted = index[axis], x.shape[axis]
-        return next((i for i, x in enumerate(moved) if sizes.same_shape(x, wanted)), None)
-    return None
+        return [axis] if sizes.same(x.operands[0].shape[axis], x.shape[axis]) else None
+    return axes.checked_operand_axes(x, axis)
 
 
 class Blocks:
@@ -89,16 +74,14 @@ class Blocks:
             return self._conv(x, ranges)
         if x.op == "pad":
             return self._pad(x, ranges)
-        moved = {operand_axis(x, axis): each for axis, each in ranges.items()}
-        if None in moved and x.op != "broadcast":
-            return None
-        inner = {axis: each for axis, each in moved.items() if axis is not None}
-        operands = [
-            self.of(y, {} if x.op == "dot" and position else inner)
-            for position, y in enumerate(x.operands)
-        ]
-        shape = {"shape": _shape(x, ranges)} if "shape" in x.attrs else {}
-        return self._b.emit(x.op, operands, **{**x.attrs, **shape})
+        inner: list[dict[int, Range]] = [{} for _ in x.operands]
+        for axis, each in ranges.items():
+            if (found := operand_axes(x, axis)) is None:
+                return None
+            for own, position in zip(inner, found):
+                own.update({} if position is None else {position: each})
+        attrs = axes.resized(x, {axis: each.length for axis, each in ranges.items()})
+        return self._b.emit(x.op, [*map(self.of, x.operands, inner)], **attrs)
 
     def _conv(self, x: Value, ranges: Ranges) -> Value:
         """Along the images and the rows."""

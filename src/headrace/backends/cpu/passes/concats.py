@@ -1,4 +1,4 @@
-"""Multiplies by the parts of a concat where they lie, so that it is never built.
+"""Multiplies by each part of a concat separately, so that the concat is never copied.
 
     dot(x, concat(a, b, columns))  ==  concat(dot(x, a), dot(x, b))
     dot(x, concat(a, b, rows))     ==  dot(x[:n], a) + dot(x[n:], b)

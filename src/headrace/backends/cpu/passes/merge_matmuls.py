@@ -1,6 +1,6 @@
-"""Merges thin products that share their left operand, such as a cell's gates, into one.
+"""Merges matrix multiplications of few rows that share an input, such as a cell's gates.
 
-Each alone is too short to be worth the threads' meeting. Products with more rows stay apart, since
+Each alone is too short to repay a barrier. Products with more rows stay apart, since
 they gain nothing and would lose their fused epilogues.
 """
 

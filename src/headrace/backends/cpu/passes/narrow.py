@@ -1,4 +1,4 @@
-"""Keeps operands that are stored in 8 or 16 bits that narrow, up to the product that takes them.
+"""Keeps 8-bit and 16-bit operands narrow, up to the matrix multiplication that takes them.
 
     dot(x, float32(w))               ==  dot(x, w), summed in float32
     dot(x, float32(w) * scales)      ==  dot(x, w) * scales

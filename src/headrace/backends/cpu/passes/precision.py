@@ -1,4 +1,4 @@
-"""Rounds the operands of large products with weights to bfloat16 or int8, where the user asks.
+"""Quantises large matrix multiplications to bfloat16 or int8, where `precision` asks.
 
 It writes what a quantised model would hold, and `narrow.py` picks the kernels. Whether a product is
 rounded depends on its weights' shape alone, so a row's answer does not depend on its batch.

@@ -1,4 +1,4 @@
-"""Brings every convolution and matrix product into one of the two forms that have fast loops.
+"""Lowers each convolution and matrix multiplication to one of two forms with fast kernels.
 
 One is a `dot` with a single column axis, whose right operand lies in panels. The other is a sum of
 elementwise products, for what a register tile does not suit.

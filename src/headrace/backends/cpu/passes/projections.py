@@ -1,4 +1,4 @@
-"""Multiplies all the steps of a sequence by a loop's weights at once, before the loop.
+"""Hoists a recurrent cell's input projection out of its loop, as one multiplication.
 
     for t: dot(x[t], w)   ==   y = dot(x, w); for t: y[t]
 

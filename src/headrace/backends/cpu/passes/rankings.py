@@ -1,4 +1,4 @@
-"""Scores and ranks a few rows at a time, where only the best of many columns are wanted.
+"""Fuses a large matrix multiplication with the top-k after it, a few rows at a time.
 
 A retrieval model multiplies its queries by all items. The scores of a whole batch would be far
 larger than anything else in the call, and would pass through memory twice.

@@ -1,4 +1,4 @@
-"""Leaves a loop's state where it lies when each iteration reorders its rows, as beam search does.
+"""Replaces the reordering of loop state, as in beam search, by a table of row numbers.
 
     state = state[parents]; state[:, t] = new
 

@@ -1,4 +1,4 @@
-"""Makes a loop of the turns that `repeats` finds, so that they are compiled once."""
+"""Loop rerolling: makes a loop of the iterations that `repeats` finds, to compile them once."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ def reroll(program: Program) -> Program:
 
 
 def _pays(repeat: Repeat, program: Program) -> bool:
-    """Weights that differ from turn to turn could not be packed ahead."""
-    columns = zip(*(turn.outer for turn in repeat.turns))
+    """Weights that differ from iteration to iteration could not be packed ahead."""
+    columns = zip(*(iteration.outer for iteration in repeat.iterations))
     varying = [x for x, *others in columns if x.rank > 1 and others.count(x) < len(others)]
     return not varying or fixed_values(program).isdisjoint(varying)
 
@@ -35,11 +35,11 @@ def _pays(repeat: Repeat, program: Program) -> bool:
 class _Rolling(Rewriter):
     def __init__(self, program: Program, repeat: Repeat) -> None:
         super().__init__(program.body)
-        self._repeat, self._turns = repeat, repeat.turns
+        self._repeat, self._iterations = repeat, repeat.iterations
         self._places = {
             x.results[0]: (number, place)
-            for number, turn in enumerate(repeat.turns)
-            for place, x in enumerate(turn.members)
+            for number, iteration in enumerate(repeat.iterations)
+            for place, x in enumerate(iteration.members)
         }
         self._has_loop = False
         self._stacks: dict[int, Value] = {}
@@ -62,7 +62,7 @@ class _Rolling(Rewriter):
         return [self.new[block.results[i]] for i in positions]
 
     def _add_loop_for(self, values: Sequence[Value]) -> None:
-        """The turns are pure, so the loop can wait for its first use."""
+        """The iterations are pure, so the loop can wait for its first use."""
         if not self._has_loop and any(x in self._places for x in values):
             self._has_loop, node = True, self.b.node
             self._add_loop()
@@ -78,7 +78,7 @@ class _Rolling(Rewriter):
                 self.new[x] = self._stacks[place][number]
 
     def _concat(self, old: Instruction) -> Value:
-        """What consecutive turns give is already together."""
+        """What consecutive iterations give is already together."""
         b, axis, parts = self.b, old.attrs["axis"], []
 
         def series(item: tuple[int, Value]) -> Any:
@@ -97,12 +97,15 @@ class _Rolling(Rewriter):
         return b.emit("concat", parts, axis=axis) if parts[1:] else parts[0]
 
     def _add_loop(self) -> None:
-        b, turns, before = self.b, self._turns, self._repeat.before.members
-        members, last = turns[0].members, turns[-1].members
+        b, iterations, before = self.b, self._iterations, self._repeat.before.members
+        members, last = iterations[0].members, iterations[-1].members
         earlier = {x.results[0]: place for place, x in enumerate(before)}
         carried = {earlier[v] for x in members for v in x.operands if v in earlier}
         places = sorted(carried | self._needed_after(last) - self._repeat.kept)
-        kept, columns = sorted(self._repeat.kept), list(zip(*(turn.outer for turn in turns)))
+        kept, columns = (
+            sorted(self._repeat.kept),
+            list(zip(*(iteration.outer for iteration in iterations))),
+        )
         tables = [self._table(column) for column in columns]
 
         def step(number: Value, *state: Value) -> list[Value]:
@@ -122,19 +125,21 @@ class _Rolling(Rewriter):
         firsts = ((before[place].results[0], place in carried) for place in places)
         start = [self.new[x] if is_read else b.zeros(x.shape, x.dtype) for x, is_read in firsts]
         rows = (members[place].results[0] for place in kept)
-        start += (b.zeros((len(turns), *x.shape), x.dtype) for x in rows)
-        _, *ends = b.while_loop(lambda i, *_: i < len(turns), step, [b.const(0, INT32), *start])
+        start += (b.zeros((len(iterations), *x.shape), x.dtype) for x in rows)
+        _, *ends = b.while_loop(
+            lambda i, *_: i < len(iterations), step, [b.const(0, INT32), *start]
+        )
         self.new.update((last[place].results[0], x) for place, x in zip(places, ends))
         self._stacks = dict(zip(kept, ends[len(places) :]))
 
     def _needed_after(self, last: list[Instruction]) -> set[int]:
-        inside = {x for turn in self._turns for x in turn.members}
+        inside = {x for iteration in self._iterations for x in iteration.members}
         used = {v for x in self.body.instructions if x not in inside for v in reads_of(x)}
         used.update(self.body.results)
         return {place for place, x in enumerate(last) if x.results[0] in used}
 
     def _table(self, column: tuple[Value, ...]) -> Value | None:
-        """None if each turn takes the same."""
+        """None if each iteration takes the same."""
         if column.count(column[0]) == len(column):
             return None
         if all(x.op == "constant" for x in column):
@@ -147,9 +152,11 @@ class _Rolling(Rewriter):
         return self.b.emit("reshape", [row], shape=shape)
 
     def _member(self, place: int, operands: list[Value], number: Value) -> Value:
-        b, x = self.b, self._turns[0].members[place]
+        b, x = self.b, self._iterations[0].members[place]
         if may_move(x):
-            starts = np.array([turn.members[place].attrs["starts"] for turn in self._turns], INT64)
+            starts = np.array(
+                [iteration.members[place].attrs["starts"] for iteration in self._iterations], INT64
+            )
             if (starts != starts[0]).any():
                 moved = [self._start(column, number) for column in starts.T]
                 return b.emit("dynamic_slice", [*operands, *moved], shape=x.results[0].shape)

@@ -1,4 +1,4 @@
-"""Turns the rows of a running sum on their side, so that vectors run across several of them."""
+"""Transposes a running sum, so that it is vectorised across its rows."""
 
 from __future__ import annotations
 

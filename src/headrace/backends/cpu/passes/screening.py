@@ -1,4 +1,4 @@
-"""Finds the best column of a thin product with large weights without reading most of them.
+"""Finds the argmax of a vector times a large matrix without reading most of the matrix.
 
 Such a product, as before the `argmax` of a greedy decoder, waits for memory. A copy of the weights
 in 8 bits gives each sum within a proven bound. Only the columns that may then still be the best

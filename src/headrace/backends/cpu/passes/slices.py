@@ -1,4 +1,4 @@
-"""Takes a slice before the work that it would throw most of away.
+"""Pushes a slice above the work whose results it would mostly discard.
 
     dot(x, w)[:, -1:]                        ==  dot(x[:, -1:], w)
     stack(concat(k, a), concat(v, b))[:-1]   ==  stack(k, v)

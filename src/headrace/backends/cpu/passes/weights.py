@@ -1,4 +1,4 @@
-"""Finds the values that depend on weights alone, and takes them out of the program."""
+"""Moves all that depends only on weights out of the program, to be computed once."""
 
 from __future__ import annotations
 

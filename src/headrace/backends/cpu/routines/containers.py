@@ -1,4 +1,4 @@
-"""Spans and vectors: checked elements, and growth."""
+"""Translates a routine's spans and vectors, with their bounds checks and growth."""
 
 from __future__ import annotations
 

@@ -155,7 +155,7 @@ class Body(Expressions):
                 raise OutsideSubset(f"{value.type} cannot be assigned to `{ast.unparse(target)}`")
 
     def _loop(self, begin: Callable[[_Join], None], body: Sequence[ast.stmt]) -> None:
-        """`begin` starts each turn, or goes to the end."""
+        """`begin` starts each iteration, or goes to the end."""
         top, end = _Join(self.f.fresh("loop")), _Join(self.f.fresh("done"))
         self._arrive(top)
         begin(end)
@@ -167,13 +167,13 @@ class Body(Expressions):
 
     def _for(self, target: ast.expr, iterable: ast.expr, body: Sequence[ast.stmt]) -> None:
         count, item = self._sequence(iterable)
-        turns = Cell.of(self.f.const(0))
+        iterations = Cell.of(self.f.const(0))
 
         def begin(end: _Join) -> None:
-            turn = turns.get()
-            self._go_unless(self.f.compare("lt", turn, count(), signed=False), end)
-            turns.set(self.f.binary("add nuw", turn, 1))
-            self._assign(target, item(turn))
+            iteration = iterations.get()
+            self._go_unless(self.f.compare("lt", iteration, count(), signed=False), end)
+            iterations.set(self.f.binary("add nuw", iteration, 1))
+            self._assign(target, item(iteration))
 
         self._loop(begin, body)
 
@@ -186,7 +186,7 @@ class Body(Expressions):
                 return self._range([*map(self.integer, bounds)])
             case ast.Call(callee, [inner], []) if self._is(callee, enumerate):
                 count, item = self._sequence(inner)
-                return count, lambda turn: Tuple([Scalar(int, turn), item(turn)])
+                return count, lambda iteration: Tuple([Scalar(int, iteration), item(iteration)])
         if not isinstance(elements := self.value(node), Container):
             raise OutsideSubset(f"a loop cannot go over {elements.type}")
         return lambda: elements.length, elements.get
@@ -195,7 +195,7 @@ class Body(Expressions):
         return isinstance(node, ast.Name) and self.value(node).is_like(Static(builtin))
 
     def _range(self, bounds: list[Reg]) -> tuple[Callable[[], Reg], Callable[[Reg], Value]]:
-        """Counts the turns first, since a step past the end may overflow."""
+        """Counts the iterations first, since a step past the end may overflow."""
         f = self.f
         start, stop = bounds[:2] if len(bounds) > 1 else (f.const(0), *bounds)
         step = bounds[2] if len(bounds) > 2 else f.const(1)
@@ -205,7 +205,7 @@ class Body(Expressions):
             for up, down in [(start, stop), (stop, start), (step, -step)]
         )
         count = f.select(low < high, f.binary("udiv", high - low - 1, stride) + 1, 0)
-        return lambda: count, lambda turn: Scalar(int, start + turn * step)
+        return lambda: count, lambda iteration: Scalar(int, start + iteration * step)
 
     def _excerpt(self, text: SpanValue) -> list[Scalar]:
         f, words = self.f, self.f.alloca("i64", EXCERPT_WORDS)

@@ -1,4 +1,4 @@
-"""What an expression can stand for while it is translated, and the variables that hold it."""
+"""The kinds of value, and the variables, of a routine that is being translated."""
 
 from __future__ import annotations
 

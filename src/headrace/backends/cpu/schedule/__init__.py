@@ -1,1 +1,1 @@
-"""IR to loop nests over buffers."""
+"""Scheduling: from IR to loop nests over buffers."""

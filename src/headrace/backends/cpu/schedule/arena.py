@@ -1,4 +1,4 @@
-"""Places temporaries in one arena. Those whose lives do not overlap share a slot."""
+"""Memory planning: temporaries whose lifetimes do not overlap share a slot of one arena."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""Splits a loop whose state is an ensemble of independent members, such as a batch of sequences.
+"""Runs a loop over a batch of independent sequences or particles in parallel parts.
 
-Each part then runs all the turns on one thread: its state stays in that core's cache, and the
+Each part then runs all the iterations on one thread: its state stays in that core's cache, and the
 threads meet once and not at every kernel. Counters, and all else that is common, are kept by each.
 """
 
@@ -29,24 +29,24 @@ from headrace.backends.cpu.schedule.loops import (
 )
 from headrace.ir import sizes
 
-_MIN_WORK = 4000  # operations on elements in one turn
+_MIN_WORK = 4000  # operations on elements in one iteration
 _MAX_COMMON = 0.125  # of that work, since every part repeats it
 _PART_BYTES = 96 * 1024
 _CACHED_WEIGHTS = 384 * 1024
 _ROWS_PER_WEIGHT = 12  # enough to hide the fetching of weights that no cache holds
-_MAX_PRODUCT = 1 << 22  # multiplications; a larger one is worth a meeting
+_MAX_PRODUCT = 1 << 22  # multiplications; a larger one repays a barrier
 _LINE = 64
 _NO_LOOP = Loop("", 1)
 
 
-def split_ensembles(steps: list[Step]) -> None:
+def split_batch_loops(steps: list[Step]) -> None:
     result: list[Step] = []
     for step in steps:
-        if isinstance(step, While) and (ensemble := _find(step)):
-            result += ensemble.split(steps)
+        if isinstance(step, While) and (batch := _find(step)):
+            result += batch.split(steps)
             continue
         for block in () if isinstance(step, Map) else blocks_of(step):
-            split_ensembles(block)
+            split_batch_loops(block)
         result.append(step)
     steps[:] = result
 
@@ -61,7 +61,7 @@ def _work(step: Step) -> int:
     return sizes.hint(iterations(step.loops) * (each + depth))
 
 
-def _find(loop: While) -> _Ensemble | None:
+def _find(loop: While) -> _BatchLoop | None:
     steps = loop.test + loop.body
     if not all(isinstance(step, Nest | Rows | Copy | Check) for step in steps):
         return None
@@ -74,12 +74,12 @@ def _find(loop: While) -> _Ensemble | None:
     members = largest.loops[0].extent
     if not isinstance(members, int):
         return None
-    ensemble = _Ensemble(loop, members, written)
-    return ensemble if ensemble.spreads_from(largest) and ensemble.pays() else None
+    batch = _BatchLoop(loop, members, written)
+    return batch if batch.spreads_from(largest) and batch.pays() else None
 
 
 @dataclass
-class _Ensemble:
+class _BatchLoop:
     loop: While
     members: int
     written: set[Buffer]

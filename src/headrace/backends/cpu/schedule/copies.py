@@ -1,4 +1,4 @@
-"""Removes copies by letting source and target share memory, wherever nothing can tell.
+"""Copy elision: source and target share memory wherever no result would change.
 
 This is what makes updates of variables, loop state and lists happen in place.
 """

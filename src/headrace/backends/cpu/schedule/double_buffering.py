@@ -1,4 +1,4 @@
-"""Loop state that cannot be updated in place changes places with its new value, uncopied."""
+"""Double buffering: loop state that cannot be updated in place is swapped, not copied."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _swap_in(loop: While, home: list[Step], later: list[Step]) -> list[Copy]:
     back = []
     for buffer in swapped:
         if buffer.home is loop.body:
-            buffer.home = home  # its memory may now hold state from one turn to the next
+            buffer.home = home  # its memory may now hold state from one iteration to the next
         elif buffer.home is not home or any(buffer in buffers_of(step) for step in later):
             spare = Buffer(buffer.dtype, buffer.size, home)
             loop.exit.append(Copy(buffer, spare))

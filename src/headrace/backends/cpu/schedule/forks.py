@@ -1,4 +1,4 @@
-"""Gathers the steps of strands into forks, and makes the strands that do equal work equal."""
+"""Groups the steps that `strands` found into parallel `Fork`s, and shares code between them."""
 
 from __future__ import annotations
 

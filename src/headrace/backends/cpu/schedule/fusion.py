@@ -1,4 +1,4 @@
-"""Decides which values are stored in memory. The rest are computed inside their user's loop.
+"""Fusion: decides which values are stored. The rest are computed inside their user's loop.
 
 A value is fused if one loop nest needs each of its elements once. Views are free, so they are fused
 everywhere, and so are a few cheap steps on broadcasts, which cost less to redo than to load.
@@ -164,7 +164,7 @@ def _paired_extremes(body: Block) -> set[Value]:
         for x in body.walk()
         if x.op == "reduce"
     }
-    pairs = ((x, found.get((*key, f"arg{kind}"))) for (*key, kind), x in found.items())
+    pairs = ((x, found.get((y, axes, f"arg{kind}"))) for (y, axes, kind), x in found.items())
     return {each for x, position in pairs if position is not None for each in (x, position)}
 
 

@@ -231,7 +231,7 @@ class Slabs:
 
 @dataclass(eq=False)
 class Map:
-    """A loop whose turns may run in any order. It becomes `Slabs` once its steps are final."""
+    """A loop whose iterations may run in any order. It becomes `Slabs` once its steps are final."""
 
     loop: Loop
     steps: list[Step]

@@ -1,4 +1,4 @@
-"""Gives each thread its own temporaries, for the turns of a loop that run side by side."""
+"""Gives each thread its own temporaries, for a loop whose iterations run in parallel."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs the nests of a softmax or a normalisation row by row, so that no temporary leaves cache."""
+"""Fuses the loop nests of a softmax or a normalisation row by row, to keep them in cache."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Merges nests that run over the same range and share data into one nest with several results."""
+"""Sibling fusion: merges loop nests that run over the same range and share data."""
 
 from __future__ import annotations
 

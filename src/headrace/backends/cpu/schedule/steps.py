@@ -105,7 +105,7 @@ class _Writer(Stores):
             results = [self._copy_of(instruction.operands[0])]
         elif op == "write":
             self._steps.append(Copy(operands[1], operands[0]))
-        elif op == "while" and (count := counting.independent_turns(instruction)) is not None:
+        elif op == "while" and (count := counting.independent_iterations(instruction)) is not None:
             results = self._map(instruction, count)
         elif op == "while":
             results = self._while(instruction, operands)
@@ -149,7 +149,7 @@ class _Writer(Stores):
             self._temporary(start) if _fills(then, count) else self._copy_of(start)
             for start, then in zip(instruction.operands, body.results)
         ]
-        loop, outer = Loop(f"turn{body.parameters[0].depth}", count), self._steps
+        loop, outer = Loop(f"iteration{body.parameters[0].depth}", count), self._steps
         self._steps = []
         for position, (now, then) in enumerate(zip(body.parameters, body.results)):
             if position in counters:

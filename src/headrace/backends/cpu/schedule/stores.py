@@ -1,4 +1,4 @@
-"""The steps that compute one stored value into a buffer of its own."""
+"""Builds the loop nests that compute one stored value into its buffer."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Finds the runs of routines and checks that do not depend on each other, as a model's features.
+"""Finds independent runs of routines and checks, such as a model's features, to run in parallel.
 
 Each such run is a *strand*, and consecutive strands are a *fork*. Effects keep their order, so the
 first strand that fails has the error that the program would have had. Only pure work moves.

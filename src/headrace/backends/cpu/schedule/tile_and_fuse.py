@@ -1,4 +1,4 @@
-"""Runs a chain of kernels slab by slab, where its temporaries are too large for a core's cache.
+"""Tiles a chain of kernels along one axis, in *slabs*, so that its temporaries stay in cache.
 
 Attention becomes a loop over heads that never stores all the scores, a depthwise convolution hands
 a few rows at a time to the product after it, and a batch goes through its layers image by image.
@@ -40,10 +40,10 @@ _MAX_STEPS = 64
 _MAX_PASSED = 2
 
 
-def cut_into_slabs(steps: list[Step]) -> None:
+def tile_and_fuse(steps: list[Step]) -> None:
     for step in steps:
         for block in blocks_of(step):
-            cut_into_slabs(block)
+            tile_and_fuse(block)
     users = Counter(buffer for step in steps for buffer in buffers_of(step))
     result: list[Step] = []
     position = 0

@@ -1,4 +1,4 @@
-"""How the threads of a job take its pieces.
+"""Work stealing: how the threads of a parallel job claim its pieces.
 
 The tasks are divided into a share for each thread, and each share into pieces. A thread starts on
 its own share, so that it meets the same data from one job to the next, and then helps with others.

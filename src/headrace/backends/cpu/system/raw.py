@@ -1,4 +1,4 @@
-"""What system functions have beyond the subset: addresses, atomics, and calls of native code.
+"""Pointers, atomics and calls of C functions, for the run-time library alone.
 
 An address is an `int`. A *record* is a row of 8-byte fields, which an `IntEnum` numbers.
 """

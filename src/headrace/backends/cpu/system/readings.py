@@ -1,4 +1,4 @@
-"""What generated programs ask of the system themselves."""
+"""The clock and the thread's id, for generated programs."""
 
 from __future__ import annotations
 

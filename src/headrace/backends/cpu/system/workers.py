@@ -1,4 +1,4 @@
-"""A worker's life: it joins jobs, spins between them, sleeps, and rests on a busy machine.
+"""A worker thread's loop: it joins jobs, spins, sleeps, and backs off on a busy machine.
 
 A worker that shares its core with other work is a loss: it spins on time that others need, and is
 put off in the middle of a piece for which its caller waits. So one that is awake but gets little of

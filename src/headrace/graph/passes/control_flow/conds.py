@@ -8,14 +8,7 @@ from headrace import dtypes
 from headrace.dtypes import DType
 from headrace.graph.control_flow import CONTROL_TRIGGER, SWITCH
 from headrace.graph.model import ARGUMENT, Function, Node, Port
-from headrace.graph.passes.control_flow.conditionals import (
-    COPYABLE,
-    Conditional,
-    End,
-    find_conditionals,
-)
-from headrace.graph.passes.control_flow.decided import bypass_decided
-from headrace.graph.passes.control_flow.pieces import (
+from headrace.graph.passes.control_flow.common import (
     Constants,
     constant,
     dependency,
@@ -23,6 +16,13 @@ from headrace.graph.passes.control_flow.pieces import (
     scalar_check,
     without_idle_controls,
 )
+from headrace.graph.passes.control_flow.conditionals import (
+    COPYABLE,
+    Conditional,
+    End,
+    find_conditionals,
+)
+from headrace.graph.passes.control_flow.decided import bypass_decided
 from headrace.graph.passes.control_flow.scopes import ALWAYS, Scope, Scopes
 from headrace.graph.passes.editing import UniqueNames, distinct, identity, port_dtype, rewired
 from headrace.graph.traversal import topological_order

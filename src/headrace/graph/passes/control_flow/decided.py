@@ -11,7 +11,7 @@ from dataclasses import replace
 from headrace import dtypes
 from headrace.graph.control_flow import CONTROL_TRIGGER, MERGE, SWITCH
 from headrace.graph.model import Function, Node, Port
-from headrace.graph.passes.control_flow.pieces import constant, dependency, forwarding
+from headrace.graph.passes.control_flow.common import constant, dependency, forwarding
 from headrace.graph.passes.control_flow.scopes import NEVER, Scopes
 from headrace.graph.passes.editing import UniqueNames, distinct, rewired
 from headrace.graph.traversal import predecessors, pruned, topological_order

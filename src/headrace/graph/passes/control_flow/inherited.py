@@ -12,13 +12,13 @@ from dataclasses import replace
 from headrace import dtypes
 from headrace.graph.control_flow import ENTER, EXIT, NEXT_ITERATION, SWITCH
 from headrace.graph.model import Function, Node, Port
-from headrace.graph.passes.control_flow.frames import Frame, FrameTree
-from headrace.graph.passes.control_flow.pieces import (
+from headrace.graph.passes.control_flow.common import (
     constant,
     dependency,
     is_loop_constant,
     is_loop_merge,
 )
+from headrace.graph.passes.control_flow.frames import Frame, FrameTree
 from headrace.graph.passes.control_flow.scopes import ALWAYS, NEVER, Scope, Scopes
 from headrace.graph.passes.editing import UniqueNames
 from headrace.graph.traversal import topological_order

@@ -8,8 +8,8 @@ from dataclasses import replace
 from headrace import dtypes
 from headrace.graph.control_flow import FRAMES
 from headrace.graph.model import ARGUMENT, Function, Library, Node, Port
+from headrace.graph.passes.control_flow.common import constant
 from headrace.graph.passes.control_flow.frames import Frame
-from headrace.graph.passes.control_flow.pieces import constant
 from headrace.graph.passes.editing import UniqueNames, distinct, identity, rewired
 
 

@@ -21,7 +21,7 @@ from headrace.graph.control_flow import (
     SWITCH,
 )
 from headrace.graph.model import ARGUMENT, Function, Library, Node, Port
-from headrace.graph.passes.control_flow.pieces import (
+from headrace.graph.passes.control_flow.common import (
     Constants,
     is_loop_constant,
     is_loop_merge,

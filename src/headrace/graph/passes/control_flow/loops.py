@@ -6,16 +6,16 @@ from contextlib import suppress
 
 from headrace.graph.control_flow import ENTER
 from headrace.graph.model import Function, Library, Node, Port
-from headrace.graph.passes.control_flow.frames import Frame, FrameTree
-from headrace.graph.passes.control_flow.inherited import settle_inherited_predicates
-from headrace.graph.passes.control_flow.leftover import FrameCollapser
-from headrace.graph.passes.control_flow.loop_form import Loop, NotALoopError, read_loop
-from headrace.graph.passes.control_flow.pieces import (
+from headrace.graph.passes.control_flow.common import (
     Constants,
     dependency,
     forwarding,
     is_loop_merge,
 )
+from headrace.graph.passes.control_flow.frames import Frame, FrameTree
+from headrace.graph.passes.control_flow.inherited import settle_inherited_predicates
+from headrace.graph.passes.control_flow.leftover import FrameCollapser
+from headrace.graph.passes.control_flow.loop_form import Loop, NotALoopError, read_loop
 from headrace.graph.passes.control_flow.scopes import ALWAYS, NEVER, Scopes
 from headrace.graph.passes.editing import UniqueNames, distinct
 from headrace.graph.traversal import pruned

@@ -1,4 +1,4 @@
-"""Under which conditions each node of an acyclic TF1 graph is live."""
+"""Works out the conditions under which each node of an acyclic TF1 graph is live."""
 
 from __future__ import annotations
 

@@ -21,7 +21,9 @@ STAGES = ("graph", "ir", "llvm", "asm")
 _SHOWN_ELEMENTS = 8
 
 
-def texts(stage: str, session: Session, call: Function, programs: Sequence[Program]) -> list[str]:
+def texts_of(
+    stage: str, session: Session, call: Function, programs: Sequence[Program]
+) -> list[str]:
     """One text for each function of the graph, or for each program."""
     if stage == "graph":
         main = session.prepare(call).function

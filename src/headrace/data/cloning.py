@@ -1,4 +1,4 @@
-"""Makes one of TensorFlow's stages again on other inputs, without tracing its function anew."""
+"""Copies a tf.data stage onto other inputs, without tracing its function again."""
 
 from __future__ import annotations
 
