@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from headrace.artifact.cache import keys
 from headrace.runtime import warm_up
 
 # The oracle is TensorFlow's own kernels. On some processors it would take oneDNN's by default.
@@ -17,6 +18,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True, scope="session")
 def _no_cache_of_the_users():
     os.environ["HEADRACE_CACHE"] = "off"
+    keys.environment()  # or the first test's cache would have one entry more
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -120,7 +120,7 @@ LIBSYSTEM = """
     pthread_attr_setstacksize pthread_cond_broadcast pthread_cond_init pthread_cond_wait
     pthread_create pthread_join pthread_mutex_init pthread_mutex_lock pthread_mutex_unlock read
     realloc sched_yield snprintf strcmp strerror sysconf usleep
-    __bzero sin cos sinf cosf
+    __bzero
 """
 
 

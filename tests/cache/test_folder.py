@@ -8,7 +8,7 @@ import pytest
 
 import headrace
 from headrace import dtypes
-from headrace.artifact.cache import entry, keys
+from headrace.artifact.cache import entry, keys, source
 from headrace.artifact.cache.folder import Folder, configured_folder
 from headrace.mapping import mapped_file
 
@@ -107,17 +107,36 @@ def test_the_source_is_known_by_content_alone(tmp_path):
         (file := tmp_path / name / "ops" / "a.py").parent.mkdir(parents=True)
         file.write_text(text)
         os.utime(file, (time, time))
-        return keys.source_digest(str(tmp_path / name))
+        return source.content_digest(str(tmp_path / name))
 
     assert digest("one", "x = 1", 1) == digest("other", "x = 1", 99) != digest("new", "x = 2", 1)
 
 
 def test_the_whole_package_counts_as_source():
-    assert keys.source_digest(headrace.__path__[0]) == keys._SOURCE
+    assert source.content_digest(headrace.__path__[0]) == keys._source()
+
+
+@pytest.mark.posix
+def test_an_edit_changes_the_stamp_whatever_time_it_claims(tmp_path):
+    (file := tmp_path / "a.py").write_text("x = 1")
+    before, status = source.stamp_of(str(tmp_path)), file.stat()
+    assert source.stamp_of(str(tmp_path)).digest == before.digest
+    (other := tmp_path / "other").write_text("x = 2")
+    os.utime(other.replace(file), ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert source.stamp_of(str(tmp_path)).digest != before.digest
+
+
+@pytest.mark.parametrize("is_settled", [True, False])
+def test_the_source_is_read_once_for_each_settled_stamp(monkeypatch, is_settled):
+    reads = []
+    monkeypatch.setattr(source, "ON_IMPORT", source.ON_IMPORT._replace(is_settled=is_settled))
+    monkeypatch.setattr(source, "content_digest", lambda _: reads.append(1) or "content")
+    assert [keys._source.__wrapped__() for _ in range(2)] == ["content"] * 2
+    assert len(reads) == (1 if is_settled else 2)
 
 
 def test_a_process_that_outlives_an_upgrade_adds_nothing(folder, monkeypatch):
-    monkeypatch.setattr(keys, "_SOURCE", "as it was on import")
+    monkeypatch.setattr(source, "ON_IMPORT", source.Stamp("as it was on import", True))
     assert not folder.put("x", 1)
 
 

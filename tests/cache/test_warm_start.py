@@ -269,7 +269,7 @@ def test_what_the_key_covers(saved, change, monkeypatch):
     elif change == "target":
         monkeypatch.setenv("HEADRACE_TARGET", "baseline")
     elif change == "source":
-        monkeypatch.setattr(keys, "_SOURCE", "edited")
+        monkeypatch.setattr(keys, "_source", lambda: "edited")
     elif change == "processor":
         monkeypatch.setattr(keys, "_processor", lambda: "another")
     else:

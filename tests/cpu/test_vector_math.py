@@ -96,3 +96,13 @@ def test_float64(name, ulps):
     (got,) = run(lambda b, x: b.elementwise(name, x), [x])
     with np.errstate(all="ignore"):
         assert_within(got, FUNCTIONS[name][0](x.astype(np.longdouble)), ulps)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sines_of_huge_arguments(name):
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.choice([-1, 1], 200_000) * 2 ** rng.uniform(19, 127.99, 200_000))
+    x[:2] = 16367173 * 2.0**72, np.finfo(np.float32).max  # the nearest to a multiple of pi / 2
+    (got,) = run(lambda b, x: getattr(b, name)(x), [x])
+    want = np.array([*map(getattr(math, name), x.tolist())])
+    assert np.max(np.abs(got - want) / np.spacing(np.float32(np.abs(want)))) <= 2.5

@@ -32,8 +32,7 @@ SYSTEMS = {
         "{name}.obj",
         "{name}.dll",
         (),
-        # MinGW's own sin and cos are far off for huge arguments.
-        ("-shared", "-lucrtbase"),
+        ("-shared",),
         ("{machine}-w64-mingw32-gcc",),
     ),
     "macos": System(

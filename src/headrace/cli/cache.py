@@ -15,6 +15,7 @@ _KINDS = {
     "plan": "plans with their code",
     "code": "object code",
     "model": "models' signatures",
+    "source": "digests of headrace itself",
     "match": "notes of which file has which copy",
 }
 

@@ -112,7 +112,6 @@ def memory_limit() -> int:
 
 # Files
 
-READ_BYTES = os.O_RDONLY
 SEALED_MODE = 0o400
 """For a file that processes map, so that nobody writes it in place."""
 CAN_SWAP_LINKS = True

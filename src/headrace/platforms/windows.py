@@ -136,7 +136,6 @@ def peak_memory() -> int | None:
 
 # Files
 
-READ_BYTES = os.O_RDONLY | os.O_BINARY
 SEALED_MODE = 0o600  # a read-only file could not be removed
 CAN_SWAP_LINKS = False
 

@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from headrace.artifact.cache import source
 from headrace.artifact.cache.entry import VERSION, DamagedEntry, Entry, Substitute, Writer
-from headrace.artifact.cache.keys import source_is_unchanged
 from headrace.errors import InvalidArgumentError
 from headrace.platforms import system
 
@@ -106,7 +106,7 @@ class Folder:
 
     def write(self, name: str, fill: Callable[[Writer], None]) -> bool:
         """There is no fsync: the checksums show what a crash has torn."""
-        if not self.is_writable() or not source_is_unchanged():
+        if not self.is_writable() or not source.is_unchanged():
             return False
         return self.store(name, lambda file: fill(Writer(file, name, self.limit)))
 

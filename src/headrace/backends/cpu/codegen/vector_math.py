@@ -32,6 +32,8 @@ _SIN = (-0.16666667, 0.008333331, -0.00019840868, 2.7525384e-06, -2.3888907e-08)
 _LN2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _SQRT_HALF_BITS = 0x3F3504F3
+_TWO_OVER_PI = 0xA2F983_6E4E44_1529FC_2757D1_F534DD_C0DB62_95993C_439041  # after the point
+_WIDE_ROUNDER = 1.5 * 2**52
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _SMALLEST_EXP, _LARGEST_EXP = -87.33654, 88.72283
 
@@ -152,30 +154,52 @@ def erfc(x: Reg) -> Reg:
     return f.select(x < 0.0, 2.0 - tail, tail)
 
 
-def _sine(x: Reg, quarter_turns: int, slow: str) -> Reg:
-    """sin(x + quarter_turns * pi / 2), reduced by pi in float64. Huge arguments go to libm."""
-    f = x.f
-    wide, rounder = f.cast("fpext", x, "double"), 1.5 * 2**52
-    shifted = f.fma(wide, 1 / math.pi, quarter_turns / 2) + rounder
-    n = shifted - rounder - quarter_turns / 2
+def _sine(x: Reg, quarter_turns: int) -> Reg:
+    """sin(x + quarter_turns * pi / 2), reduced by pi in float64."""
+    f, wide = x.f, x.f.cast("fpext", x, "double")
+    shifted = f.fma(wide, 1 / math.pi, quarter_turns / 2) + _WIDE_ROUNDER
+    n = shifted - _WIDE_ROUNDER - quarter_turns / 2
     pi_high = 3.1415926553308964  # 30 bits of pi
-    r = f.cast("fptrunc", f.fma(n, 1.7411031391008332e-09, f.fma(n, -pi_high, wide)), "float")
-    sign = f.cast("trunc", f.cast("bitcast", shifted, "i64"), "i32") << 31
-    quick = _float(_bits(f.fma(polynomial(r * r, _SIN) * (r * r), r, r)) ^ sign)
+    r = f.fma(n, 1.7411031391008332e-09, f.fma(n, -pi_high, wide))
+    quick = _reduced_sine(r, f.cast("bitcast", shifted, "i64"))
     if not quarter_turns:
         quick = f.select(f.compare("eq", x, 0.0), x, quick)
-    return _with_exceptions(quick, f.intrinsic("fabs", x) > 1e6, slow, x)
+    is_huge = f.intrinsic("fabs", x) > 1e6
+    return _with_exceptions(quick, is_huge, lambda: _huge_sine(wide, quarter_turns))
 
 
-def _with_exceptions(quick: Reg, is_rare: Reg, name: str, *operands: Reg) -> Reg:
-    """`quick`, except in the rare lanes, which a function of libm serves."""
+def _reduced_sine(wide: Reg, half_turns: Reg) -> Reg:
+    f, r = wide.f, wide.f.cast("fptrunc", wide, "float")
+    sign = f.cast("trunc", half_turns, "i32") << 31
+    return _float(_bits(f.fma(polynomial(r * r, _SIN) * (r * r), r, r)) ^ sign)
+
+
+def _huge_sine(wide: Reg, quarter_turns: int) -> Reg:
+    """Payne and Hanek's reduction, since some C libraries, as MinGW's, are far off here.
+
+    Each 24 bits of 1 / pi give an exact product, and one of 2^50 or more is an even integer.
+    """
+    f, rest = wide.f, wide - wide + quarter_turns / 2  # NaN for an infinity
+    half_turns = f.const(0, "i64", wide.lanes)
+    for position in range(1, _TWO_OVER_PI.bit_length() // 24 + 1):
+        digits = _TWO_OVER_PI >> (_TWO_OVER_PI.bit_length() - 24 * position) & 0xFFFFFF
+        term = wide * math.ldexp(digits, -24 * position - 1)
+        term = f.select(f.intrinsic("fabs", term) < 2.0**50, term, 0.0)
+        shifted = rest + term + _WIDE_ROUNDER
+        rest = term - (shifted - _WIDE_ROUNDER) + rest
+        half_turns ^= f.cast("bitcast", shifted, "i64")
+    return _reduced_sine(rest * math.pi, half_turns)
+
+
+def _with_exceptions(quick: Reg, is_rare: Reg, slow: Callable[[], Reg]) -> Reg:
+    """`quick`, except in the rare lanes. Only if there are any does `slow` run."""
     f, has_rare = quick.f, is_rare
     if is_rare.lanes > 1:
         has_rare = f.call(f"llvm.vector.reduce.or.{is_rare.mangled}", "i1", [is_rare])
     slot = f.alloca("float", quick.lanes)
     f.store(quick, slot)
     with f.when(has_rare):
-        f.store(f.select(is_rare, through_libm(name, *operands), quick), slot)
+        f.store(f.select(is_rare, slow(), quick), slot)
     return f.load(slot, "float", quick.lanes)
 
 
@@ -195,7 +219,8 @@ def power(x: Reg, y: Reg) -> Reg:
     quick = f.select(f.intrinsic("fabs", head) < _LARGEST_EXP, f.fma(rough, tail, rough), rough)
     is_zero = f.compare("eq", _bits(x), 0) & (y > 0.0)
     is_plain = (x > 0.0) & (x < math.inf) & (f.intrinsic("fabs", y) < math.inf)
-    return _with_exceptions(f.select(is_zero, 0.0, quick), ~(is_plain | is_zero), "pow", x, y)
+    quick = f.select(is_zero, 0.0, quick)
+    return _with_exceptions(quick, ~(is_plain | is_zero), lambda: through_libm("pow", x, y))
 
 
 def atan2(y: Reg, x: Reg) -> Reg:
@@ -237,6 +262,6 @@ FUNCTIONS: dict[str, Callable[..., Reg]] = {
     "erfc": erfc,
     "pow": power,
     "atan2": atan2,
-    "sin": lambda x: _sine(x, 0, "sin"),
-    "cos": lambda x: _sine(x, 1, "cos"),
+    "sin": lambda x: _sine(x, 0),
+    "cos": lambda x: _sine(x, 1),
 }
