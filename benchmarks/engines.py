@@ -52,6 +52,11 @@ def xla(model: Path, inputs: Tensors) -> Run:
     return tensorflow(model, inputs, jit=True)
 
 
+def _is_published(model: Path, suffix: str) -> bool:
+    """tf2onnx cannot convert BERT's GELU, so ONNX Runtime's int8 starts from a published export."""
+    return (model.parent.name, suffix) == ("bert", ".int8.onnx")
+
+
 def onnxruntime(model: Path, inputs: Tensors, suffix: str = ".onnx") -> Run:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime as ort
@@ -59,6 +64,9 @@ def onnxruntime(model: Path, inputs: Tensors, suffix: str = ".onnx") -> Run:
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = usable_cores(), 4
     session = ort.InferenceSession(model.with_suffix(suffix), options)
+    if _is_published(model, suffix):
+        ids, mask = (inputs[name].astype("int64") for name in ("ids", "mask"))
+        inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
     feeds = {k: x.astype(str).astype(object) if x.dtype == object else x for k, x in inputs.items()}
     return lambda: session.run(None, feeds)[0]
 
@@ -101,7 +109,9 @@ ENGINES = FLOAT32 | NARROW
 
 
 def applies(engine: str, folder: Path) -> bool:
-    """CTranslate2 runs only the architectures that it was written for."""
+    """CTranslate2 runs only the architectures that it was written for, and is their peer."""
+    if engine in ("onnxruntime_int8", "litert_int8"):
+        return folder.name not in generation.TASKS
     return not engine.startswith("ctranslate2") or folder.name in generation.TASKS
 
 
@@ -111,9 +121,14 @@ def convert(engine: str, model: Path) -> None:
         out = model.with_suffix(".onnx")
         how = ["-m", "tf2onnx.convert", "--opset", "18", "--saved-model", model, "--output", out]
     elif engine == "onnxruntime_int8":
-        convert("onnxruntime", model)
-        out = model.with_suffix(".int8.onnx")
-        how = ["-c", _QUANTIZE_ONNX, model.with_suffix(".onnx"), out]
+        source, out = model.with_suffix(".onnx"), model.with_suffix(".int8.onnx")
+        if _is_published(model, ".int8.onnx"):
+            from huggingface_hub import hf_hub_download
+
+            source = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+        else:
+            convert("onnxruntime", model)
+        how = ["-c", _QUANTIZE_ONNX, source, out]
     elif engine.startswith("litert"):
         out = model.with_suffix(".int8.tflite" if engine in NARROW else ".tflite")
         how = ["-c", _TO_TFLITE, model, out]

@@ -77,3 +77,13 @@ def test_of_equal_columns_the_first_wins():
 )
 def test_a_product_whose_other_columns_matter_is_computed_whole(build):
     assert not is_screened(build, [normal(2, TERMS)], [normal(TERMS, COLUMNS)])
+
+
+def test_through_a_slice_of_the_rows():
+    def last(b, x, w):
+        return b.reduce("argmax", b.slice_axis(b.dot(x, w), 0, 1, 2), [1])
+
+    inputs, weights = [normal(3, TERMS)], [near_ties()]
+    assert is_screened(last, inputs, weights)
+    got, want = (run(last, inputs, weights, x) for x in (None, ReferenceBackend()))
+    np.testing.assert_array_equal(got, want)

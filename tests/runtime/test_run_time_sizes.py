@@ -267,3 +267,20 @@ def test_a_loop_does_not_copy_its_growing_state(tmp_path, name):
     copies = [step for body in bodies for step in all_steps(body) if isinstance(step, Copy)]
     assert bodies
     assert not any(sizes.computed(copy.source.size) for copy in copies)
+
+
+@pytest.mark.parametrize(("dropped", "is_fixed"), [(0, True), (2, False)])
+def test_the_last_row_of_state_that_cannot_empty_has_a_fixed_size(tmp_path, dropped, is_fixed):
+    def model(x):
+        def step(_, state):
+            return tf.concat([state, tf.tanh(state[-1:] @ tf.ones([4, 4]))], 0)[dropped:]
+
+        return loop(x, x[:5], step, [None, 4])
+
+    signature = serving(tmp_path, model, x=floats(9, 4))
+    signature._session.settings.keep_programs = True
+    for x in ROWS:
+        assert_close(signature(x=x)["out"], model(tf.constant(x)))
+    (program,) = signature._log.programs
+    products = [x.results[0] for x in program.body.walk() if x.op == "dot"]
+    assert {sizes.is_static(x.shape) for x in products} == {is_fixed}

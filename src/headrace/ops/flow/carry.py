@@ -111,12 +111,15 @@ class LoopSizes:
     """The types of a loop's state, in which each size that changes is a symbol.
 
     Sizes that start alike and change alike, such as those of a model's caches, share one.
+    One that starts above 0 is assumed to stay so, until the body fails to prove it. Then the last
+    row of a growing tensor, say, has a fixed size.
     """
 
     def __init__(self, b: Builder, initial: Sequence[Value]) -> None:
         self._b, self.types = b, list(initial)
         self.binds: list[Sym] = []
         self.starts: list[Size] = []
+        self._may_empty = False
 
     def changes(self, ends: Sequence[Value]) -> dict[tuple[int, int], Size]:
         """By part and axis, the next value of each size that varies. To be asked in the body."""
@@ -135,13 +138,19 @@ class LoopSizes:
             now = self.types[position].shape[axis]
             groups.setdefault((str(now), str(then)), []).append((position, axis))
         if len(groups) == len(self.binds):
-            return [changes[places[0]] for places in groups.values()]
+            following = [changes[places[0]] for places in groups.values()]
+            pairs = zip(self.binds, following)
+            if not any(sizes.low(now) > max(sizes.low(then), 0) for now, then in pairs):
+                return following
+            self._may_empty = True
         start_of = {symbol.key: start for symbol, start in zip(self.binds, self.starts)}
         shapes, self.binds, self.starts = [list(x.shape) for x in self.types], [], []
         for places in groups.values():
             now = shapes[places[0][0]][places[0][1]]
-            self.binds.append(_symbol_for(self._b, [now, changes[places[0]]], differ))
-            self.starts.append(start_of.get(str(now), now))
+            start, then = start_of.get(str(now), now), changes[places[0]]
+            is_filled = not self._may_empty and min(sizes.low(start), sizes.low(then)) > 0
+            self.binds.append(_symbol_for(self._b, [now, then], differ, low=int(is_filled)))
+            self.starts.append(start)
             for position, axis in places:
                 shapes[position][axis] = self.binds[-1]
         self.types = [self._b.placeholder(x.dtype, tuple(s)) for x, s in zip(self.types, shapes)]

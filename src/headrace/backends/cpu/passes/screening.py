@@ -39,7 +39,8 @@ def _rising_operands(x: Value) -> tuple[Value, ...]:
         return x.operands[1:]
     if x.op in ("mul", "div"):
         return x.operands[:1] if 0 < (splat(x.operands[1]) or 0) < math.inf else ()
-    keeps_rows = x.op == "reshape" and sizes.same_shape(x.shape[-1:], x.operands[0].shape[-1:])
+    is_view = x.op == "reshape" or (x.op == "slice" and x.attrs["steps"][-1:] == (1,))
+    keeps_rows = is_view and sizes.same_shape(x.shape[-1:], x.operands[0].shape[-1:])
     return x.operands[:1] if x.op == "sub" or keeps_rows else ()
 
 
