@@ -33,11 +33,12 @@ def _cell(result: dict) -> str:
 
 
 def table(results: Results) -> str:
-    head = ["Workload", *NAMES.values(), "Over the fastest", "Memory over TensorFlow's"]
+    raced = [name for name in NAMES if any(name in engines for engines in results.values())]
+    head = ["Workload", *map(NAMES.get, raced), "Over the fastest", "Memory over TensorFlow's"]
     lines = [" | ".join(head), "|".join(["---", *["--:"] * (len(head) - 1)])]
     families: dict[str, list[float]] = {}
     for workload, engines in results.items():
-        cells = [_cell(engines[name]) if name in engines else "" for name in NAMES]
+        cells = [_cell(engines[name]) if name in engines else "" for name in raced]
         ratio = fastest_peer(engines)[1]
         memory = engines["headrace"]["megabytes"] / engines["tensorflow"]["megabytes"]
         lines.append(" | ".join([workload, *cells, f"{ratio:.2f}x", f"{memory:.2f}x"]))

@@ -1,5 +1,6 @@
 import dataclasses
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -125,7 +126,9 @@ def test_explain_reports_up_to_a_failed_assertion(cli, saved):
     [("graph", "= Softplus("), ("ir", "log1p("), ("llvm", "define "), ("asm", ".globl")],
 )
 def test_emit(cli, saved, stage, mark):
-    assert mark in cli("explain", saved, "--emit", stage).out
+    shown = cli("explain", saved, "--emit", stage).out
+    assert mark in shown
+    assert not re.search("(?i)PartitionedCall/matmul", shown)
 
 
 @pytest.fixture

@@ -44,7 +44,7 @@ def test_thin_products_of_one_input_are_one_product():
 
 
 def test_softmax_is_one_pass_with_no_stored_temporary():
-    (rows,) = planned(softmax, [normal(6, 70)])
+    (rows,) = planned(softmax, [normal(600, 70)])
     assert isinstance(rows, Rows)
     assert sorted(buffer.size for buffer in rows.private) == [1, 1, 70]
 

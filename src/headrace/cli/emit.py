@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from headrace import dtypes
+from headrace.cli.output import short_name
 from headrace.errors import InvalidArgumentError, printable
 from headrace.graph.model import ARGUMENT, Function, FunctionRef
 from headrace.graph.traversal import reachable_nodes, topological_order
@@ -19,6 +22,7 @@ from headrace.runtime.session import Session
 STAGES = ("graph", "ir", "llvm", "asm")
 
 _SHOWN_ELEMENTS = 8
+_NODE = re.compile(r"(?<=  # ')[^']*")
 
 
 def texts_of(
@@ -30,7 +34,7 @@ def texts_of(
         reached = (function for function, _ in reachable_nodes(main, session.graph.library))
         return ["\n".join(map(printable, _lines(f))) + "\n" for f in dict.fromkeys(reached)]
     if stage == "ir":
-        return [to_text(program) for program in programs]
+        return [_NODE.sub(lambda x: short_name(x[0]), to_text(program)) for program in programs]
     from headrace.backends.cpu.backend import NativeBackend
     from headrace.backends.cpu.codegen import toolchain
 
@@ -42,13 +46,21 @@ def texts_of(
 
 
 def _lines(function: Function) -> Iterator[str]:
+    nodes = list(topological_order(function))
+    counts = Counter(short_name(node.name) for node in nodes)
+
+    def shown(edge: object, mark: str = "") -> str:
+        """Short, unless another node would then have the same name."""
+        short = short_name(str(edge))
+        return mark + (short if counts[short.partition(":")[0]] == 1 else str(edge))
+
     yield f"function {function.name}({', '.join(function.arguments)}) {{"
-    for node in topological_order(function):
+    for node in nodes:
         if node.op != ARGUMENT:
-            operands = [*map(str, node.inputs), *(f"^{name}" for name in node.controls)]
+            operands = [*map(shown, node.inputs), *(shown(name, "^") for name in node.controls)]
             operands += (f"{k}={_attr(node.attrs[k])}" for k in node.attrs if k[:1] != "_")
-            yield f"  {node.name} = {node.op}({', '.join(operands)})"
-    ends = [*map(str, function.results), *(f"^{name}" for name in function.control_results)]
+            yield f"  {shown(node.name)} = {node.op}({', '.join(operands)})"
+    ends = [*map(shown, function.results), *(shown(x, "^") for x in function.control_results)]
     yield f"  return {', '.join(ends)}"
     yield "}"
 
