@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -54,9 +53,9 @@ class Runner:
         if threads < 2 or not self._job.is_pure or file.form not in (CSV, PARQUET):
             yield from map(self.answer, chunks)
             return
-        kernels = {0: lambda given: [self.answer(*given)]}
-        with contextlib.closing(Overlap(kernels, threads, NO_DEADLINE)) as overlap:
-            ahead: deque[Chunk] = deque()
+        overlap = Overlap({0: lambda given: [self.answer(*given)]}, threads, NO_DEADLINE)
+        ahead: deque[Chunk] = deque()
+        try:
             for chunk in chunks:
                 overlap.announce(0, [chunk])
                 ahead.append(chunk)
@@ -64,6 +63,8 @@ class Runner:
                     yield from overlap.run(0, [ahead.popleft()])
             while ahead:
                 yield from overlap.run(0, [ahead.popleft()])
+        finally:
+            overlap.finish()  # a thread that is inside pyarrow when Python exits would abort it
 
     def answer(self, chunk: Chunk) -> Answer:
         job = self._job

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from queue import SimpleQueue
 from threading import Thread
@@ -103,6 +103,11 @@ class Overlap:
         """Work that has begun runs to its end, but nobody waits for it."""
         while self._jobs:
             self._jobs.pop().withdraw()
+
+    def finish(self) -> None:
+        """As `close`, but it waits for the work that has begun."""
+        wait([job.future for job in self._jobs if job.future and not job.future.cancel()])
+        self._jobs.clear()
 
     def _claim(self, number: int, inputs: Sequence[Any]) -> _Job | None:
         """Takes it out of the queue, with those of the iterations that the program skipped."""
