@@ -149,7 +149,7 @@ def test_a_damaged_parquet_file_is_named(cli, priced):
 def test_chunks_that_run_side_by_side_keep_their_order_and_their_errors(cli, priced):
     lines = ["id,price,city", *(f"{i},{i},{'x' * (i % 5 + 1)}" for i in range(2000))]
     Path("rows.csv").write_text("\n".join(lines))
-    options = "--batch=rows.csv", "--batch-size=2", "--threads=3", "--keep-columns=id", "-o"
+    options = "--batch", "rows.csv", "--batch-size=2", "--threads=3", "--keep-columns=id", "-o"
     cli("run", priced, *options, "scores.csv")
     assert cells("scores.csv")[1:] == [[str(i), str(2 * i + i % 5 + 1)] for i in range(2000)]
     lines[1000], lines[1100] = "0,bad,x", "0,worse,x"
