@@ -10,7 +10,7 @@ from headrace.errors import DataLossError, InvalidArgumentError, ResourceExhaust
 from headrace.formats.filesystem.files import translate_os_errors
 from headrace.formats.filesystem.snapshot import Readable
 
-BLOCK_SIZE = 1 << 18
+BLOCK_SIZE = 1 << 19
 WINDOW_BITS = {"ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS + 16}
 
 MAX_INFLATED_BYTES = 1 << 30

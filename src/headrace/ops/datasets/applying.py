@@ -33,6 +33,9 @@ _MAX_FALSE_ALARMS = 2
 
 _SHORT_PIECE = 16
 
+# A call for one batch of small elements would take less time than the Python around it.
+_BYTES_AT_ONCE, _MOST_ROWS = 1 << 19, 4096
+
 Form = tuple[FunctionRef, Sequence[bool]]
 """A vectorised function, and which of its results are ragged."""
 
@@ -71,13 +74,15 @@ class UserFunction:
         least = min(filter(None, map(heavy_from, ops)), default=math.inf)
         return 0 if "ReadFile" in ops and least < math.inf else least
 
+    @property
+    def is_pure(self) -> bool:
+        return self.context.host.runs_side_by_side(self._function)
+
     def piece_length(self, chunk: Chunk) -> int:
         """Heavy elements gain nothing from a batch, except that a program decodes ahead in one."""
         if chunks.size_in_bytes(chunk) < self._heavy_from * (count := chunks.length(chunk)):
             return count
-        return (
-            1 if self.context.host.runs_side_by_side(self._function) else min(count, _SHORT_PIECE)
-        )
+        return 1 if self.is_pure else min(count, _SHORT_PIECE)
 
     def form_for(self, chunk: Chunk) -> Form | None:
         if not self.context.host.function(self._function).results:
@@ -135,6 +140,7 @@ class Applied(Reader):
         """Elements to go through one at a time."""
         self._of_singles: Iterator[list[Any]] = iter(())
         self._failure_unexplained = False
+        self._reads_ahead, self._rows_at_once = source.is_in_memory and function.is_pure, 0
 
     def produce(self, wanted: int) -> Chunk | None:
         while not self._results and not self._single:
@@ -142,7 +148,7 @@ class Applied(Reader):
             self._failure_unexplained = False
             if self._pieces:
                 self._finish(self._pieces.popleft())
-            elif chunk := self._source.fill(wanted):
+            elif chunk := self._source.fill(wanted * max(self._rows_at_once // wanted, 1)):
                 self._start(chunk)
             else:
                 return None
@@ -174,6 +180,9 @@ class Applied(Reader):
             self._failure_unexplained = True
             self._one_by_one(piece)
             return
+        if self._reads_ahead:
+            size = sum(map(chunks.size_in_bytes, [piece, *results]))
+            self._rows_at_once = min(_BYTES_AT_ONCE * chunks.length(piece) // size, _MOST_ROWS)
         if not self._keeps_input or len(results) == 1:
             self._results += [results[0] + piece] if self._keeps_input else results
         else:

@@ -29,6 +29,9 @@ INTERRUPTIONS = (CancelledError, DeadlineExceededError)
 class Reader(ABC):
     """An error takes the place of one element: those before it come first, and more may follow."""
 
+    is_in_memory = False
+    """Whether reading ahead costs next to nothing, and has no effect."""
+
     def __init__(self) -> None:
         self._held: deque[Chunk | Error] = deque()
         self._wanted = 1

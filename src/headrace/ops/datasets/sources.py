@@ -24,7 +24,7 @@ from headrace.ops.sparse.packing import rows_of_sparse
 
 def of_chunk(chunk: Chunk) -> Dataset:
     count = chunks.length(chunk)
-    return Dataset(lambda: Listed(iter([chunk] if count else [])), count)
+    return Dataset(lambda: _Stored(iter([chunk] if count else [])), count)
 
 
 @host_kernel("TensorDataset", harmless=True)
@@ -55,7 +55,13 @@ def sparse_slices(indices: Array, values: Array, shape: Array) -> Dataset:
     return Dataset(lambda: Listed(iter(rows)), len(rows))
 
 
+class _Stored(Listed):
+    is_in_memory = True
+
+
 class _Range(Reader):
+    is_in_memory = True
+
     def __init__(self, numbers: range, dtype: DType) -> None:
         super().__init__()
         self._rest, self._dtype = numbers, dtype
