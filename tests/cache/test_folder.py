@@ -11,6 +11,7 @@ from headrace import dtypes
 from headrace.artifact.cache import entry, keys, source
 from headrace.artifact.cache.folder import Folder, configured_folder
 from headrace.mapping import mapped_file
+from headrace.platforms import system
 
 LARGE = np.arange(1 << 13, dtype=np.float32)
 
@@ -51,7 +52,7 @@ def test_damage_anywhere_is_noticed(folder):
     for content in (b"", sound[:9], sound[:-1], sound + b"\0", *flipped):
         path.unlink(missing_ok=True)
         path.write_bytes(content)
-        path.chmod(0o400)
+        path.chmod(system.SEALED_MODE)
         assert folder.get("x") is None
         assert not path.exists()
 
