@@ -62,7 +62,11 @@ def main(arguments: list[str]) -> int:
     if missing:
         print(f"Skipped the tests for Windows, which need {' and '.join(missing)}.")
         return 0
-    _install()
+    try:
+        _install()
+    except subprocess.CalledProcessError as problem:
+        print(f"Skipped the tests for Windows, whose Python could not be installed: {problem}")
+        return 0
     environment = os.environ | {
         "WINEPREFIX": str(FOLDER / "wine"),
         "WINEDEBUG": "-all",
