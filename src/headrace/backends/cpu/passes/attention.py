@@ -127,7 +127,7 @@ class _Attention(Rewriter):
 
 
 def _is_spread(x: Value, depth: int = 12) -> bool:
-    """Whether it is made from broadcasts alone, as a mask is, so that it need never be whole."""
+    """Whether a broadcast goes into it, as into a mask, so that its sources may be far smaller."""
     if x.op == "broadcast" or base_of(x).op == "iota":
         return True
     is_light = x.op in primitives.ELEMENTWISE or x.op in ("reshape", "transpose", "stretch")
