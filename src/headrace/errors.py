@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import IntEnum
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -14,8 +15,29 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
+class StatusCode(IntEnum):
+    """TensorFlow's and gRPC's numbers, for callers that cannot catch an exception."""
+
+    OK = 0
+    CANCELLED = 1
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    ALREADY_EXISTS = 6
+    PERMISSION_DENIED = 7
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    OUT_OF_RANGE = 11
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+    DATA_LOSS = 15
+
+
 class Error(Exception):
     """The base of every error that headrace raises."""
+
+    _code = StatusCode.INTERNAL
 
     node: str | None = None
     """The graph node at fault, where there is one."""
@@ -38,41 +60,61 @@ class Error(Exception):
 class CancelledError(Error):
     """The call was cancelled."""
 
+    _code = StatusCode.CANCELLED
+
 
 class InvalidArgumentError(Error):
     """An input, shape, index or attribute is wrong, or an assertion in the model failed."""
+
+    _code = StatusCode.INVALID_ARGUMENT
 
 
 class DeadlineExceededError(Error):
     """The call ran past its timeout."""
 
+    _code = StatusCode.DEADLINE_EXCEEDED
+
 
 class NotFoundError(Error):
     """A file, signature, tensor or key does not exist."""
+
+    _code = StatusCode.NOT_FOUND
 
 
 class AlreadyExistsError(Error):
     """What was to be created exists already."""
 
+    _code = StatusCode.ALREADY_EXISTS
+
 
 class PermissionDeniedError(Error):
     """The model asked for a file that it may not read or write."""
+
+    _code = StatusCode.PERMISSION_DENIED
 
 
 class ResourceExhaustedError(Error):
     """A tensor does not fit in memory, or calls nest too deeply."""
 
+    _code = StatusCode.RESOURCE_EXHAUSTED
+
 
 class FailedPreconditionError(Error):
     """State is not as the op needs it, such as a variable that was never initialised."""
+
+    _code = StatusCode.FAILED_PRECONDITION
 
 
 class OutOfRangeError(Error):
     """An iterator or counter ran past its end."""
 
+    _code = StatusCode.OUT_OF_RANGE
+
 
 class UnimplementedError(Error):
     """The call needs an op or a feature that headrace does not have."""
+
+    _code = StatusCode.UNIMPLEMENTED
 
 
 class InternalError(Error):
@@ -81,6 +123,8 @@ class InternalError(Error):
 
 class DataLossError(Error):
     """A file is cut short or damaged."""
+
+    _code = StatusCode.DATA_LOSS
 
 
 class OpInternalError(InternalError):
@@ -105,6 +149,12 @@ PYTHON_ERRORS = (
 # NumPy has no class of its own for a shape that it cannot hold.
 _TOO_LARGE = ("array is too big", "iterator is too large", "Maximum allowed")
 _TOO_MANY_AXES = ("maximum supported dimension", "number of dimensions must be within")
+
+
+def status_code(kind: type[BaseException]) -> StatusCode:
+    if issubclass(kind, Error):
+        return kind._code
+    return StatusCode.RESOURCE_EXHAUSTED if issubclass(kind, MemoryError) else StatusCode.INTERNAL
 
 
 def without_node(error: Error) -> str:

@@ -26,7 +26,7 @@ from headrace.backends.cpu.c_abi.c_function import (
 from headrace.backends.cpu.c_abi.exports import call_system
 from headrace.backends.cpu.c_abi.failures import emit_failures
 from headrace.backends.cpu.c_abi.handle import Handle
-from headrace.backends.cpu.c_abi.interface import Library, Status
+from headrace.backends.cpu.c_abi.interface import Library
 from headrace.backends.cpu.c_abi.weights_file import WeightsFile
 from headrace.backends.cpu.codegen.assembler import Reg
 from headrace.backends.cpu.codegen.convention import (
@@ -38,6 +38,7 @@ from headrace.backends.cpu.codegen.convention import (
 )
 from headrace.backends.cpu.codegen.conversions import memory_kind, resize
 from headrace.backends.cpu.compiler import Generated, admission_of
+from headrace.errors import StatusCode
 from headrace.ir.core import SIZE_LIMIT, Role
 from headrace.state.resources import Variable
 
@@ -75,7 +76,7 @@ class Dispatcher:
         self._handle, inputs, self._outputs, _ = f.parameters
         self._context = field(self._handle, Handle.CONTEXT)
         if method.inputs:
-            f.fail_if(is_null(inputs), Status.INVALID_ARGUMENT, "the argument 'inputs' is NULL")
+            f.fail_if(is_null(inputs), StatusCode.INVALID_ARGUMENT, "the argument 'inputs' is NULL")
         self._inputs: list[_View] = []
         for tensor in method.inputs:
             shape = [get(inputs, 1 + axis) for axis in range(len(tensor.shape))]
@@ -92,8 +93,12 @@ class Dispatcher:
         for number, guard in enumerate(programs[0].executable.guards.guards, 1):
             if guard in self._method.conditions:
                 problem = literal(self._method.describe(guard))
-                f.fail_if(f.compare("eq", refusals[0], number), Status.INVALID_ARGUMENT, problem)
-        f.fail(Status.RESOURCE_EXHAUSTED, "the call needs a tensor that is over the limit on sizes")
+                f.fail_if(
+                    f.compare("eq", refusals[0], number), StatusCode.INVALID_ARGUMENT, problem
+                )
+        f.fail(
+            StatusCode.RESOURCE_EXHAUSTED, "the call needs a tensor that is over the limit on sizes"
+        )
         return f.module.add("dispatcher", f.finish())
 
     def _check_input(self, tensor: Tensor, given: _View) -> None:
@@ -105,12 +110,14 @@ class Dispatcher:
         wanted = ", ".join("?" if n is None else str(n) for n in tensor.shape)
         got = f"[{', '.join(['%lld'] * len(shape))}]"
         problem = f"{name} must have shape [{wanted}], not {got}"
-        f.fail_if(is_wrong, Status.INVALID_ARGUMENT, problem, *shape)
+        f.fail_if(is_wrong, StatusCode.INVALID_ARGUMENT, problem, *shape)
         is_huge = extent * tensor.dtype.itemsize > MAX_BYTES
-        f.fail_if(is_huge, Status.INVALID_ARGUMENT, f"{name} is too large: {got}", *shape)
+        f.fail_if(is_huge, StatusCode.INVALID_ARGUMENT, f"{name} is too large: {got}", *shape)
         problem = f"the call needs {name} to have under {SIZE_LIMIT} elements, not {got}"
-        f.fail_if(extent >= SIZE_LIMIT, Status.RESOURCE_EXHAUSTED, problem, *shape)
-        f.fail_if(is_null(data) & (given.size > 0), Status.INVALID_ARGUMENT, f"{name} has no data")
+        f.fail_if(extent >= SIZE_LIMIT, StatusCode.RESOURCE_EXHAUSTED, problem, *shape)
+        f.fail_if(
+            is_null(data) & (given.size > 0), StatusCode.INVALID_ARGUMENT, f"{name} has no data"
+        )
 
     def _try(self, program: Shipped) -> Reg:
         """Runs it and leaves, or else gives the number of the guard that failed."""
@@ -121,7 +128,7 @@ class Dispatcher:
         status = f.call(admission_of(program.entry), "i64", [sizes])
         with f.when(f.compare("eq", status, OUT_OF_MEMORY)):
             problem = "the call needs about %.3g bytes of memory"
-            f.fail(Status.RESOURCE_EXHAUSTED, problem, get(sizes, 0, "double"))
+            f.fail(StatusCode.RESOURCE_EXHAUSTED, problem, get(sizes, 0, "double"))
         with f.when(f.compare("eq", status, 0)):
             self._call(program, sizes)
         return status
@@ -159,7 +166,7 @@ class Dispatcher:
         ]
         for position, value in enumerate(x for data, shape in outputs for x in (data, *shape)):
             put(self._outputs, position, value)
-        f.leave(Status.OK)
+        f.leave(StatusCode.OK)
 
     def _arguments(self, parameter: Parameter) -> list[Reg]:
         f, source = self.f, parameter.source

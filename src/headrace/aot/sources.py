@@ -11,7 +11,8 @@ from headrace import dtypes
 from headrace.aot.c_names import element_type, identifiers, quoted
 from headrace.aot.lowering import Method, Tensor, states_of
 from headrace.aot.systems import System
-from headrace.backends.cpu.c_abi.interface import MESSAGE_BYTES, Status
+from headrace.backends.cpu.c_abi.interface import MESSAGE_BYTES
+from headrace.errors import StatusCode
 from headrace.runtime.feeds import describe
 from headrace.runtime.warm_up import typical_shape
 
@@ -22,7 +23,8 @@ def _to_link(name: str, system: System) -> str:
 
 def header(name: str, target: str, system: System, methods: Sequence[Method]) -> str:
     upper = name.upper()
-    statuses = ",\n".join(f"    {upper}_{status.name} = {status.value}" for status in Status)
+    codes = (code for code in StatusCode if code is not StatusCode.UNAVAILABLE)  # a server's
+    statuses = ",\n".join(f"    {upper}_{code.name} = {code.value}" for code in codes)
     variables = "".join(
         f"\n *   {quoted(state.name)}: {describe(state.dtype, state.content.shape)}"
         for state in states_of(methods)

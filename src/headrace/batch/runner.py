@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -54,15 +53,11 @@ class Runner:
             yield from map(self.answer, chunks)
             return
         overlap = Overlap({0: lambda given: [self.answer(*given)]}, threads, NO_DEADLINE)
-        ahead: deque[Chunk] = deque()
         try:
-            for chunk in chunks:
-                overlap.announce(0, [chunk])
-                ahead.append(chunk)
-                if len(ahead) > threads:
-                    yield from overlap.run(0, [ahead.popleft()])
-            while ahead:
-                yield from overlap.run(0, [ahead.popleft()])
+            for outcome in overlap.run_each(0, ([chunk] for chunk in chunks), threads):
+                if isinstance(outcome, Error):
+                    raise outcome
+                yield from outcome
         finally:
             overlap.finish()  # a thread that is inside pyarrow when Python exits would abort it
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -99,6 +100,20 @@ class Overlap:
             raise job.outcome
         return job.outcome
 
+    def run_each(
+        self, number: int, calls: Iterable[Sequence[Any]], ahead: int
+    ) -> Iterator[_Outcome]:
+        """In order, with so many announced `ahead` of the one that runs."""
+        waiting: deque[Sequence[Any]] = deque()
+        run = functools.partial(self.run, number)
+        for inputs in calls:
+            self.announce(number, inputs)
+            waiting.append(inputs)
+            if len(waiting) > ahead:
+                yield _outcome(run, waiting.popleft())
+        while waiting:
+            yield _outcome(run, waiting.popleft())
+
     def close(self) -> None:
         """Work that has begun runs to its end, but nobody waits for it."""
         while self._jobs:
@@ -131,41 +146,35 @@ class Overlap:
     def _run_another(self) -> bool:
         job = next((job for job in self._jobs[: self._window] if job.withdraw()), None)
         if job:
-            job.outcome = self._outcome(job.number, job.inputs)
+            job.outcome = _outcome(self._kernels[job.number], job.inputs)
         return job is not None
 
     def _work(self, number: int, inputs: Sequence[Any]) -> _Outcome:
         # A child that was forked now would find the locks of a library, or an import's, taken.
         with new_lock(), np.errstate(all="ignore"):
-            return self._outcome(number, inputs)
+            return _outcome(self._kernels[number], inputs)
 
-    def _outcome(self, number: int, inputs: Sequence[Any]) -> _Outcome:
-        try:
-            return self._kernels[number](inputs)
-        except Error as error:
-            return error
+
+def _outcome(kernel: HostKernel, inputs: Sequence[Any]) -> _Outcome:
+    try:
+        return kernel(inputs)
+    except Error as error:
+        return error
 
 
 def outcomes(
     kernel: HostKernel, calls: Sequence[Sequence[Any]], threads: int, deadline: Deadline
 ) -> Iterator[_Outcome]:
     """Of each call in turn. Once one has taken long, those after it are announced."""
-    announced, is_long = 0, False
-    with contextlib.closing(Overlap({0: kernel}, threads, deadline)) as overlap:
-        for number, inputs in enumerate(calls):
-            if is_long and threads > 1:
-                announced = max(announced, number + 1)
-                for later in calls[announced : number + min(2 * threads, MAX_AHEAD)]:
-                    overlap.announce(0, later)
-                    announced += 1
-            start = time.perf_counter()
-            outcome: _Outcome
-            try:
-                outcome = overlap.run(0, inputs)
-            except Error as error:
-                outcome = error
-            is_long = is_long or (number > 0 and time.perf_counter() - start > _LONG_SECONDS)
-            yield outcome
+    remaining = iter(calls)
+    for number, inputs in enumerate(remaining):
+        start = time.perf_counter()
+        outcome = _outcome(kernel, inputs)
+        is_long = number > 0 and time.perf_counter() - start > _LONG_SECONDS
+        yield outcome
+        if is_long and threads > 1:
+            with contextlib.closing(Overlap({0: kernel}, threads, deadline)) as overlap:
+                yield from overlap.run_each(0, remaining, min(2 * threads, MAX_AHEAD) - 1)
 
 
 def _are_same(a: Any, b: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import Self, TypeVar
 
 from headrace.backends.cpu.cores import usable_cores
 from headrace.dtypes import Array
+from headrace.errors import StatusCode
 from headrace.serving import metrics
 from headrace.serving.batching import Batcher
 from headrace.serving.config import Batching
@@ -17,7 +18,7 @@ from headrace.serving.manager import Choice, Manager
 from headrace.serving.options import Options
 from headrace.serving.runner import Runner
 from headrace.serving.servable import Endpoint, Servable
-from headrace.serving.status import Code, Status, TooLargeError, UnavailableError, log
+from headrace.serving.status import Status, TooLargeError, UnavailableError, log
 
 T = TypeVar("T")
 
@@ -73,10 +74,10 @@ class Visit:
             microseconds = (perf_counter() - self._start) * 1e6
             metrics.request_latency.observe((name, self._api, self._entrypoint), microseconds)
         elif isinstance(error, asyncio.CancelledError):
-            metrics.requests[name, Code.CANCELLED.name] += 1
+            metrics.requests[name, StatusCode.CANCELLED.name] += 1
         else:
             metrics.requests[name, (status := Status(error)).code.name] += 1
-            if status.code is Code.INTERNAL:
+            if status.code is StatusCode.INTERNAL:
                 log.error("%s on %r failed: %s", self._api, name, status.message)
 
     def require_fits(self, size: int) -> None:

@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
-from headrace.errors import Error, FailedPreconditionError, NotFoundError, printable
+from headrace.errors import Error, FailedPreconditionError, NotFoundError, StatusCode, printable
 from headrace.formats.filesystem.files import translate_os_errors
 from headrace.formats.filesystem.origin import numbered_versions
 from headrace.serving import loader, metrics
 from headrace.serving.config import Batching, ModelConfig, read_batching
 from headrace.serving.options import Options
 from headrace.serving.servable import Servable
-from headrace.serving.status import Code, Status, log
+from headrace.serving.status import Status, log
 
 _MAX_ENDED = 100
 _MAX_VERSION = 2**63 - 1
@@ -49,8 +49,8 @@ class Version:
     retry_at: float = 0.0
 
     @property
-    def code(self) -> Code:
-        return Status(self.error).code if self.error and not self.servable else Code.OK
+    def code(self) -> StatusCode:
+        return Status(self.error).code if self.error and not self.servable else StatusCode.OK
 
     @property
     def message(self) -> str:

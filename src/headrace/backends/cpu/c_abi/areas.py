@@ -5,13 +5,14 @@ An area is a `Block` record. In C a string is two fields, its address and its le
 
 from __future__ import annotations
 
-from headrace.backends.cpu.c_abi.interface import Status, fail
+from headrace.backends.cpu.c_abi.interface import fail
 from headrace.backends.cpu.codegen.convention import Block
 from headrace.backends.cpu.schedule.arena import ALIGNMENT
 from headrace.backends.cpu.system.aligned import allocate_aligned, free_aligned
 from headrace.backends.cpu.system.libc import memcpy
 from headrace.backends.cpu.system.portable import prefer_huge_pages
 from headrace.backends.cpu.system.raw import Address, CInt, field, get, put
+from headrace.errors import StatusCode
 from headrace.ir.core import SIZE_LIMIT
 from headrace.ir.strings import span_of, start_of
 
@@ -21,7 +22,7 @@ _HUGE_PAGE = 1 << 21
 def reserve(area: Address, size: int, error: Address) -> CInt:
     """The area's content is lost if it grows."""
     if size < get(area, Block.CAPACITY):
-        return Status.OK
+        return StatusCode.OK
     free_aligned(get(area, Block.DATA))
     unit = _HUGE_PAGE if size >= _HUGE_PAGE else ALIGNMENT
     capacity = (size + unit) & -unit
@@ -29,16 +30,18 @@ def reserve(area: Address, size: int, error: Address) -> CInt:
     put(area, Block.DATA, memory)
     put(area, Block.CAPACITY, capacity if memory else 0)
     if not memory:
-        return fail(error, Status.RESOURCE_EXHAUSTED, "the call needs %lld bytes of memory", size)
+        return fail(
+            error, StatusCode.RESOURCE_EXHAUSTED, "the call needs %lld bytes of memory", size
+        )
     if unit == _HUGE_PAGE:
         prefer_huge_pages(memory, capacity)
-    return Status.OK
+    return StatusCode.OK
 
 
 def keep(area: Address, source: Address, size: int, error: Address) -> CInt:
     """Copies a result out of a program's block, which the next run will use again."""
     status = reserve(area, size, error)
-    if status == Status.OK and size > 0:
+    if status == StatusCode.OK and size > 0:
         memcpy(get(area, Block.DATA), source, size)
     return status
 
@@ -52,9 +55,11 @@ def encode_strings(
         length = get(strings, 2 * i + 1)
         if length < 0 or length >= SIZE_LIMIT - total:
             problem = "the strings of input %s are over the limit of %lld bytes"
-            return fail(error, Status.RESOURCE_EXHAUSTED, problem, name, SIZE_LIMIT)
+            return fail(error, StatusCode.RESOURCE_EXHAUSTED, problem, name, SIZE_LIMIT)
         if length > 0 and not get(strings, 2 * i):
-            return fail(error, Status.INVALID_ARGUMENT, "string %lld of %s has no data", i, name)
+            return fail(
+                error, StatusCode.INVALID_ARGUMENT, "string %lld of %s has no data", i, name
+            )
         total += length
     status = reserve(area, 8 * count + total, error)
     if status:
@@ -66,7 +71,7 @@ def encode_strings(
         if end > start:
             memcpy(field(spans, count) + start, get(strings, 2 * i), end - start)
     put(area, Block.LENGTH, total)
-    return Status.OK
+    return StatusCode.OK
 
 
 def decode_strings(
@@ -79,4 +84,4 @@ def decode_strings(
     for i in range(count):
         put(get(area, Block.DATA), 2 * i, data + start_of(get(spans, i)))
         put(get(area, Block.DATA), 2 * i + 1, get(spans, i) >> 32)
-    return Status.OK
+    return StatusCode.OK

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.backends.cpu.c_abi.interface import Status, fail
+from headrace.backends.cpu.c_abi.interface import fail
 from headrace.backends.cpu.codegen.assembler import Function, Module, Number, Reg
 from headrace.backends.cpu.system.raw import to_word
+from headrace.errors import StatusCode
 
 
 class BaselineModule(Module):
@@ -42,7 +43,7 @@ class BaselineModule(Module):
 
 
 class CFunction(Function):
-    """It returns a `Status`. Its last parameter points to the room for a message, or is null."""
+    """It returns a status code. Its last parameter points to the room for a message, or is null."""
 
     module: BaselineModule
 
@@ -58,17 +59,19 @@ class CFunction(Function):
         self.module.declarations.add(f"declare i32 @{symbol}(ptr, ptr)")
         return Reg(self, f"@{symbol}", "ptr")
 
-    def fail_if(self, condition: Reg, status: Status | Reg, template: str, *values: Reg) -> None:
+    def fail_if(
+        self, condition: Reg, status: StatusCode | Reg, template: str, *values: Reg
+    ) -> None:
         """`template` is printf's, so text from a model goes through `literal`."""
         with self.when(condition):
             self.fail(status, template, *values)
 
-    def fail(self, status: Status | Reg, template: str | Reg, *values: Reg) -> None:
+    def fail(self, status: StatusCode | Reg, template: str | Reg, *values: Reg) -> None:
         text = self.string(template) if isinstance(template, str) else template
         fail.emit(self, to_word(self.error), self.const(0), to_word(text), *values)
         self.leave(status)
 
-    def leave(self, status: Status | Reg) -> None:
+    def leave(self, status: StatusCode | Reg) -> None:
         self.do(f"ret {status if isinstance(status, Reg) else f'i32 {status.value}'}")
         self.start(self.fresh("unreached"))
 

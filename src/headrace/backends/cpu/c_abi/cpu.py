@@ -5,10 +5,9 @@ from __future__ import annotations
 import platform
 
 from headrace.backends.cpu.c_abi.c_function import BaselineModule, CFunction
-from headrace.backends.cpu.c_abi.interface import Status
 from headrace.backends.cpu.codegen.assembler import Reg
 from headrace.backends.cpu.target import Target, host_target
-from headrace.errors import InvalidArgumentError
+from headrace.errors import InvalidArgumentError, StatusCode
 
 SYSTEMS = {"linux": "unknown-linux-gnu", "windows": "pc-windows-gnu", "macos": "apple-macosx11.0"}
 """With the end of each one's triple."""
@@ -90,11 +89,11 @@ def emit_cpu_test(module: BaselineModule) -> str:
         found = {key: _cpuid(f, *key) for key in keys}
         for leaf, register, name, bit in needs:
             lacks = f.compare("eq", found[leaf, register] & (1 << bit), 0)
-            f.fail_if(lacks, Status.FAILED_PRECONDITION, f"{built_for} this CPU lacks {name}")
+            f.fail_if(lacks, StatusCode.FAILED_PRECONDITION, f"{built_for} this CPU lacks {name}")
         if saved := _SAVED_REGISTERS.get(level):
             is_off = f.compare("ne", _ask(f, "xcr0", 0, 0) & saved, saved)
             problem = "the operating system has not enabled its vector registers"
-            f.fail_if(is_off, Status.FAILED_PRECONDITION, f"{built_for} {problem}")
+            f.fail_if(is_off, StatusCode.FAILED_PRECONDITION, f"{built_for} {problem}")
     return module.add("test_cpu", f.finish())
 
 

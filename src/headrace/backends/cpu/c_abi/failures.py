@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, IntEnum
@@ -11,12 +10,11 @@ from typing import TypeAlias
 
 from headrace import dtypes
 from headrace.backends.cpu.c_abi.c_function import CFunction, field, get, literal
-from headrace.backends.cpu.c_abi.interface import Status
 from headrace.backends.cpu.codegen.assembler import Reg
 from headrace.backends.cpu.codegen.convention import OUT_OF_MEMORY, Context
 from headrace.backends.cpu.codegen.conversions import convert, memory_kind, resize
 from headrace.dtypes import DType
-from headrace.errors import Error, printable
+from headrace.errors import StatusCode, printable, status_code
 from headrace.ir.failure import Failure, named
 
 
@@ -45,16 +43,16 @@ def emit_failures(
     """`number` is what the entry returned. Checks with the same types of details share code."""
     with f.when(f.compare("ne", number, 0)):
         problem = "out of memory for a tensor whose size depends on data"
-        f.fail_if(f.compare("eq", number, OUT_OF_MEMORY), Status.RESOURCE_EXHAUSTED, problem)
+        f.fail_if(f.compare("eq", number, OUT_OF_MEMORY), StatusCode.RESOURCE_EXHAUSTED, problem)
         is_unknown = (number < 0) | (number > len(checks))
-        f.fail_if(is_unknown, Status.INTERNAL, "the program stopped with the status %d", number)
+        f.fail_if(is_unknown, StatusCode.INTERNAL, "the program stopped with the status %d", number)
         groups: dict[tuple[_Detail, ...], int] = {}
         fields: list[int | str] = []
         for failure, types in checks:
             template, details = _for_printf(failure, types)
             names = f.module.record([f.module.string(printable(x)) for x in failure.names])
             group = groups.setdefault(details, len(groups))
-            fields += group, _status(failure.error), f.module.string(template), names
+            fields += group, status_code(failure.error), f.module.string(template), names
         table = Reg(f, f.module.record(fields), "ptr")
         row = field(table, (f.cast("sext", number, "i64") - 1) * len(_Row))
         for details, group in groups.items():
@@ -106,9 +104,3 @@ def _printed(f: CFunction, address: Reg, dtype: DType) -> list[Reg]:
         return [resize(x, "i64", signed=dtype.kind == "i")]
     single = convert(x, dtype, dtypes.FLOAT32) if dtypes.is_half(dtype) else x
     return [f.cast("fpext", single, "double")]
-
-
-def _status(error: type[Error]) -> Status:
-    names = ("_".join(re.findall("[A-Z][a-z]+", kind.__name__)[:-1]) for kind in error.__mro__)
-    known = (Status[name.upper()] for name in names if name.upper() in Status.__members__)
-    return next(known, Status.INTERNAL)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from headrace.backends.cpu.c_abi.interface import Library, Status, Variable, fail
+from headrace.backends.cpu.c_abi.interface import Library, Variable, fail
 from headrace.backends.cpu.c_abi.loading import acquire_weights, release_weights
 from headrace.backends.cpu.codegen.convention import MAX_THREADS, Block, Context
 from headrace.backends.cpu.schedule.arena import ALIGNMENT
@@ -24,6 +24,7 @@ from headrace.backends.cpu.system.raw import (
     get,
     put,
 )
+from headrace.errors import StatusCode
 
 _BLOCK_FIELDS = len(Block)
 
@@ -46,23 +47,23 @@ def open_handle(
     library: Address, path: Address, threads: CInt, result: Address, error: Address
 ) -> CInt:
     if not result:
-        return fail(error, Status.INVALID_ARGUMENT, "the place for the handle is NULL")
+        return fail(error, StatusCode.INVALID_ARGUMENT, "the place for the handle is NULL")
     put(result, 0, 0)
     if not path:
-        return fail(error, Status.INVALID_ARGUMENT, "the path of the weights is NULL")
+        return fail(error, StatusCode.INVALID_ARGUMENT, "the path of the weights is NULL")
     if threads < 0:
-        return fail(error, Status.INVALID_ARGUMENT, "threads is %lld, below zero", threads)
+        return fail(error, StatusCode.INVALID_ARGUMENT, "threads is %lld, below zero", threads)
     status = call_for_status(get(library, Library.TEST_CPU), error)
     if status:
         return status
     handle = calloc(Handle.CONTEXT + get(library, Library.CONTEXT_FIELDS), 8)
     if not handle:
-        return fail(error, Status.RESOURCE_EXHAUSTED, "out of memory")
+        return fail(error, StatusCode.RESOURCE_EXHAUSTED, "out of memory")
     put(handle, Handle.LIBRARY, library)
     status = acquire_weights(library, path, error)
-    put(handle, Handle.HAS_WEIGHTS, status == Status.OK)
-    if status == Status.OK and not (_allocate(handle) and _start_threads(handle, threads)):
-        status = fail(error, Status.RESOURCE_EXHAUSTED, "out of memory")
+    put(handle, Handle.HAS_WEIGHTS, status == StatusCode.OK)
+    if status == StatusCode.OK and not (_allocate(handle) and _start_threads(handle, threads)):
+        status = fail(error, StatusCode.RESOURCE_EXHAUSTED, "out of memory")
     if status:
         close_handle(handle)
     else:
@@ -140,19 +141,19 @@ def run_on_handle(
 ) -> CInt:
     """`dispatcher` is a signature's generated function, which takes the other arguments."""
     if not handle:
-        return fail(error, Status.INVALID_ARGUMENT, "the argument 'handle' is NULL")
+        return fail(error, StatusCode.INVALID_ARGUMENT, "the argument 'handle' is NULL")
     if not outputs:
-        return fail(error, Status.INVALID_ARGUMENT, "the argument 'outputs' is NULL")
+        return fail(error, StatusCode.INVALID_ARGUMENT, "the argument 'outputs' is NULL")
     if exchange(handle, Handle.IS_BUSY, 1):
         problem = "the handle is in use by another thread; open one for each"
-        return fail(error, Status.FAILED_PRECONDITION, problem)
+        return fail(error, StatusCode.FAILED_PRECONDITION, problem)
     threads = get(handle, Handle.THREADS) if _has_workers(handle) else 1
     put(handle, Handle.CONTEXT + Context.THREADS, threads)
     if _draw_seeds(handle):
         status = call_for_status(dispatcher, handle, inputs, outputs, error)
     else:
-        status = fail(error, Status.FAILED_PRECONDITION, "the system gives no random seed")
-    if status == Status.OK:
+        status = fail(error, StatusCode.FAILED_PRECONDITION, "the system gives no random seed")
+    if status == StatusCode.OK:
         put(handle, Handle.TURN, get(handle, Handle.TURN) ^ 1)
     atomic_put(handle, Handle.IS_BUSY, 0)
     return status
@@ -181,12 +182,12 @@ def find_variable(
     handle: Address, name: Address, data: Address, size: Address, error: Address
 ) -> CInt:
     if not handle or not name or not data or not size:
-        return fail(error, Status.INVALID_ARGUMENT, "an argument is NULL")
+        return fail(error, StatusCode.INVALID_ARGUMENT, "an argument is NULL")
     library = get(handle, Handle.LIBRARY)
     for i in range(get(library, Library.VARIABLE_COUNT)):
         variable = _variable(library, i)
         if get(variable, Variable.NAME) != 0 and strcmp(name, get(variable, Variable.NAME)) == 0:
             put(data, 0, get(handle, Handle.VARIABLES) + get(variable, Variable.OFFSET))
             put(size, 0, get(variable, Variable.BYTES))
-            return Status.OK
-    return fail(error, Status.NOT_FOUND, "the model writes no variable '%s'", name)
+            return StatusCode.OK
+    return fail(error, StatusCode.NOT_FOUND, "the model writes no variable '%s'", name)

@@ -1,4 +1,4 @@
-"""The status codes and record layouts that all parts of a C library share."""
+"""The record layouts and error messages that all parts of a C library share."""
 
 from __future__ import annotations
 
@@ -9,24 +9,6 @@ from headrace.backends.cpu.system.libc import snprintf
 from headrace.backends.cpu.system.raw import Intrinsic
 
 MESSAGE_BYTES = 512
-
-
-class Status(IntEnum):
-    """TensorFlow's numbers."""
-
-    OK = 0
-    CANCELLED = 1
-    INVALID_ARGUMENT = 3
-    DEADLINE_EXCEEDED = 4
-    NOT_FOUND = 5
-    ALREADY_EXISTS = 6
-    PERMISSION_DENIED = 7
-    RESOURCE_EXHAUSTED = 8
-    FAILED_PRECONDITION = 9
-    OUT_OF_RANGE = 11
-    UNIMPLEMENTED = 12
-    INTERNAL = 13
-    DATA_LOSS = 15
 
 
 class Library(IntEnum):

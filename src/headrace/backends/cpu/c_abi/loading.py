@@ -6,7 +6,7 @@ process share one copy, which goes with the last of them.
 
 from __future__ import annotations
 
-from headrace.backends.cpu.c_abi.interface import Library, Status, fail
+from headrace.backends.cpu.c_abi.interface import Library, fail
 from headrace.backends.cpu.c_abi.weights_file import MAGIC, VERSION
 from headrace.backends.cpu.schedule.arena import ALIGNMENT
 from headrace.backends.cpu.system.aligned import allocate_aligned, free_aligned
@@ -39,6 +39,7 @@ from headrace.backends.cpu.system.raw import (
     put,
     stack,
 )
+from headrace.errors import StatusCode
 
 _COMPARED_AT_ONCE = 1 << 13  # bytes, on the stack
 _READ_AT_ONCE = 1 << 30  # Windows and macOS refuse 2 GB
@@ -52,7 +53,7 @@ def acquire_weights(library: int, path: int, error: int) -> int:
         number = get_c_int(errno_location())
         return fail(error, _status_of(number), "cannot open %s: %s", path, strerror(number))
     status = _check_header(library, file, path, error)
-    if status == Status.OK:
+    if status == StatusCode.OK:
         status = _share(library, file, path, error)
     close_file(file)
     return status
@@ -74,52 +75,54 @@ def _lock(library: int) -> None:
 
 def _status_of(errno: int) -> int:
     if errno == ENOENT or errno == ENOTDIR:  # noqa: SIM109  the subset has no `in`
-        return Status.NOT_FOUND
+        return StatusCode.NOT_FOUND
     if errno == EACCES:
-        return Status.PERMISSION_DENIED
-    return Status.RESOURCE_EXHAUSTED if errno == ENOMEM else Status.FAILED_PRECONDITION
+        return StatusCode.PERMISSION_DENIED
+    return StatusCode.RESOURCE_EXHAUSTED if errno == ENOMEM else StatusCode.FAILED_PRECONDITION
 
 
 def _check_header(library: int, file: int, path: int, error: int) -> int:
     head = stack(4)
     if not _read(file, head, 32, 0) or memcmp(head, MAGIC, 8) != 0:
-        return fail(error, Status.DATA_LOSS, "%s is not a headrace weights file", path)
+        return fail(error, StatusCode.DATA_LOSS, "%s is not a headrace weights file", path)
     if get(head, 1) != VERSION:
         problem = "%s is of version %lld, but this object reads version %lld"
-        return fail(error, Status.UNIMPLEMENTED, problem, path, get(head, 1), VERSION)
+        return fail(error, StatusCode.UNIMPLEMENTED, problem, path, get(head, 1), VERSION)
     if memcmp(field(head, 2), field(library, Library.IDENTITY), 16):
         other = "%s was not compiled together with this object"
-        return fail(error, Status.FAILED_PRECONDITION, other, path)
+        return fail(error, StatusCode.FAILED_PRECONDITION, other, path)
     size, expected = seek(file, 0, SEEK_END), get(library, Library.FILE_BYTES)
     if size != expected:
-        return fail(error, Status.DATA_LOSS, "%s has %lld bytes, not %lld", path, size, expected)
-    return Status.OK
+        return fail(
+            error, StatusCode.DATA_LOSS, "%s has %lld bytes, not %lld", path, size, expected
+        )
+    return StatusCode.OK
 
 
 def _share(library: int, file: int, path: int, error: int) -> int:
     """The first handle reads the file. A later one compares it, so that damage shows alike."""
     _lock(library)
     is_first = get(library, Library.WEIGHTS) == 0
-    status = _load(library, file, path, error) if is_first else Status.OK
-    if status == Status.OK:
+    status = _load(library, file, path, error) if is_first else StatusCode.OK
+    if status == StatusCode.OK:
         put(library, Library.HANDLES, get(library, Library.HANDLES) + 1)
     atomic_put(library, Library.LOCKED_BY, 0)
     if is_first or _is_same(file, get(library, Library.WEIGHTS), get(library, Library.FILE_BYTES)):
         return status
     release_weights(library)
-    return fail(error, Status.DATA_LOSS, _DAMAGED, path)
+    return fail(error, StatusCode.DATA_LOSS, _DAMAGED, path)
 
 
 def _load(library: int, file: int, path: int, error: int) -> int:
     size = get(library, Library.FILE_BYTES)
     weights = allocate_aligned(ALIGNMENT, size)
     if not weights:
-        return fail(error, Status.RESOURCE_EXHAUSTED, "%s does not fit in memory", path)
+        return fail(error, StatusCode.RESOURCE_EXHAUSTED, "%s does not fit in memory", path)
     if _read(file, weights, size, 0) and _has_checksum(library, weights, size):
         put(library, Library.WEIGHTS, weights)
-        return Status.OK
+        return StatusCode.OK
     free_aligned(weights)
-    return fail(error, Status.DATA_LOSS, _DAMAGED, path)
+    return fail(error, StatusCode.DATA_LOSS, _DAMAGED, path)
 
 
 def _has_checksum(library: int, weights: int, size: int) -> bool:

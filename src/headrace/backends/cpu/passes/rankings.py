@@ -6,10 +6,10 @@ larger than anything else in the call, and would pass through memory twice.
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
 from typing import Any
 
+from headrace.backends.cpu.passes.blocks import Blocks, Range
 from headrace.dtypes import INT64
 from headrace.ir import primitives, sizes
 from headrace.ir.core import Program, Value
@@ -76,17 +76,10 @@ class _Ranking(Rewriter):
         def step(done: Value, *wholes: Value) -> list[Value]:
             """Slices are clamped, so the last block repeats some rows."""
 
-            def rows_of(x: Value) -> Value:
-                whole = self.new[x]
-                return b.emit("dynamic_slice", [whole, done, zero], shape=(length, whole.shape[1]))
-
-            queries, items = chain[0].operands
-            block = {chain[0]: b.emit("dot", [rows_of(queries), self.new[items]], **chain[0].attrs)}
-            for before, x in itertools.pairwise(chain):
-                given = [block[y] if y is before else rows_of(y) for y in x.operands]
-                block[x] = b.emit(x.op, given, **x.attrs)
-            order = b.emit("argsort", [block[chain[-1]]], **attrs)
-            picked = (b.emit("gather", [block[x.operands[0]], numbers, order]) for x in takes)
+            blocks, rows = Blocks(b, self.new, chain), {0: Range(done, length, is_inside=True)}
+            order = b.emit("argsort", [blocks.of(chain[-1], rows)], **attrs)
+            scores = (blocks.of(x.operands[0], rows) for x in takes)
+            picked = (b.emit("gather", [x, numbers, order]) for x in scores)
             pairs = zip(wholes, [order, *picked])
             return [
                 done + _ROWS,
