@@ -36,6 +36,10 @@ from headrace.ir import spans
 RECORDED = Path(__file__).parent.parent / "tests" / "text" / "recorded.tar.xz"
 BATCH = 1000
 TRAINING = [each.decode(errors="ignore").replace("\0", "") for each in samples(1500, seed=1)]
+# The order of their alternatives depends on the score of a user's piece.
+CLOSE_CALLS = [f"<sep> {word}".encode() for word in LEXICON[:60]]
+RANKED_PIECES: list[Any] = []
+USER_PIECE_SCORE = -0.1  # whatever the model says
 Signature = Callable[[Any], Any]
 
 # Tokenisers of one model share their options, so they race if they run side by side.
@@ -239,6 +243,7 @@ def piece_signatures() -> dict[str, Signature]:
     letters.normalizer_spec.escape_whitespaces = False
     rules = sentencepiece_model_pb2.ModelProto.FromString(usual).normalizer_spec
     letters.denormalizer_spec.precompiled_charsmap = rules.precompiled_charsmap
+    RANKED_PIECES.extend(sentencepiece_model_pb2.ModelProto.FromString(usual).pieces)
     ranked = kept(text.SentencepieceTokenizer(usual, nbest_size=3, return_nbest=True))
     sampler = kept(text.SentencepieceTokenizer(suffixed, nbest_size=-1, alpha=0.1))
     dropping = kept(text.SentencepieceTokenizer(pairs, nbest_size=-1, alpha=1.0))
@@ -333,9 +338,12 @@ def record(folder: Path, count: int) -> None:
         functions,
         tf.saved_model.SaveOptions(experimental_debug_stripper=True),
     )
+    scores = [USER_PIECE_SCORE if x.type == x.USER_DEFINED else x.score for x in RANKED_PIECES]
+    np.save(folder / "best_three_scores.npy", scores)
     strings = samples(count, seed=0)
     # Some of TensorFlow Text's kernels crash on a batch with no token.
-    batches = [strings[i : i + BATCH] for i in range(0, count, BATCH)] + [[b"a", b"", b" "]]
+    batches = [strings[i : i + BATCH] for i in range(0, count, BATCH)]
+    batches += [[b"a", b"", b" "], CLOSE_CALLS]
     for number, batch in enumerate(batches):
         arrays = stored("x", x := tf.constant(batch, tf.string))
         for name, function in functions.items():

@@ -30,13 +30,7 @@ def tensor(batch, key):
     return spans.decode(batch[key], batch[f"{key}.bytes"]) if has_bytes else batch[key]
 
 
-def assert_same_but_for_ties(got, want):
-    """Releases of sentencepiece differ in the order of alternatives that are equally likely."""
-    assert got.shape == want.shape
-    assert np.mean(got != want) < 0.01
-
-
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "best_three"])
 @pytest.mark.parametrize("backend", ["native", "reference"])
 def test_answers(recorded, model, backend, name):
     signature = model(backend).signatures[name]
@@ -51,10 +45,27 @@ def test_answers(recorded, model, backend, name):
             continue
         for key, got in signature(x=x).items():
             want = tensor(batch, f"{name}/{key}")
-            if name == "best_three":
-                assert_same_but_for_ties(got, want)
-                continue
             np.testing.assert_array_equal(got, want, f"{key} in {path.name}", strict=True)
+
+
+def alternatives(outputs):
+    """The ids, starts and ends of each."""
+    return list(zip(*(np.split(outputs[f"y{i}"], outputs[f"y{i + 1}"][1:-1]) for i in (0, 2, 4))))
+
+
+@pytest.mark.parametrize("backend", ["native", "reference"])
+def test_the_best_three_differ_only_where_scores_tie(recorded, model, backend):
+    """Releases of sentencepiece add the float32 scores up in different orders."""
+    scores = np.load(recorded / "best_three_scores.npy")
+    for batch in map(np.load, sorted(recorded.glob("*.npz"))):
+        got = model(backend).signatures["best_three"](x=tensor(batch, "x"))
+        want = {key: batch[f"best_three/{key}"] for key in got}
+        for ours, theirs in zip(alternatives(got), alternatives(want), strict=True):
+            if np.array_equal(ours[0], theirs[0]):
+                np.testing.assert_array_equal(ours, theirs, strict=True)
+                continue
+            rounding = len(theirs[0]) * float(np.finfo(np.float32).eps)
+            assert scores[ours[0]].sum() == pytest.approx(scores[theirs[0]].sum(), rel=rounding)
 
 
 @pytest.mark.parametrize("name", IN_ONE_PROGRAM.split())

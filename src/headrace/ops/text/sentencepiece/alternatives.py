@@ -15,7 +15,14 @@ from headrace.formats import schema
 from headrace.formats.messages import parse_binary
 from headrace.formats.schema import Message
 from headrace.ops.host_arrays import flatten_rows, splits_of, vector
-from headrace.ops.text.sentencepiece.model import BYTE, CONTROL, Tables
+from headrace.ops.text.sentencepiece.model import (
+    BYTE,
+    CONTROL,
+    NORMAL,
+    UNIGRAM,
+    USER_DEFINED,
+    Tables,
+)
 
 # A normalizer whose three options are off. They are on by default, so they have to be written.
 _NO_NORMALIZING = bytes.fromhex("1a06 1800 2000 2800")
@@ -32,8 +39,10 @@ def _processor(model: Tables) -> Any:
             "install it with: pip install 'headrace[text]'"
         ) from None
     if model not in _PROCESSORS:
-        kinds = np.where(model.kinds == BYTE, CONTROL, model.kinds)
-        rows = zip(model.pieces, model.scores.tolist(), kinds.tolist())
+        kinds, scores = np.where(model.kinds == BYTE, CONTROL, model.kinds), model.scores
+        if model.algorithm == UNIGRAM:  # the library scores a user's piece unlike TensorFlow Text
+            kinds, scores = np.where(kinds == USER_DEFINED, NORMAL, kinds), model.path_scores
+        rows = zip(model.pieces, scores.tolist(), kinds.tolist())
         pieces = [{"text": text, "score": score, "kind": kind} for text, score, kind in rows]
         plain = schema.new("PieceModel", pieces=pieces, trainer={"algorithm": model.algorithm})
         serialized = plain.SerializeToString() + _NO_NORMALIZING
