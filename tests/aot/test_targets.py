@@ -3,7 +3,6 @@
 import platform
 import re
 import subprocess
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -166,7 +165,7 @@ def test_sse2(compiled, model):
 
 
 def test_the_tiles_of_avx512_in_this_machine_s_instructions(compiled, model, monkeypatch):
-    wide = replace(cpu.target_named(cpu.host_name(), "linux"), vector_bytes=64, registers=32)
+    wide = cpu.target_named(cpu.host_name(), "linux")._replace(vector_bytes=64, registers=32)
     monkeypatch.setattr(cpu, "target_named", lambda *_: wide)
     check(compiled(model))
 

@@ -70,6 +70,8 @@ class Part(NamedTuple):
 
 @dataclass(eq=False)
 class Executable:
+    """Code, with where its parameters come from and where its results go."""
+
     code: Any
     """The `Program`, until a back end has made something of it that can be stored."""
     guards: InputGuards

@@ -101,6 +101,8 @@ class ShapeProfile:
 
 @dataclass
 class InputGuards:
+    """What a call has to satisfy for one program to serve it."""
+
     tensors: dict[Port, tuple[DType, Shape]] = field(default_factory=dict)
     elements: dict[Port, tuple[Array, str]] = field(default_factory=dict)
     """Inputs that an op needed to know, as symbols where they vary, and the node that asked."""

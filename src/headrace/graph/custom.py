@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from headrace.errors import InvalidArgumentError
 
@@ -17,8 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OUTPUT = re.compile(r"(\w+)(?:\[(\w+)\])?")
 
 
-@dataclass(frozen=True)
-class CustomOp:
+class CustomOp(NamedTuple):
     function: Callable[..., Any]
     is_lowering: bool
     is_stateful: bool

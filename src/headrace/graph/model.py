@@ -98,6 +98,8 @@ class Library(Protocol):
 
 @dataclass(eq=False)
 class Graph:
+    """A GraphDef: its nodes by name, and the functions that they may call."""
+
     nodes: dict[str, Node]
     library: Library
     producer: int

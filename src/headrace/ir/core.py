@@ -165,6 +165,8 @@ class Token:
 
 @dataclass(slots=True, eq=False)
 class Instruction:
+    """One primitive, applied to operands."""
+
     op: str
     operands: tuple[Value, ...]
     attrs: dict[str, Any]
@@ -227,6 +229,8 @@ class Role(Enum):
 
 @dataclass(eq=False)
 class Program:
+    """What a back end compiles. Each parameter of `body` has a role."""
+
     body: Block
     roles: list[Role]
     symbols: Sequence[str] = ()

@@ -21,6 +21,8 @@ TOO_LARGE = "a tensor would have more than the limit of 2147483647 elements"
 
 @dataclass(frozen=True)
 class Failure:
+    """A class of error, and a message that the check's details fill in."""
+
     error: type[Error]
     template: str
     node: str

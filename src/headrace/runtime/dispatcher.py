@@ -52,6 +52,8 @@ class Compiler(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Choice:
+    """A specialisation, bound to the sizes of one kind of call."""
+
     run: Run
     is_self_contained: bool
     needs_no_checks: bool

@@ -30,6 +30,8 @@ def holds_bytes(array: Array) -> bool:
 
 @dataclass
 class Feed:
+    """One input of a call. `label` names it in messages."""
+
     label: str
     port: Port
     dtype: DType

@@ -35,6 +35,8 @@ _NOT_KEPT: tuple[type[Exception], ...] = (_CannotBeKept, RecursionError, *MODEL_
 
 @dataclass
 class FunctionCache:
+    """The entries of one graph."""
+
     packs: Packs
     key: str
     """Stands for the graph and the options. Code does not depend on the values of variables."""

@@ -26,6 +26,8 @@ class Compilation:
 
 @dataclass
 class Log:
+    """What became of the nodes of one call or signature."""
+
     compilations: deque[Compilation] = field(default_factory=lambda: deque(maxlen=_KEPT))
     compiled: dict[tuple[str, str], Node] = field(default_factory=dict)
     """By function and node name."""

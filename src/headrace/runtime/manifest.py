@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -60,7 +60,7 @@ class Manifest:
     """None if the restore op does more than fill variables from the checkpoint."""
 
     def restore_in(self, folder: Path) -> Restore | None:
-        return self.restore and replace(self.restore, prefix=folder / self.restore.prefix)
+        return self.restore and self.restore._replace(prefix=folder / self.restore.prefix)
 
 
 def manifest_of(file: ModelFile) -> Manifest:
@@ -69,7 +69,7 @@ def manifest_of(file: ModelFile) -> Manifest:
         file.kind,
         file.signatures,
         {name: path.relative_to(folder) for name, path in file.asset_feeds.items()},
-        restore and replace(restore, prefix=restore.prefix.relative_to(folder)),
+        restore and restore._replace(prefix=restore.prefix.relative_to(folder)),
         [name for name in file.init_ops if not _does_nothing(graph, name)],
         graph.producer,
         frozenset(graph.library.names()),  # type: ignore[attr-defined]

@@ -40,6 +40,8 @@ def _is_positive(number: Any, kind: type) -> bool:
 
 @dataclass
 class Settings:
+    """The options of one loaded model."""
+
     backend: str = "native"
     threads: int | None = None
     timeout: float | None = None

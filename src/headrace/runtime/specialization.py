@@ -42,6 +42,8 @@ _CHEAP_TO_PACK = 1 << 18  # bytes. Packing a smaller variable after each write b
 
 @dataclass(slots=True)
 class _Weights:
+    """The packed weights, and the variables' contents that they were made from."""
+
     epoch: int
     contents: list[Any]
     prepared: Any

@@ -25,6 +25,8 @@ _NAMED_BY_CONTENT = 1 << 14  # bytes; smaller constants may be folded anew for e
 
 @dataclass(eq=False)
 class Weight:
+    """One array, as a program reads it."""
+
     array: Array
     sources: list[Array]
     """Kept alive, because their identities may be this weight's key."""

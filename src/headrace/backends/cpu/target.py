@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from headrace.dtypes import DType
 from headrace.errors import InvalidArgumentError
 from headrace.platforms import system
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     triple: str
     cpu: str
     features: str
@@ -82,4 +81,4 @@ def _host_target(choice: str) -> Target:
         features = ""
     target = Target.of(triple, llvm.get_host_cpu_name(), features)
     first, second = system.cache_sizes()
-    return replace(target, caches=(first, second)) if 0 < first < second else target
+    return target._replace(caches=(first, second)) if 0 < first < second else target

@@ -23,6 +23,7 @@ from headrace.platforms import system
 
 LARGE_BYTES = 32 << 20
 _SECONDS_KEPT = 2.0
+_CAPACITIES = slice(Block.CAPACITY, None, len(Block))  # made once: reading an enum is slow
 
 _c_free, _c_realloc = system.c_function("free"), system.c_function("realloc")
 _c_free.argtypes = [ctypes.c_void_p]
@@ -67,7 +68,7 @@ class Workspace:
             weakref.finalize(self, _free, self.blocks, allocator).atexit = False
 
     def size(self) -> int:
-        capacities: list[int] = self.blocks[Block.CAPACITY :: len(Block)]
+        capacities: list[int] = self.blocks[_CAPACITIES]
         return self.needs.arena + sum(capacities)
 
     def serve(self, functions: Mapping[int, HostFunction], host: Host) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from headrace.dtypes import Array, DType
 from headrace.graph.model import PartialShape
@@ -12,6 +13,8 @@ from headrace.graph.model import PartialShape
 
 @dataclass(frozen=True)
 class TensorInfo:
+    """An input or output of a signature."""
+
     name: str
     """A tensor of the graph, or empty where there are components."""
     dtype: DType
@@ -31,6 +34,8 @@ def tensor_names(infos: Iterable[TensorInfo]) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class SignatureDef:
+    """The named inputs and outputs of one way to call a model."""
+
     inputs: dict[str, TensorInfo]
     outputs: dict[str, TensorInfo]
     defaults: dict[str, Array] = field(default_factory=dict)
@@ -39,8 +44,7 @@ class SignatureDef:
     """The parameters of a traced function that are no tensors in this trace."""
 
 
-@dataclass(frozen=True)
-class Restore:
+class Restore(NamedTuple):
     """Feed `prefix` to `filename_tensor`, then run `restore_op`, or `save_tensor` to save."""
 
     filename_tensor: str
