@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import marshal
 import os
 import sys
 import time
@@ -24,10 +25,14 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(folder: str) -> Stamp:
-    found = [(x.path, x.stat()) for x in _files(folder)]
-    marks = [(path, x.st_size, x.st_ino, x.st_mtime_ns, x.st_ctime_ns) for path, x in found]
-    newest = max(max(mark[3:]) for mark in marks)
-    digest = hashlib.sha256(ascii(marks).encode()).hexdigest()[:40]
+    paths, numbers, newest = list[str](), list[int](), 0
+    for file in _files(folder):
+        found = file.stat()
+        paths.append(file.path)
+        numbers += found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns
+        newest = max(newest, found.st_mtime_ns, found.st_ctime_ns)
+    # Formatting the numbers would take as long as asking for them. Version 2 ignores identity.
+    digest = hashlib.sha256(marshal.dumps((paths, numbers), 2)).hexdigest()[:40]
     return Stamp(digest, time.time_ns() - newest > _SETTLED_NANOSECONDS)
 
 
