@@ -73,7 +73,7 @@ def test_only_the_rows_that_are_used_are_multiplied(is_flattened):
         return b.tanh(y + bias)[:, -1]
 
     steps = planned(last_logits, [normal(3, 20, 32)], [normal(32, 70), normal(70)])
-    assert [iterations(step.loops) for step in steps if step.product] == [3 * 70]
+    assert [iterations(step.loops) for step in steps if step.matmul] == [3 * 70]
 
 
 @pytest.mark.parametrize("axis", [1, 2])

@@ -119,8 +119,8 @@ def test_ordinary_data_need_no_direct_convolution():
 def test_the_direct_convolution_is_skipped_whatever_follows(finish):
     x, w = ordinary("3x3")
     steps = planned(lambda b, x, w: finish(b, convolve(b, x, w), x), [x], [w])
-    products = [x for x in everything_in(steps) if isinstance(x, Nest) and x.product]
-    (direct,) = (x for x in products if len(x.product.contracted) == 3)
+    products = [x for x in everything_in(steps) if isinstance(x, Nest) and x.matmul]
+    (direct,) = (x for x in products if len(x.matmul.contracted) == 3)
     assert row_condition(direct)
 
 

@@ -40,7 +40,7 @@ def test_thin_products_of_one_input_are_one_product():
 
     weights = [normal(40, 24), normal(40, 24, seed=1), normal(40, 7)]
     steps = planned(gates, [normal(2, 40)], weights)
-    assert [step.loops[-1].extent for step in steps if step.product] == [55]
+    assert [step.loops[-1].extent for step in steps if step.matmul] == [55]
 
 
 def test_softmax_is_one_pass_with_no_stored_temporary():
@@ -64,7 +64,7 @@ def test_attention_never_stores_all_its_scores():
 
     steps = planned(attention, [normal(8, 144, 48, seed=i) / 3 for i in range(3)])
     (slabs,) = (step for step in steps if isinstance(step, Slabs))
-    assert sum(isinstance(step, Nest) and bool(step.product) for step in slabs.steps) == 2
+    assert sum(isinstance(step, Nest) and bool(step.matmul) for step in slabs.steps) == 2
     assert max(buffer.size for buffer in slabs.private) == 144 * 144
 
 
@@ -90,7 +90,7 @@ def test_a_scan_writes_in_place_and_projects_its_inputs_ahead(in_branch):
     (loop,) = (step for step in steps if isinstance(step, While))
     inside = list(everything_in(loop.body))
     assert all(step.source.size <= 64 for step in inside if isinstance(step, Copy))
-    assert sum(isinstance(step, Nest) and bool(step.product) for step in inside) == 1
+    assert sum(isinstance(step, Nest) and bool(step.matmul) for step in inside) == 1
 
 
 @pytest.mark.parametrize(
@@ -99,11 +99,11 @@ def test_a_scan_writes_in_place_and_projects_its_inputs_ahead(in_branch):
 )
 def test_winograd_multiplies_less_unless_the_user_wants_exactness(image, window):
     def multiplications(steps):
-        products = [x for x in everything_in(steps) if isinstance(x, Nest) and x.product]
+        products = [x for x in everything_in(steps) if isinstance(x, Nest) and x.matmul]
         products = [x for x in products if not row_condition(x)]
         slabs = [x.loop.extent for x in steps if isinstance(x, Slabs)]
         return sizes.product(
-            [*slabs, *(x.extent for p in products for x in p.loops + p.product.contracted)]
+            [*slabs, *(x.extent for p in products for x in p.loops + p.matmul.contracted)]
         )
 
     def convolve(b, x, w):

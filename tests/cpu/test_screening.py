@@ -22,7 +22,7 @@ def choice(b, x, banned, w, bias):
 
 def is_screened(build, inputs, weights):
     program = program_of(build, inputs, weights)
-    return screening.screen_products(program) is not program
+    return screening.screen_matmuls(program) is not program
 
 
 def near_ties():

@@ -18,17 +18,17 @@ from headrace.backends.cpu.passes.bands import convolve_in_bands
 from headrace.backends.cpu.passes.columns import transpose_for_columns
 from headrace.backends.cpu.passes.concats import multiply_parts
 from headrace.backends.cpu.passes.fourier.lowering import lower_fourier
+from headrace.backends.cpu.passes.matmuls import lower_matmuls
 from headrace.backends.cpu.passes.merge_matmuls import merge_matmuls
 from headrace.backends.cpu.passes.narrow import keep_narrow
 from headrace.backends.cpu.passes.precision import reduce_precision
-from headrace.backends.cpu.passes.products import lower_products
 from headrace.backends.cpu.passes.projections import hoist_projections
 from headrace.backends.cpu.passes.rankings import rank_in_blocks
 from headrace.backends.cpu.passes.reductions import split_reductions
 from headrace.backends.cpu.passes.reorders import reorder_by_table
 from headrace.backends.cpu.passes.reroll import reroll
 from headrace.backends.cpu.passes.scans import turn_scans
-from headrace.backends.cpu.passes.screening import screen_products
+from headrace.backends.cpu.passes.screening import screen_matmuls
 from headrace.backends.cpu.passes.slices import narrow_slices
 from headrace.backends.cpu.passes.weights import split_weights
 from headrace.backends.cpu.passes.winograd import use_winograd
@@ -188,7 +188,7 @@ def _optimized(program: Program, target: Target, numerics: Numerics) -> Program:
     if ops & {"conv", "dot"} and numerics.precision != "float32":
         program = reduce_precision(program, numerics.precision, target)
     if ops >= {"dot", "reduce"}:
-        program = screen_products(program)
+        program = screen_matmuls(program)
     if "conv" in ops and not numerics.exact:
         program = use_winograd(program)
     if "conv" in ops:
@@ -198,7 +198,7 @@ def _optimized(program: Program, target: Target, numerics: Numerics) -> Program:
     if "dot" in ops:
         program = merge_matmuls(program)
     if ops & {"conv", "dot"}:
-        program = lower_products(program, target)
+        program = lower_matmuls(program, target)
     if "cumulative" in ops:
         program = turn_scans(program)
     return split_reductions(program)

@@ -127,8 +127,8 @@ class Timed(Compiled):
             return step.callee.symbol
         if not isinstance(step, Nest):
             return type(step).__name__.lower()
-        if step.product:
-            return f"product {extents(step.loops)} over {extents(step.product.contracted)}"
+        if step.matmul:
+            return f"matmul {extents(step.loops)} over {extents(step.matmul.contracted)}"
         reduced = [loop for expr in step.expressions() for loop in expr.loops]
         return f"loops {extents(step.loops)}" + (f" over {extents(reduced)}" if reduced else "")
 
@@ -149,8 +149,8 @@ def _flops_of(values: Sequence[Expr]) -> Size:
 
 
 def _depth(nest: Nest) -> Size:
-    """A product of selected rows is taken to skip them all, as Winograd's stand-in mostly does."""
-    return iterations(nest.product.contracted) if nest.product and not row_condition(nest) else 0
+    """A matmul of selected rows is taken to skip them all, as Winograd's stand-in mostly does."""
+    return iterations(nest.matmul.contracted) if nest.matmul and not row_condition(nest) else 0
 
 
 def _flops(step: Step) -> Size:
@@ -169,7 +169,7 @@ def _bytes(step: Step) -> Size:
     buffers = [x for x in buffers if not (isinstance(step, Slabs) and x is step.scratch)]
     if not isinstance(step, Nest):
         return sizes.total(buffer.bytes for buffer in buffers)
-    inner = [*(step.product.contracted if step.product else ())]
+    inner = [*(step.matmul.contracted if step.matmul else ())]
     inner += (loop for expr in step.expressions() for loop in expr.loops)
     reads, _ = accesses(step)
     most = iterations([*step.loops, *inner])

@@ -95,9 +95,9 @@ def _scatter(x: Array, updates: Array, *indices: Array, kind: str) -> Array:
     options: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
     if kind == "set" and count > 1:
         # XLA leaves open which of two writes to one place wins. The last one must.
-        turn = lax.iota(np.int32, count)
-        last = jnp.zeros(slots, np.int32).at[slot].max(turn, **options)
-        slot = jnp.where(last[slot] == turn, slot, -1)
+        arrival = lax.iota(np.int32, count)
+        last = jnp.zeros(slots, np.int32).at[slot].max(arrival, **options)
+        slot = jnp.where(last[slot] == arrival, slot, -1)
     rows = x.reshape(slots, *x.shape[len(indices) :]).at[slot]
     update = getattr(rows, {"mul": "multiply", "or": "max", "and": "min"}.get(kind, kind))
     result: Array = update(updates.reshape(count, *x.shape[len(indices) :]), **options)

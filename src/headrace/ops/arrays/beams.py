@@ -28,8 +28,8 @@ def _follow_parents(
             column // width * width,
         )
         parent = column - first
-        for turn in range(length):
-            row = (length - 1 - turn) * stride
+        for from_end in range(length):
+            row = (length - 1 - from_end) * stride
             if not 0 <= parent < width:
                 raise InvalidArgumentError(f"parent {parent} is not one of the {width} beams")
             beams[row + column], parent = (

@@ -96,8 +96,8 @@ def update_rows(
 
     if b.eager:
         # On the host each step copies the tables, so take as few as the repeats allow.
-        for turn in map(b.const, _turns(b.array(indices))):
-            tables = apply(tables, b.gather(indices, turn), b.gather(updates, turn))
+        for positions in map(b.const, _by_occurrence(b.array(indices))):
+            tables = apply(tables, b.gather(indices, positions), b.gather(updates, positions))
         return list(tables)
 
     def step(i: Value, *tables: Value) -> list[Value]:
@@ -107,7 +107,7 @@ def update_rows(
     return b.while_loop(lambda i, *_: i < indices.shape[0], step, [start, *tables])[1:]
 
 
-def _turns(indices: Array) -> list[Array]:
+def _by_occurrence(indices: Array) -> list[Array]:
     """The positions of every index's first occurrence, then of the second ones, and so on."""
     order = np.argsort(indices, kind="stable")
     earlier = np.arange(len(order)) - np.searchsorted(indices[order], indices[order])

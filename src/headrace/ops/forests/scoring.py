@@ -64,17 +64,17 @@ def by_stretches(
     most = max(_WORDS_AT_ONCE // max(int(each), 1), _FEWEST_ROWS)
     if sizes.high(rows) <= most:
         return result_of(_leaves(b, forest, batch, b.const(0, INT64), rows))
-    turns = sizes.maximum(sizes.ceildiv(rows, most), 1)
-    count = sizes.minimum(sizes.ceildiv(rows, turns), most)
+    blocks = sizes.maximum(sizes.ceildiv(rows, most), 1)
+    count = sizes.minimum(sizes.ceildiv(rows, blocks), most)
 
-    def turn(done: Value, results: Value) -> list[Value]:
+    def step(done: Value, results: Value) -> list[Value]:
         first = b.minimum(done, b.const(rows - count, INT64))  # the last may overlap
         found = result_of(_leaves(b, forest, batch, first, count))
         joined = b.emit("dynamic_update_slice", [results, found, first, b.const(0, INT64)])
         return [done + b.const(count, INT64), joined]
 
     start = [b.const(0, INT64), b.zeros((rows, width), dtype)]
-    return b.while_loop(lambda done, _: done < b.const(rows, INT64), turn, start)[1]
+    return b.while_loop(lambda done, _: done < b.const(rows, INT64), step, start)[1]
 
 
 def _leaves(b: OpBuilder, forest: Parts[Value], batch: Batch, first: Value, rows: Size) -> Value:
@@ -106,11 +106,11 @@ def _quick_scorer(b: OpBuilder, forest: Parts[Value], words: Value) -> Value:
 
 def predictions(b: OpBuilder, forest: Parts[Value], leaves: Value) -> Value:
     (trees, rows), width = leaves.shape, forest.values.shape[1]
-    turns = forest.bias.size // width
-    by_turn = b.reshape(leaves, (trees // turns, turns, rows))
-    sums = b.transpose(b.sum(b.gather(forest.values, by_turn), [0]), [1, 0, 2])
+    classes = forest.bias.size // width
+    by_class = b.reshape(leaves, (trees // classes, classes, rows))
+    sums = b.transpose(b.sum(b.gather(forest.values, by_class), [0]), [1, 0, 2])
     p = _linked(
-        b, Link(int(forest.link.size)), b.reshape(sums, (rows, turns * width)) + forest.bias
+        b, Link(int(forest.link.size)), b.reshape(sums, (rows, classes * width)) + forest.bias
     )
     return p if forest.bias.size == forest.label_spans.size else b.concat([1 - p, p], 1)
 

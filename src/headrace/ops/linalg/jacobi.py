@@ -74,15 +74,15 @@ def _next_round(b: Builder, count: sizes.Size) -> Value:
 def _sweeps(
     b: Builder,
     is_unfinished: Callable[[Value], Value],
-    turn: Callable[[Value, Value], Sequence[Value]],
+    step: Callable[[Value, Value], Sequence[Value]],
     x: Value,
 ) -> list[Value]:
-    """`turn` rotates `x`, which has an even number of rows, and the basis that it is in."""
+    """`step` rotates `x`, which has an even number of rows, and the basis that it is in."""
     batch, count, _ = x.shape
     start = [b.const(0, dtypes.INT32), x, identity(b, (batch, count, count), x.dtype)]
     return b.while_loop(
         lambda sweep, x, _: (sweep < _MOST_SWEEPS) & b.reduce("or", is_unfinished(x)),
-        lambda sweep, *state: [sweep + 1, *repeat(b, count - 1, lambda _, *y: turn(*y), *state)],
+        lambda sweep, *state: [sweep + 1, *repeat(b, count - 1, lambda _, *y: step(*y), *state)],
         start,
     )[1:]
 
@@ -128,13 +128,13 @@ def hermitian_eig(b: Builder, matrix: Value) -> tuple[Value, Value]:
         rest = _squares(b, b.select(is_diagonal, 0, a), [1, 2])
         return rest > _epsilon(a) ** 2 * _squares(b, a, [1, 2])
 
-    def turn(a: Value, basis: Value) -> list[Value]:
+    def step(a: Value, basis: Value) -> list[Value]:
         first, second = _halves(b, b.real(diagonal(b, a)))
         between = diagonal(b, b.slice(a, [0, 0, half], [batch, half, half]))
         rotate = _rotation(b, first, between, second)
         return [rotate(adjoint_of(b, rotate(a))), rotate(basis)]
 
-    a, basis = _sweeps(b, is_unfinished, turn, a)
+    a, basis = _sweeps(b, is_unfinished, step, a)
     values = b.slice_axis(b.real(diagonal(b, a)), 1, 0, n)
     order = b.argsort(values)
     vectors = adjoint_of(b, _rows_in(b, b.slice(basis, [0] * 3, matrix.shape), order))
@@ -161,13 +161,13 @@ def svd(b: Builder, matrix: Value, *, full: bool) -> list[Value]:
         limit = 4 * _epsilon(a) * lengths[:, :, None] * lengths[:, None, :] + _epsilon(a) ** 4
         return (overlaps > limit) & (row_numbers(b, overlaps) < column_numbers(b, overlaps))
 
-    def turn(a: Value, basis: Value) -> list[Value]:
+    def step(a: Value, basis: Value) -> list[Value]:
         top, bottom = _halves(b, a)
         between = b.sum(top * b.conj(bottom), [2])
         rotate = _rotation(b, _squares(b, top, [2]), between, _squares(b, bottom, [2]))
         return [rotate(a), rotate(basis)]
 
-    a, basis = _sweeps(b, is_unfinished, turn, a)
+    a, basis = _sweeps(b, is_unfinished, step, a)
     values = b.slice_axis(b.sqrt(_squares(b, a, [2])), 1, 0, n)
     order = b.argsort(-values)
     v = adjoint_of(b, _rows_in(b, b.slice(basis, [0] * 3, [batch, n, n]), order))

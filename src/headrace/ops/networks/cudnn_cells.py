@@ -109,18 +109,18 @@ class Layer:
         """`step` gives the next state and a row of each sequence, typed as in `like`."""
         b, count, held = self.b, like[0].shape[0], len(state)
 
-        def advance(turn: Value, *carried: Value) -> list[Value]:
-            time = b.const(count - 1, INT32) - turn if is_reversed else turn
+        def advance(done: Value, *carried: Value) -> list[Value]:
+            time = b.const(count - 1, INT32) - done if is_reversed else done
             after, rows = step(time, carried[:held])
             if self.lengths is not None:
                 is_live = (time < self.lengths)[:, None]
                 after = [b.select(is_live, new, old) for new, old in zip(after, carried)]
                 rows = [b.select(is_live, row, 0) for row in rows]
             written = (put_at_time(b, xs, time, x) for xs, x in zip(carried[held:], rows))
-            return [turn + 1, *after, *written]
+            return [done + 1, *after, *written]
 
         initial = [b.const(0, INT32), *state, *(b.zeros(x.shape, x.dtype) for x in like)]
-        _, *ends = b.while_loop(lambda turn, *_: turn < count, advance, initial)
+        _, *ends = b.while_loop(lambda done, *_: done < count, advance, initial)
         return ends[:held], ends[held:]
 
     def _like(self, x: Value, rows: Sequence[Value]) -> list[Value]:

@@ -71,7 +71,7 @@ def _standard(stream: Stream, starts: Value, count: Size, low: Value, high: Valu
     b, batches = stream.b, starts.shape[0]
     pairs = require_countable(count, "samples") // per_block(low.dtype) + 1
 
-    def draw(turn: Value, filled: Value, results: Value, at: Value) -> list[Value]:
+    def draw(attempt: Value, filled: Value, results: Value, at: Value) -> list[Value]:
         here = stream.skip(at[:, None, None])
         numbers, fits, used = _proposals(here, low[:, None, None], high[:, None, None], pairs)
         ones = b.convert(fits, dtypes.INT32)
@@ -79,10 +79,10 @@ def _standard(stream: Stream, starts: Value, count: Size, low: Value, high: Valu
         at = at + b.reduce("max", b.select(place < count, used, 0), [1])
         places = b.iota(batches)[:, None], b.select(fits, place, -1)
         filled = filled + b.sum(ones, [1], keep_dims=True)
-        return [turn + 1, filled, b.scatter("set", results, numbers, *places), at]
+        return [attempt + 1, filled, b.scatter("set", results, numbers, *places), at]
 
-    def more(turn: Value, filled: Value, *_: Value) -> Value:
-        return (turn < _MOST_TRIES) & ~b.all(filled >= count)
+    def more(attempt: Value, filled: Value, *_: Value) -> Value:
+        return (attempt < _MOST_TRIES) & ~b.all(filled >= count)
 
     empty = b.zeros((batches, 1), dtypes.INT32), b.zeros((batches, count), low.dtype)
     _, filled, *outcome = b.while_loop(more, draw, [b.const(0, dtypes.INT64), *empty, starts])

@@ -79,12 +79,12 @@ def truncated_normal(stream: Stream, shape: Shape, dtype: DType) -> Value:
     b, width, groups = stream.b, per_block(dtype), _block_count(shape, dtype)
     stream = stream.skip(b.iota(groups, dtypes.INT64)[:, None] * (width * BLOCKS_PER_OUTPUT // 4))
 
-    def draw(turn: Value, filled: Value, results: Value) -> list[Value]:
-        for candidate in normal_floats(b, stream.skip(turn).block(), dtype):
+    def draw(attempt: Value, filled: Value, results: Value) -> list[Value]:
+        for candidate in normal_floats(b, stream.skip(attempt).block(), dtype):
             fits = b.abs(candidate) < 2
             results = b.select(fits & b.equal(filled, b.iota(width)), candidate, results)
             filled = filled + b.convert(fits, dtypes.INT32)
-        return [turn + 1, filled, results]
+        return [attempt + 1, filled, results]
 
     empty = b.widen(b.zeros((groups, width), dtype))
     initial = [b.const(0, dtypes.UINT64), b.zeros((groups, 1), dtypes.INT32), empty]

@@ -33,11 +33,11 @@ def _threefry(b: OpBuilder, key: Value, first: Value, shape: Sequence[Size]) -> 
     keys = _halves(b, key)
     keys.append(keys[0] ^ keys[1] ^ _PARITY)
     x, y = (word + k for word, k in zip(_halves(b, first + b.reshape(counts, shape)), keys))
-    for turn in range(1, 6):
-        for distance in _ROTATIONS[(turn - 1) % 2]:
+    for group in range(1, 6):
+        for distance in _ROTATIONS[(group - 1) % 2]:
             x = x + y
             y = x ^ (y << distance | y >> (32 - distance))
-        x, y = x + keys[turn % 3], y + (keys[(turn + 1) % 3] + turn)
+        x, y = x + keys[group % 3], y + (keys[(group + 1) % 3] + group)
     return [x, y]
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from headrace.backends.cpu.codegen import nests
 from headrace.backends.cpu.codegen.assembler import Module
 from headrace.backends.cpu.codegen.frame import Kernel
-from headrace.backends.cpu.microkernels.matmul import product_kernel
+from headrace.backends.cpu.microkernels.matmul import matmul_kernel
 from headrace.backends.cpu.schedule.loops import Buffer, Expr, Loop, Nest, Rows
 from headrace.ir import sizes
 from headrace.ir.sizes import Size
@@ -24,8 +24,8 @@ class Kernels:
             make: Callable[..., Kernel] = (
                 nests.rows_kernel
                 if isinstance(step, Rows)
-                else product_kernel
-                if step.product
+                else matmul_kernel
+                if step.matmul
                 else nests.nest_kernel
             )
             self._known[form.key] = make(module, step), form
@@ -50,7 +50,7 @@ class _Form:
 
     def _nest(self, nest: Nest) -> None:
         self._parts += self._loops(nest.loops), len(nest.targets)
-        if x := nest.product:
+        if x := nest.matmul:
             loops = self._loops([x.panel, x.lane, *x.contracted])
             self._parts += loops, x.batch, self._buffer(x.tile), *map(self._expr, (x.left, x.right))
         self._parts.append(tuple(map(self._expr, nest.roots)))

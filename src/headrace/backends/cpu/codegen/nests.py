@@ -36,7 +36,7 @@ def is_tiny(nest: Nest) -> bool:
     count = sizes.product(loop.extent for loop in nest.loops)
     terms = (sizes.product(loop.extent for loop in x.loops) for x in nest.expressions())
     return (
-        not nest.product
+        not nest.matmul
         and not nest.is_ordered
         and isinstance(count, int)
         and count <= _TINY

@@ -33,8 +33,8 @@ class Block(NamedTuple):
 
 def epilogue_for(frame: Frame, nest: Nest, tiling: Tiling, depth: int) -> Epilogue:
     """Registers pay where the sums are so short that a second pass would be felt."""
-    assert nest.product
-    column, width = nest.loops[-1], nest.product.lane.extent
+    assert nest.matmul
+    column, width = nest.loops[-1], nest.matmul.lane.extent
     steps = [x.op for x in walk(nest.roots) if x.operands]
     in_registers = (
         depth <= _SHORT_DEPTH
@@ -49,11 +49,11 @@ def epilogue_for(frame: Frame, nest: Nest, tiling: Tiling, depth: int) -> Epilog
 
 
 def row_condition(nest: Nest) -> Expr | None:
-    """Which rows of the product matter, if all that reads it is one `select` of whole rows."""
-    assert nest.product
-    if sizes.high(iterations(nest.product.contracted)) <= _NOT_WORTH_SKIPPING:
+    """Which rows of the matmul matter, if all that reads it is one `select` of whole rows."""
+    assert nest.matmul
+    if sizes.high(iterations(nest.matmul.contracted)) <= _NOT_WORTH_SKIPPING:
         return None
-    tile = nest.product.tile
+    tile = nest.matmul.tile
     readers = [x for x in walk(nest.roots) if any(y.buffer is tile for y in x.operands)]
     if len(readers) != 1 or readers[0].op != "select" or any(x.buffer is tile for x in nest.values):
         return None
@@ -64,13 +64,13 @@ def row_condition(nest: Nest) -> Expr | None:
 
 class Epilogue(ABC):
     def __init__(self, frame: Frame, nest: Nest, tiling: Tiling) -> None:
-        assert nest.product
+        assert nest.matmul
         self._frame, self._f, self._tiling = frame, frame.f, tiling
-        self._tile, self._width = nest.product.tile, int(nest.product.lane.extent)
+        self._tile, self._width = nest.matmul.tile, int(nest.matmul.lane.extent)
         self._lanes, self._column = frame.f.target.lanes(self._tile.dtype), nest.loops[-1]
-        self._rows, roots = vectorize.joined(nest.loops[nest.product.batch : -1], nest.roots)
+        self._rows, roots = vectorize.joined(nest.loops[nest.matmul.batch : -1], nest.roots)
         self._extents = [loop.extent for loop in self._rows]
-        self._nest = replace(nest.rewritten([self._column], roots), product=None)
+        self._nest = replace(nest.rewritten([self._column], roots), matmul=None)
 
     @abstractmethod
     def begin(self, block: Block) -> None: ...

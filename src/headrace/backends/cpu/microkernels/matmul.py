@@ -30,8 +30,8 @@ _STREAM_DISTANCE = 4096  # the processor does not prefetch across pages by itsel
 _EPILOGUE_CYCLES = 16  # for a vector that is likely to be in another core's cache
 
 
-def product_kernel(module: Module, nest: Nest) -> Kernel:
-    return _ProductEmitter(module, nest).emit()
+def matmul_kernel(module: Module, nest: Nest) -> Kernel:
+    return _MatmulEmitter(module, nest).emit()
 
 
 class _Pointers(NamedTuple):
@@ -43,39 +43,39 @@ class _Pointers(NamedTuple):
     """Whether each panel is prefetched a little ahead of where it is read."""
 
 
-class _ProductEmitter:
+class _MatmulEmitter:
     def __init__(self, module: Module, nest: Nest) -> None:
-        assert nest.product
-        self._product = product = nest.product
+        assert nest.matmul
+        self._matmul = matmul = nest.matmul
         self._frame = KernelFrame(module)
-        self._f, self._dtype = self._frame.f, product.tile.dtype
+        self._f, self._dtype = self._frame.f, matmul.tile.dtype
         self._kind, self._lanes = memory_kind(self._dtype), module.target.lanes(self._dtype)
-        types = product.left.dtype, product.right.dtype, self._dtype
+        types = matmul.left.dtype, matmul.right.dtype, self._dtype
         self._instruction = multiply_add(*types, module.target)
-        self._batch = nest.loops[: product.batch]
-        self._depth, operands = vectorize.joined(product.contracted, [product.left, product.right])
+        self._batch = nest.loops[: matmul.batch]
+        self._depth, operands = vectorize.joined(matmul.contracted, [matmul.left, matmul.right])
         self._left, self._right = operands
         # The left operand and the epilogue may each be able to join different row loops.
-        rows = nest.loops[product.batch : -1]
+        rows = nest.loops[matmul.batch : -1]
         self._left_rows, (self._left,) = vectorize.joined(rows, [self._left])
         self._rows, self._condition = rows, row_condition(nest)
-        self._row_count, self._width = iterations(rows), int(product.lane.extent)
+        self._row_count, self._width = iterations(rows), int(matmul.lane.extent)
         self._step = self._width * self._instruction.group
         """The elements of a panel that one step takes."""
         self._step_bytes = self._step * self._right.dtype.itemsize
         self._rows_lead = not self._batch or (
-            all(_outermost(x, nest.loops[:-1]) in rows for x in (product.left, nest.targets[0]))
+            all(_outermost(x, nest.loops[:-1]) in rows for x in (matmul.left, nest.targets[0]))
         )
         self._tiling = tiling(
             self._row_count,
-            product.panel.extent,
+            matmul.panel.extent,
             1 if self._condition else _likely(self._depth),  # then blocks should suit the epilogue
             self._width,
             self._left_bytes(),
             _likely(self._batch),
             self._instruction,
             module,
-            has_weights=product.right.memory.home is None,
+            has_weights=matmul.right.memory.home is None,
             rows_lead=self._rows_lead,
         )
         self._epilogue = epilogue_for(self._frame, nest, self._tiling, _likely(self._depth))
@@ -88,10 +88,10 @@ class _ProductEmitter:
         return min(rows * terms, stored) * self._left.dtype.itemsize
 
     def emit(self) -> Kernel:
-        frame, f, tile, product = self._frame, self._f, self._tiling, self._product
+        frame, f, tile, matmul = self._frame, self._f, self._tiling, self._matmul
         blocks = [
             sizes.ceildiv(self._row_count, tile.block_rows),
-            sizes.ceildiv(product.panel.extent, tile.block_panels),
+            sizes.ceildiv(matmul.panel.extent, tile.block_panels),
         ]
         extents = [*blocks, *(loop.extent for loop in self._batch)]
         batch = list(range(2, len(extents)))
@@ -109,7 +109,7 @@ class _ProductEmitter:
                 panel_block = self._back_and_forth(panel_block, blocks[1])
             first_row, first_panel = row_block * tile.block_rows, panel_block * tile.block_panels
             end_row = f.intrinsic("smin", first_row + tile.block_rows, frame.size(self._row_count))
-            panels = frame.size(product.panel.extent)
+            panels = frame.size(matmul.panel.extent)
             end_panel = f.intrinsic("smin", first_panel + tile.block_panels, panels)
             with frame.binding({loop.name: digit for loop, digit in zip(self._batch, digits)}):
                 block = Block(first_row, end_row, first_panel, end_panel)
@@ -121,16 +121,16 @@ class _ProductEmitter:
                 else:
                     self._multiply(block)
                 self._epilogue.end(block)
-        vectors = sizes.product([iterations(self._batch), self._row_count, product.panel.extent])
+        vectors = sizes.product([iterations(self._batch), self._row_count, matmul.panel.extent])
         cycles = vectors * (iterations(self._depth) + 8) * max(self._width // self._lanes // 2, 1)
         if self._condition:  # few rows are likely to be wanted
             cycles = vectors * _EPILOGUE_CYCLES * (self._width // self._lanes)
         is_thin = isinstance(self._row_count, int) and self._row_count < 3  # loads set its pace
-        return frame.finish("product", sizes.product(counts), cycles * (2 if is_thin else 1))
+        return frame.finish("matmul", sizes.product(counts), cycles * (2 if is_thin else 1))
 
     def _just_outgrows_caches(self) -> bool:
         """Whether it reads each weight once, and the threads' caches hold much of them."""
-        module, weights = self._f.module, self._product.right.memory
+        module, weights = self._f.module, self._matmul.right.memory
         if self._batch or not sizes.same(self._row_count, self._tiling.rows):
             return False
         room = module.threads * module.target.caches[1]
@@ -187,15 +187,15 @@ class _ProductEmitter:
         return functools.reduce(operator.or_, (f.load(f.at(wanted, "i1", x), "i1") for x in rows))
 
     def _multiply(self, block: Block, wanted: Reg | None = None) -> None:
-        f, tile, product = self._f, self._tiling, self._product
+        f, tile, matmul = self._f, self._tiling, self._matmul
         first_row, end_row, first_panel, end_panel = block
         table = self._row_table(first_row, end_row)
         with f.loop(first_panel, end_panel, tile.panels) as panel:
             panels = []
             for position in range(tile.panels):
                 index = f.intrinsic("smin", panel.index + position, end_panel - 1)
-                with self._frame.binding({product.panel.name: index if position else panel.index}):
-                    panels.append(self._start(self._right, [*self._depth, product.lane]))
+                with self._frame.binding({matmul.panel.name: index if position else panel.index}):
+                    panels.append(self._start(self._right, [*self._depth, matmul.lane]))
             with (
                 f.loop(0, end_row - first_row, tile.rows) as row,
                 f.when(self._is_tile_wanted(wanted, row.index, end_row - first_row - 1))
@@ -237,7 +237,7 @@ class _ProductEmitter:
 
     def _prefetched_panel(self) -> int:
         """The elements in a panel, if the right operand is packed and too large for the cache."""
-        size, panel = iterations(self._depth) * self._step, self._product.panel
+        size, panel = iterations(self._depth) * self._step, self._matmul.panel
         if not (isinstance(size, int) and sizes.same(_stride(self._right, panel), size)):
             return 0
         whole = size * panel.likely_extent * self._right.dtype.itemsize

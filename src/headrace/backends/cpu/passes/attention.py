@@ -1,6 +1,6 @@
 """Runs attention a block of queries at a time, so that its memory grows only with the length.
 
-It applies to any product whose left operand is made row by row from another product, and is far
+It applies to any matmul whose left operand is made row by row from another matmul, and is far
 larger than the operands of both. A block has all its keys, so a row's arithmetic stays as it was.
 """
 
@@ -32,10 +32,10 @@ def put_rows_first(program: Program) -> Program:
 
 
 def _is_turned(x: Value) -> bool:
-    if x.op != "transpose" or (product := x.operands[0]).op != "dot":
+    if x.op != "transpose" or (matmul := x.operands[0]).op != "dot":
         return False
-    batch, contract = product.attrs["batch"], product.attrs["contract"]
-    left, right = product.operands
+    batch, contract = matmul.attrs["batch"], matmul.attrs["contract"]
+    left, right = matmul.operands
     is_plain = batch > 0 and contract == 1 and left.rank == right.rank == batch + 2
     return is_plain and x.attrs["order"][-1] == batch
 
@@ -46,10 +46,10 @@ class _Turning(Rewriter):
         self._uses = self.use_counts()
 
     def pure(self, old: Value, operands: list[Value], attrs: dict[str, Any]) -> Value:
-        if not _is_turned(old) or self._uses[product := old.operands[0]] > 1:
+        if not _is_turned(old) or self._uses[matmul := old.operands[0]] > 1:
             return super().pure(old, operands, attrs)
-        left, right = (self.b.move_axis(self.new[x], -1, -2) for x in product.operands)
-        turned = self.b.emit("dot", [right, left], **product.attrs)
+        left, right = (self.b.move_axis(self.new[x], -1, -2) for x in matmul.operands)
+        turned = self.b.emit("dot", [right, left], **matmul.attrs)
         return self.b.emit("transpose", [self.b.move_axis(turned, -1, -2)], **attrs)
 
 
@@ -63,28 +63,28 @@ def _outgrows(size: Size, features: Size) -> bool:
     return isinstance(features, int) and (not isinstance(size, int) or size >= 2 * features)
 
 
-def _may_be_large(product: Value) -> bool:
-    left, batch = product.operands[0], product.attrs["batch"]
-    if product.attrs["contract"] != 1 or not left.rank == product.rank > batch + 1:
+def _may_be_large(matmul: Value) -> bool:
+    left, batch = matmul.operands[0], matmul.attrs["batch"]
+    if matmul.attrs["contract"] != 1 or not left.rank == matmul.rank > batch + 1:
         return False
     rows, keys = left.shape[-2:]
     is_square = isinstance(rows, int) or not isinstance(keys, int)  # not a batch of a dense layer
     is_long = sizes.high(rows) > 2 * _FEWEST_ROWS and sizes.high(rows * keys) >= _LARGE
-    return is_square and is_long and _outgrows(keys, product.shape[-1])
+    return is_square and is_long and _outgrows(keys, matmul.shape[-1])
 
 
 class _Attention(Rewriter):
     def __init__(self, program: Program) -> None:
         super().__init__(program.body)
-        products = (x.results[0] for x in program.body.walk() if x.op == "dot")
-        candidates = [x for x in products if x in self.live.values and _may_be_large(x)]
+        matmuls = (x.results[0] for x in program.body.walk() if x.op == "dot")
+        candidates = [x for x in matmuls if x in self.live.values and _may_be_large(x)]
         self._uses = self.use_counts() if candidates else Counter[Value]()
         self.found = {x: remade for x in candidates if (remade := self._scores_of(x))}
-        """For the second product, all that is as large as the scores or follows from them."""
+        """For the second matmul, all that is as large as the scores or follows from them."""
 
-    def _scores_of(self, product: Value) -> set[Value] | None:
-        """None unless a first product is among them, and nothing else needs what comes of it."""
-        weights, keys = product.operands[0], product.operands[0].shape[-1]
+    def _scores_of(self, matmul: Value) -> set[Value] | None:
+        """None unless a first matmul is among them, and nothing else needs what comes of it."""
+        weights, keys = matmul.operands[0], matmul.operands[0].shape[-1]
         follows: dict[Value, bool] = {}
 
         def visit(x: Value, axis: int) -> bool:
@@ -100,11 +100,11 @@ class _Attention(Rewriter):
         if not visit(weights, weights.rank - 2) or len(follows) >= _MOST_VALUES:
             return None
         scores = {x for x in follows if follows[x]}
-        inside = Counter(y for x in (*scores, product) for y in x.operands)
-        if any(inside[x] != self._uses[x] or x.depth != product.depth for x in scores):
+        inside = Counter(y for x in (*scores, matmul) for y in x.operands)
+        if any(inside[x] != self._uses[x] or x.depth != matmul.depth for x in scores):
             return None
         masks = (x for x in follows if x.op not in ("dot", "reduce") and _is_spread(x))
-        return {product, *scores, *masks}
+        return {matmul, *scores, *masks}
 
     def pure(self, old: Value, operands: list[Value], attrs: dict[str, Any]) -> Value:
         if old not in self.found:

@@ -4,7 +4,7 @@
     dot(bincount(ids), w)     ==  the sum of w[ids] in each row
 
 That leaves out the products with zero, so it holds for finite weights only. Weights can be
-replaced, so the dense product stays, in a branch that is not taken.
+replaced, so the dense matmul stays, in a branch that is not taken.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _LEAST_SPARSITY = 8  # zeros for each entry
 
 def look_up_bags(program: Program) -> Program:
     rewriter = _Lookups(program)
-    return rewriter.run(program) if rewriter.products else program
+    return rewriter.run(program) if rewriter.matmuls else program
 
 
 def _along_last(x: Value) -> Value | None:
@@ -54,13 +54,13 @@ class _Lookups(Rewriter):
         super().__init__(program.body)
         self._uses, self._fixed = self.use_counts(), fixed_values(program)
         self._dense: set[Value] = set()
-        """The values that only the dense product needs."""
-        self.products: set[Value] = set()
+        """The values that only the dense matmul needs."""
+        self.matmuls: set[Value] = set()
         for dot in (x.results[0] for x in program.body.walk() if x.op == "dot"):
             left, weights = dot.operands
             is_plain = (dot.attrs["batch"], dot.attrs["contract"], weights.rank) == (0, 1, 2)
             if is_plain and weights in self._fixed and dtypes.is_float(dot.dtype):
-                self.products |= {dot} if self._is_bag(left, dot.depth) else set()
+                self.matmuls |= {dot} if self._is_bag(left, dot.depth) else set()
         starts = Counter(x.operands[0] for x in self._dense if x.op == "scatter")
         self._deferred = self._dense | {x for x, count in starts.items() if self._uses[x] == count}
 
@@ -90,7 +90,7 @@ class _Lookups(Rewriter):
         return found
 
     def _is_linear(self, x: Value) -> bool:
-        """Whether a product with its first operand gives the product with itself."""
+        """Whether multiplying its first operand gives the same as multiplying itself."""
         if x.op == "mul":
             return dtypes.is_float(x.dtype) and _along_last(x.operands[1]) in self._fixed
         if x.op == "convert":
@@ -108,7 +108,7 @@ class _Lookups(Rewriter):
         b = self.b
         if old in self._deferred:
             return self._like(old)
-        if old not in self.products:
+        if old not in self.matmuls:
             return super().pure(old, operands, attrs)
         left, weights = old.operands[0], operands[1]
         is_finite = b.const(True)
@@ -118,7 +118,7 @@ class _Lookups(Rewriter):
             b.convert(is_finite, dtypes.INT32),
             [
                 lambda: [b.emit("dot", [self._built(left), weights], **attrs)],
-                lambda: [self._product(left, weights)],
+                lambda: [self._matmul(left, weights)],
             ],
         )[0]
 
@@ -131,7 +131,7 @@ class _Lookups(Rewriter):
             return self.new[x]
         return self.b.emit(x.op, [*map(self._built, x.operands)], **x.attrs)
 
-    def _product(self, x: Value, weights: Value) -> Value:
+    def _matmul(self, x: Value, weights: Value) -> Value:
         b, shape = self.b, (*x.shape[:-1], weights.shape[1])
         if x.op == "scatter":
             return self._counted(x, weights)
@@ -146,7 +146,7 @@ class _Lookups(Rewriter):
             weights = (
                 weights * b.convert(self.new[x.operands[1].operands[0]], weights.dtype)[:, None]
             )
-        inner = self._product(x.operands[0], weights)
+        inner = self._matmul(x.operands[0], weights)
         if x.op in ("mul", "convert", "select"):
             return inner
         return b.emit(x.op, [inner], **x.attrs | ({} if x.op == "reduce" else {"shape": shape}))
@@ -178,15 +178,15 @@ class _Lookups(Rewriter):
         return b.emit("scatter", [zeros, self._rows(weights, ids, amounts), rows], kind="add")
 
     def _joined(self, x: Value, weights: Value) -> Value:
-        b, start, products, others = self.b, 0, [], []
+        b, start, matmuls, others = self.b, 0, [], []
         for part in x.operands:
             own = weights[start : (start := start + int(part.shape[-1]))]
             if part in self._dense:
-                products.append(self._product(part, own))
+                matmuls.append(self._matmul(part, own))
             else:
                 others.append((b.convert(self.new[part], own.dtype), own))
         if others:
             parts, rows = zip(*others)
             operands = b.emit("concat", parts, axis=x.rank - 1), b.emit("concat", rows, axis=0)
-            products.append(b.emit("dot", operands, batch=0, contract=1))
-        return sum(products[1:], products[0])
+            matmuls.append(b.emit("dot", operands, batch=0, contract=1))
+        return sum(matmuls[1:], matmuls[0])

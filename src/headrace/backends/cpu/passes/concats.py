@@ -3,7 +3,7 @@
     dot(x, concat(a, b, columns))  ==  concat(dot(x, a), dot(x, b))
     dot(x, concat(a, b, rows))     ==  dot(x[:n], a) + dot(x[n:], b)
 
-With few rows in `x`, the copy would cost more than the product. Attention over a cache and one new
+With few rows in `x`, the copy would cost more than the matmul. Attention over a cache and one new
 position is the usual case.
 """
 
@@ -27,7 +27,7 @@ _MIN_ELEMENTS = 1024
 class _Joined(NamedTuple):
     concat: Value
     views: list[tuple[Value, int]]
-    """From the concat to the product, each with the axis that the parts lie along."""
+    """From the concat to the matmul, each with the axis that the parts lie along."""
     axis: int
 
 
@@ -74,7 +74,7 @@ class _Splitter(Rewriter):
         # Where the axis lies in the left operand if it is contracted, and else in the result.
         within = left.rank - attrs["contract"] + axis - attrs["batch"]
         is_contracted = within < left.rank
-        products: list[Value] = []
+        matmuls: list[Value] = []
         start: Size = 0
         for part in map(self.new.__getitem__, concat.operands):
             length, factor = part.shape[concat.attrs["axis"]], left
@@ -84,8 +84,8 @@ class _Splitter(Rewriter):
                 starts = tuple(start if i == within else 0 for i in range(left.rank))
                 shape = tuple(length if i == within else n for i, n in enumerate(left.shape))
                 factor = b.emit("slice", [left], starts=starts, shape=shape, steps=(1,) * left.rank)
-            products.append(b.emit("dot", [factor, part], **attrs))
+            matmuls.append(b.emit("dot", [factor, part], **attrs))
             start += length
         if is_contracted:
-            return functools.reduce(operator.add, products)
-        return b.emit("concat", products, axis=within - attrs["contract"])
+            return functools.reduce(operator.add, matmuls)
+        return b.emit("concat", matmuls, axis=within - attrs["contract"])

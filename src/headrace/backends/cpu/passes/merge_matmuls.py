@@ -1,6 +1,6 @@
 """Merges matrix multiplications of few rows that share an input, such as a cell's gates.
 
-Each alone is too short to repay a barrier. Products with more rows stay apart, since
+Each alone is too short to repay a barrier. Matmuls with more rows stay apart, since
 they gain nothing and would lose their fused epilogues.
 """
 

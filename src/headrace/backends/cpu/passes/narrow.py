@@ -31,7 +31,7 @@ MAX_INTEGER_TERMS = (1 << 31) // (255 * 255)
 _VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "pad", "concat"})
 _MAX_VIEWS = 16
 
-Product = Callable[[Value, Value, DType], Value]
+Matmul = Callable[[Value, Value, DType], Value]
 
 
 def keep_narrow(program: Program, target: Target) -> Program:
@@ -78,7 +78,7 @@ class _Narrowing(Rewriter):
         if old.op == "gather" and old not in self._fixed and old.operands[0] in self._fixed:
             found = self._looked_up(*operands)
         elif old.op in ("dot", "conv") and old not in self._fixed and attrs.get("groups", 1) == 1:
-            found = self._product(old, operands[0], operands[1], attrs)
+            found = self._matmul(old, operands[0], operands[1], attrs)
         return super().pure(old, operands, attrs) if found is None else found
 
     def _stored(self, x: Value) -> Value:
@@ -102,9 +102,7 @@ class _Narrowing(Rewriter):
         assert taken[0] is not None
         return b.emit(table.op, [taken[0], taken[1]])
 
-    def _product(
-        self, old: Value, left: Value, right: Value, attrs: dict[str, Any]
-    ) -> Value | None:
+    def _matmul(self, old: Value, left: Value, right: Value, attrs: dict[str, Any]) -> Value | None:
         b = self.b
         first = attrs["batch"] if old.op == "dot" else 0
         summed = range(first, first + attrs["contract"] if old.op == "dot" else right.rank - 1)
@@ -112,31 +110,31 @@ class _Narrowing(Rewriter):
         if not summed or not isinstance(terms, int) or not terms:
             return None
 
-        def product(x: Value, w: Value, sums: DType) -> Value:
+        def matmul(x: Value, w: Value, sums: DType) -> Value:
             return b.emit(old.op, [x, w], **attrs, dtype=sums)
 
         types = stored_dtype(left), stored_dtype(right)
         is_exact = old.dtype == INT32 or terms <= MAX_INTEGER_TERMS
         if all(x in _BYTES for x in types) and is_exact:
-            sums = self._of_bytes(self._stored(left), self._stored(right), summed, product)
+            sums = self._of_bytes(self._stored(left), self._stored(right), summed, matmul)
             return b.convert(sums, old.dtype)
         if old.operands[1] not in self._fixed or old.dtype != FLOAT32:
             return None
         if sizes.hint(right.size) < _LEAST_WEIGHTS:
             return None
         if types[1] is None:
-            return self._with_scales(left, right, summed, terms, product)
+            return self._with_scales(left, right, summed, terms, matmul)
         if all(map(dtypes.is_bfloat16, types)) and (
             pairs := instructions.for_bfloat16(self._target)
         ):
             x, w = self._in_groups(self._stored(left), self._stored(right), summed, pairs)
-            return product(x, w, FLOAT32)
+            return matmul(x, w, FLOAT32)
         if types[1] == dtypes.FLOAT16 and not self._target.has_float16:
             return None
-        return product(left, self._stored(right), FLOAT32)
+        return matmul(left, self._stored(right), FLOAT32)
 
     def _with_scales(
-        self, left: Value, right: Value, summed: range, terms: int, product: Product
+        self, left: Value, right: Value, summed: range, terms: int, matmul: Matmul
     ) -> Value | None:
         b = self.b
         if (found := _scale_of(right)) is None:
@@ -152,12 +150,12 @@ class _Narrowing(Rewriter):
 
         # With this room, the sums before their scales cannot overflow.
         room = 2.0 ** math.ceil(math.log2(128 * terms))
-        sums = product(left * (1 / room), unscaled(right), FLOAT32)
+        sums = matmul(left * (1 / room), unscaled(right), FLOAT32)
         at = tuple(axis + sums.rank - right.rank for axis in axes)
         spread = b.emit("broadcast", [scales], shape=sums.shape, axes=at)
         return b.emit(step.op, [sums, spread]) * room
 
-    def _of_bytes(self, x: Value, w: Value, summed: range, product: Product) -> Value:
+    def _of_bytes(self, x: Value, w: Value, summed: range, matmul: Matmul) -> Value:
         """An operand whose sign does not suit the instruction is moved by 128, and moved back."""
         b, wanted = self.b, instructions.for_bytes(self._target)
         if w.dtype == UINT8:
@@ -167,11 +165,11 @@ class _Narrowing(Rewriter):
                 shape=(*w.shape[: summed.stop], *[1] * (w.rank - summed.stop)),
                 axes=(),
             )
-            moved, rows = (self._of_bytes(x, y, summed, product) for y in (self._moved(w), ones))
+            moved, rows = (self._of_bytes(x, y, summed, matmul) for y in (self._moved(w), ones))
             return moved + rows * 128
         if wanted.left not in _BYTES or wanted.left == x.dtype:
-            return product(*self._in_groups(x, w, summed, wanted), INT32)
-        sums = product(*self._in_groups(self._moved(x), w, summed, wanted), INT32)
+            return matmul(*self._in_groups(x, w, summed, wanted), INT32)
+        sums = matmul(*self._in_groups(self._moved(x), w, summed, wanted), INT32)
         excess = b.sum(b.convert(w, INT32), summed) * (128 if x.dtype == INT8 else -128)
         axes = (*range(summed.start), *range(sums.rank - (w.rank - summed.stop), sums.rank))
         return sums - b.emit("broadcast", [excess], shape=sums.shape, axes=axes)

@@ -1,6 +1,6 @@
 """Quantises large matrix multiplications to bfloat16 or int8, where `precision` asks.
 
-It writes what a quantised model would hold, and `narrow.py` picks the kernels. Whether a product is
+It writes what a quantised model would hold, and `narrow.py` picks the kernels. Whether a matmul is
 rounded depends on its weights' shape alone, so a row's answer does not depend on its batch.
 """
 
@@ -19,7 +19,7 @@ from headrace.ir import sizes
 from headrace.ir.core import Program, Value
 from headrace.ir.rewrite import Rewriter
 
-# Below these, rounding the activations costs as much as the product saves.
+# Below these, rounding the activations costs as much as the matmul saves.
 _LEAST_TERMS, _LEAST_COLUMNS, _LEAST_WEIGHTS = 64, 64, 1 << 14
 _TINY = 2.0**-119  # a scale from this is still a normal number
 
@@ -48,7 +48,7 @@ class _Rounding(Rewriter):
         return b.emit(old.op, [x, w], **attrs)
 
     def _summed_axes(self, old: Value) -> range:
-        """Those of the weights, or none if the product stays as it is."""
+        """Those of the weights, or none if the matmul stays as it is."""
         w = old.operands[1]
         is_plain = old.attrs.get("groups", 1) == 1 and not old.attrs.get("batch")
         if old in self._fixed or w not in self._fixed or old.dtype != FLOAT32 or not is_plain:

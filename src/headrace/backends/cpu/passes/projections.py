@@ -2,7 +2,7 @@
 
     for t: dot(x[t], w)   ==   y = dot(x, w); for t: y[t]
 
-A recurrent cell's input projection then runs at the speed of a matrix product, and its weights
+A recurrent cell's input projection then runs at the speed of a large matmul, and its weights
 leave the cache to the recurrent ones.
 """
 
@@ -43,15 +43,15 @@ class _Hoister(Rewriter):
                 stacked = self.b.emit(
                     "reshape", [steps], shape=(steps.shape[0], *operands[0].shape)
                 )
-                products = self.b.emit("dot", [stacked, operands[1]], **attrs)
+                matmuls = self.b.emit("dot", [stacked, operands[1]], **attrs)
                 starts = [start, *[self.b.const(0, start.dtype)] * old.rank]
-                taken = self.b.emit("dynamic_slice", [products, *starts], shape=(1, *old.shape))
+                taken = self.b.emit("dynamic_slice", [matmuls, *starts], shape=(1, *old.shape))
                 return self.b.emit("reshape", [taken], shape=old.shape)
         return super().pure(old, operands, attrs)
 
-    def _swept_axis(self, row: Value, product: Value) -> int | None:
+    def _swept_axis(self, row: Value, matmul: Value) -> int | None:
         """The axis of an outer value that the loop visits whole, one step in each iteration."""
-        if row.op != "dynamic_slice" or row.operands[0].depth >= product.depth:
+        if row.op != "dynamic_slice" or row.operands[0].depth >= matmul.depth:
             return None
         whole = row.operands[0].shape
         cut = [axis for axis, size in enumerate(row.shape) if not sizes.same(size, whole[axis])]
@@ -59,4 +59,4 @@ class _Hoister(Rewriter):
             return None
         counter, length = counting.under(row.operands[1 + cut[0]], "convert"), whole[cut[0]]
         is_swept = any(sizes.same(limit, length) for limit in self._trip_counts.get(counter, ()))
-        return cut[0] if is_swept and sizes.hint(length * product.size) <= _MAX_ELEMENTS else None
+        return cut[0] if is_swept and sizes.hint(length * matmul.size) <= _MAX_ELEMENTS else None

@@ -40,7 +40,7 @@ class _Ranking(Rewriter):
             if len(x.operands) == 3 and x in self.live.values and _is_row_numbers(x.operands[1]):
                 self._takes[x.operands[2]].append(x)
         self.chains: dict[Value, list[Value]] = {}
-        """For an order, the product and the steps from there to its keys."""
+        """For an order, the matmul and the steps from there to its keys."""
         for order in (x for x in values if x.op == "argsort" and x.rank == 2):
             rows, columns = order.operands[0].shape
             is_large = sizes.high(rows) > _ROWS and sizes.hint(columns) * 2 * _ROWS > _LARGE

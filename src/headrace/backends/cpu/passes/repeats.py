@@ -1,6 +1,6 @@
 """Finds the iterations of an unrolled loop, such as a recurrent cell's, for `reroll`.
 
-The products that share one matrix mark the iterations. An instruction belongs to the iteration of
+The matmuls that share one matrix mark the iterations. An instruction belongs to the iteration of
 the last mark that it depends on, or else to the only iteration that uses it.
 """
 

@@ -1,8 +1,8 @@
 """Finds the argmax of a vector times a large matrix without reading most of the matrix.
 
-Such a product, as before the `argmax` of a greedy decoder, waits for memory. A copy of the weights
+Such a matmul, as before the `argmax` of a greedy decoder, waits for memory. A copy of the weights
 in 8 bits gives each sum within a proven bound. Only the columns that may then still be the best
-are computed from the real weights, so the answer is the full product's.
+are computed from the real weights, so the answer is the full matmul's.
 """
 
 from __future__ import annotations
@@ -22,11 +22,11 @@ from headrace.ir.simplify import splat
 _LEAST_WEIGHTS = 1 << 22  # fewer stay in the last cache
 _LEAST_TERMS = 128  # with fewer, passes over the sums cost as much as the weights
 _MOST_ROWS = 12  # more keep the processor busy while the weights arrive
-_SHARE = 64  # if over one column in so many is left, the full product is quicker
+_SHARE = 64  # if over one column in so many is left, the full matmul is quicker
 _MOST_STEPS = 16
 
 
-def screen_products(program: Program) -> Program:
+def screen_matmuls(program: Program) -> Program:
     rewriter = _Screening(program)
     return rewriter.run(program) if rewriter.chains else program
 
@@ -49,7 +49,7 @@ class _Screening(Rewriter):
         super().__init__(program.body)
         self._uses, self._fixed = self.use_counts(), fixed_values(program)
         self.chains: dict[Value, list[Value]] = {}
-        """For an `argmax`, the product and the steps from there to its operand."""
+        """For an `argmax`, the matmul and the steps from there to its operand."""
         for best in (x.results[0] for x in program.body.walk() if x.op == "reduce"):
             is_by_row = best.attrs == {"kind": "argmax", "axes": (best.rank,)}
             if is_by_row and (chain := self._chain(best.operands[0], best.depth, _MOST_STEPS)):

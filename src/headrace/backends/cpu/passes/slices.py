@@ -101,7 +101,7 @@ def _operand_spans(value: Value, spans: Spans) -> list[tuple[Value, Spans]] | No
 
 
 def _unflattens_rows(value: Value, spans: Spans) -> bool:
-    """As a dense layer does to its product, if its input has more than two axes."""
+    """As a dense layer does to its matmul, if its input has more than two axes."""
     if value.op != "reshape" or value.rank - 1 in spans or (dot := value.operands[0]).op != "dot":
         return False
     if sizes.computed_in((value.shape, *(x.shape for x in dot.operands))):
@@ -118,7 +118,7 @@ class _Narrower(Cutter):
         self.passable: dict[Value, Callable[[Value], bool]] = {}
         """The slices to move, and what each may pass."""
         for value in (x for each in program.body.walk() for x in each.results):
-            if value.op == "slice" and self._wastes_a_product(value):
+            if value.op == "slice" and self._wastes_a_matmul(value):
                 self.passable[value] = self._has_one_use
             elif value.op in ("slice", "dynamic_slice") and self._reads_a_large_table(value):
                 self.passable[value] = self._generated.__contains__
@@ -129,7 +129,7 @@ class _Narrower(Cutter):
     def _has_one_use(self, value: Value) -> bool:
         return value.op == "broadcast" or self._uses[value] == 1
 
-    def _wastes_a_product(self, part: Value) -> bool:
+    def _wastes_a_matmul(self, part: Value) -> bool:
         """Other work is fused with the slice, and so is only done for its elements anyway."""
         pending = [part.operands[0]]
         while pending:

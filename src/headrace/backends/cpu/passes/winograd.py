@@ -1,10 +1,10 @@
 """Winograd's convolution: up to four times fewer multiplications for small windows of stride 1.
 
 A tile of the input and the filter are both evaluated as polynomials at a few points, multiplied
-point by point (a matrix product over the channels), and interpolated back. Rounding errors are
+point by point (a matmul over the channels), and interpolated back. Rounding errors are
 about five times the direct method's, but follow the largest values of the whole tile. So an output
 whose own window is far weaker than its tile, as beside an outlier or a NaN, is computed directly.
-The product kernel skips the rows that nothing selects, which on ordinary data are all.
+The matmul kernel skips the rows that nothing selects, which on ordinary data are all.
 """
 
 from __future__ import annotations
@@ -138,11 +138,11 @@ def _by_tiles(b: Builder, x: Value, filters: Value, tile: Ints, steps: Ints) -> 
     left = b.emit("mix", [tiles], axes=tile_axes, matrices=inputs)
     right = b.emit("mix", [filters], axes=tuple(range(rank)), matrices=weights)
     left = b.transpose(left, [*tile_axes, *range(1 + rank), left.rank - 1])
-    products = b.emit("dot", [left, right], batch=rank, contract=1)
+    matmuls = b.emit("dot", [left, right], batch=rank, contract=1)
     # From [*tile, image, *counts, channel] to [image, count, tile, count, tile, channel].
     paired = (axis for i in range(rank) for axis in (rank + 1 + i, i))
-    products = b.transpose(products, [rank, *paired, products.rank - 1])
-    stored = b.emit("copy", [products])
+    matmuls = b.transpose(matmuls, [rank, *paired, matmuls.rank - 1])
+    stored = b.emit("copy", [matmuls])
     result = b.emit("mix", [stored], axes=tuple(range(2, 2 * rank + 1, 2)), matrices=outputs)
     covered = (n * step for n, step in zip(tiles.shape[1:], steps))
     return b.emit("reshape", [result], shape=(x.shape[0], *covered, filters.shape[-1]))

@@ -34,7 +34,7 @@ _MAX_COMMON = 0.125  # of that work, since every part repeats it
 _PART_BYTES = 96 * 1024
 _CACHED_WEIGHTS = 384 * 1024
 _ROWS_PER_WEIGHT = 12  # enough to hide the fetching of weights that no cache holds
-_MAX_PRODUCT = 1 << 22  # multiplications; a larger one repays a barrier
+_MAX_MATMUL = 1 << 22  # multiplications; a larger one repays a barrier
 _LINE = 64
 _NO_LOOP = Loop("", 1)
 
@@ -57,7 +57,7 @@ def _work(step: Step) -> int:
     if not isinstance(step, Nest):
         return 0
     each = sizes.total(iterations(x.loops) for x in step.expressions())
-    depth = iterations(step.product.contracted) if step.product else 0
+    depth = iterations(step.matmul.contracted) if step.matmul else 0
     return sizes.hint(iterations(step.loops) * (each + depth))
 
 
@@ -102,9 +102,9 @@ class _BatchLoop:
         kernel = self._as_nest(step) if isinstance(step, Copy) else step
         if not isinstance(kernel, Nest | Rows):
             return False
-        is_product = isinstance(kernel, Nest) and kernel.product
+        is_matmul = isinstance(kernel, Nest) and kernel.matmul
         targets = {x.memory for nest in nests_of(kernel) for x in nest.targets}
-        for loop in kernel.loops[:-1] if is_product else kernel.loops:
+        for loop in kernel.loops[:-1] if is_matmul else kernel.loops:
             if loop.is_ordered or not sizes.same(loop.extent, self.members):
                 continue
             strides = dict(self.strides)
@@ -148,14 +148,14 @@ class _BatchLoop:
             return None
         return as_nest(copy, (self.members, stride))
 
-    def _products(self) -> list[Nest]:
-        return [x for x, _ in self.parted.values() if isinstance(x, Nest) and x.product]
+    def _matmuls(self) -> list[Nest]:
+        return [x for x, _ in self.parted.values() if isinstance(x, Nest) and x.matmul]
 
     def _thickness(self) -> int:
         each = sum(stride * buffer.dtype.itemsize for buffer, stride in self.strides.items())
         # Members that are single elements go in whole cache lines.
         unit = _LINE if min(self.strides.values()) == 1 and self.members > 2 * _LINE else 1
-        wanted = max(_PART_BYTES // each, _ROWS_PER_WEIGHT if self._products() else 1)
+        wanted = max(_PART_BYTES // each, _ROWS_PER_WEIGHT if self._matmuls() else 1)
         parts = 2 * -(-self.members // (2 * wanted))
         return -(-self.members // (parts * unit)) * unit
 
@@ -164,12 +164,12 @@ class _BatchLoop:
         common = sum(_work(step) for step in steps if step not in self.parted)
         if common > _MAX_COMMON * sum(map(_work, steps)):
             return False
-        if not (products := self._products()):
+        if not (matmuls := self._matmuls()):
             return True
-        weights = {x.product.right.memory for x in products if x.product} - self.strides.keys()
+        weights = {x.matmul.right.memory for x in matmuls if x.matmul} - self.strides.keys()
         is_cached = sum(sizes.hint(x.bytes) for x in weights) <= _CACHED_WEIGHTS
         return is_cached or (
-            2 * self._thickness() > _ROWS_PER_WEIGHT and max(map(_work, products)) <= _MAX_PRODUCT
+            2 * self._thickness() > _ROWS_PER_WEIGHT and max(map(_work, matmuls)) <= _MAX_MATMUL
         )
 
     def split(self, home: list[Step]) -> list[Step]:

@@ -126,7 +126,7 @@ class _Merger:
         targets = [target for target in step.targets if target.memory is written]
         if step.is_ordered or len(targets) != 1:
             return False
-        operands = (step.product.left, step.product.right) if step.product else ()
+        operands = (step.matmul.left, step.matmul.right) if step.matmul else ()
         return all(
             load not in operands and sizes.same(load.offset, targets[0].offset)
             for load in step.loads()

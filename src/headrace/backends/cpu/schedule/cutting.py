@@ -44,8 +44,8 @@ def cut(
         nests = [nest.rewritten(nest.loops, transform(nest.roots, move)) for nest in step.nests]
         return Rows(loops, nests, step.private)
     nest = step.rewritten(loops, transform(step.roots, move))
-    if product := step.product:
-        left, right = transform([product.left, product.right], move)
-        lost = len(step.loops) - len(loops) if loop in step.loops[: product.batch] else 0
-        nest.product = replace(product, left=left, right=right, batch=product.batch - lost)
+    if matmul := step.matmul:
+        left, right = transform([matmul.left, matmul.right], move)
+        lost = len(step.loops) - len(loops) if loop in step.loops[: matmul.batch] else 0
+        nest.matmul = replace(matmul, left=left, right=right, batch=matmul.batch - lost)
     return nest

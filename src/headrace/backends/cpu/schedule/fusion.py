@@ -43,8 +43,8 @@ class Use(NamedTuple):
 class Fusion:
     def __init__(self, body: Block) -> None:
         self.stored: set[Value] = set()
-        self.products: dict[Part, tuple[Value, tuple[Value, ...]]] = {}
-        """The matrix product that a nest is the epilogue of, and the path to it."""
+        self.matmuls: dict[Part, tuple[Value, tuple[Value, ...]]] = {}
+        """The matrix multiplication that a nest is the epilogue of, and the path to it."""
         self._uses: dict[Value, Use | None] = {}  # None where there are several
         self._reducing: set[Part] = set()
         self._fused: Counter[Part] = Counter()
@@ -95,7 +95,7 @@ class Fusion:
             self._last_use[operand] = max(self._last_use[operand], position)
         if op == "dot":
             assert use
-            self.products[use.part] = value, use.path
+            self.matmuls[use.part] = value, use.path
             self.stored.update(map(base_of, operands))
         elif op in ("argsort", "nonzero") or (op == "reshape" and value in self.stored):
             self.stored.add(operands[0])
@@ -111,7 +111,7 @@ class Fusion:
                 self._add(operand, use if position == moved else None)
             self.stored.update(operands[:moved])
             if op == "scatter":
-                self._reducing.add((value, 0))  # its loops run in order, so no product fits
+                self._reducing.add((value, 0))  # its loops run in order, so no matmul fits
         elif op in primitives.ELEMENTWISE or op == "copy":
             for operand in operands:
                 self._add(operand, use)
@@ -149,10 +149,10 @@ class Fusion:
             return False
         if op == "reduce":
             is_nested = any(x.op in ("reduce", "mix") for x in use.path)
-            return use.part not in self.products and not is_nested
-        # A product stays with the `select` of its rows, so that its kernel can skip the others.
+            return use.part not in self.matmuls and not is_nested
+        # A matmul stays with the `select` of its rows, so that its kernel can skip the others.
         if op == "dot" or (op == "select" and value.operands[1].op == "dot"):
-            is_free = use.part not in self.products and use.part not in self._reducing
+            is_free = use.part not in self.matmuls and use.part not in self._reducing
             return is_free and all(map(_keeps_columns, use.path))
         return True
 

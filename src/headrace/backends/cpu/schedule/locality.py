@@ -17,7 +17,7 @@ def keeps_to_one_thread(loop: While) -> bool:
     steps = [step for step in all_steps(loop.body) if isinstance(step, Nest | Rows)]
     nests = [nest for step in steps for nest in nests_of(step)]
     reads, writes = accesses(loop)
-    if any(x.product for x in nests) or any(_is_large(x.bytes) for x in (*reads, *writes)):
+    if any(x.matmul for x in nests) or any(_is_large(x.bytes) for x in (*reads, *writes)):
         return False
     reductions = (x for nest in nests for x in nest.expressions() if x.op == "reduce")
     return any(

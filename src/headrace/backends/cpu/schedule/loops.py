@@ -70,7 +70,7 @@ class Expr:
     - `constant`: the number `attr`.
     - `index`: the integer `offset`.
     - `load`: element `offset` of `buffer`.
-    - `fma`: the product of the first two operands, plus the third.
+    - `fma`: the matmul of the first two operands, plus the third.
     - `reduce`: the operand, combined over `loops` by the kind `attr`.
 
     An offset may hold indices that come from data: symbols named by `lookups`, whose values are the
@@ -153,8 +153,8 @@ def substituted(roots: Iterable[Expr], values: Mapping[str, Size]) -> list[Expr]
 
 
 @dataclass
-class Product:
-    """A matrix product, whose elements a nest's value takes from the buffer `tile`.
+class Matmul:
+    """A matrix multiplication, whose elements a nest's value takes from the buffer `tile`.
 
     The nest's loops are `batch` of them, then the rows, then the one column loop.
     """
@@ -179,7 +179,7 @@ class Nest:
     values: list[Expr]
     nodes: tuple[str, ...]
     """The graph nodes that it does the work of."""
-    product: Product | None = None
+    matmul: Matmul | None = None
     part_of: Buffer | None = None
     """Nests that are parts of one buffer write different elements of it."""
 
@@ -196,11 +196,11 @@ class Nest:
         return replace(self, loops=loops, targets=roots[:count], values=roots[count:])
 
     def expressions(self) -> Iterator[Expr]:
-        operands = (self.product.left, self.product.right) if self.product else ()
+        operands = (self.matmul.left, self.matmul.right) if self.matmul else ()
         return walk([*self.values, *(x for t in self.targets for x in t.operands), *operands])
 
     def loads(self) -> list[Expr]:
-        tile = self.product.tile if self.product else None
+        tile = self.matmul.tile if self.matmul else None
         return [x for x in self.expressions() if x.buffer and x.buffer is not tile]
 
 

@@ -51,7 +51,7 @@ def fuse_rows(steps: list[Step], target: Target) -> None:
 
 
 def _reduces_rows(nest: Nest, target: Target) -> bool:
-    if nest.product or not nest.loops or all(x.op != "reduce" for x in nest.expressions()):
+    if nest.matmul or not nest.loops or all(x.op != "reduce" for x in nest.expressions()):
         return False
     return vectorization(nest, target).loop is None and not _is_small(nest)
 
@@ -64,7 +64,7 @@ def _is_small(nest: Nest) -> bool:
 
 def _can_join(loops: list[Loop], group: list[Step], target: Target) -> bool:
     """Each row must touch only its own part of whatever the group writes."""
-    nests = [step for step in group if isinstance(step, Nest) and not step.product]
+    nests = [step for step in group if isinstance(step, Nest) and not step.matmul]
     extents = [loop.extent for loop in loops]
     if len(nests) < len(group) or not all(
         sizes.same_shape([loop.extent for loop in nest.loops[: len(loops)]], extents)

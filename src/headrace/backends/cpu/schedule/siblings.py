@@ -121,7 +121,7 @@ class _Merger:
 def _is_plain(nest: Nest) -> bool:
     count = sizes.product(loop.extent for loop in nest.loops)
     is_few = isinstance(count, int) and count <= _FEW_ELEMENTS
-    return not (nest.product or nest.is_ordered or is_few or any(x.lookups for x in nest.targets))
+    return not (nest.matmul or nest.is_ordered or is_few or any(x.lookups for x in nest.targets))
 
 
 def _meet_only_in_step(first: Nest, second: Nest) -> bool:

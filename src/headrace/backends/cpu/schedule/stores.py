@@ -19,9 +19,9 @@ from headrace.backends.cpu.schedule.loops import (
     Buffer,
     Copy,
     Loop,
+    Matmul,
     Nest,
     Nonzero,
-    Product,
     Rows,
     Sort,
     Step,
@@ -41,7 +41,8 @@ class Stores:
         self._fusion, self._target = Fusion(body), target
         self._buffers: dict[Value, Buffer] = {}
         self._steps: list[Step] = []
-        self._shared_results: dict[Value, Buffer] = {}  # those that all turns of a map write to
+        self._shared_results: dict[Value, Buffer] = {}
+        """Those that all iterations of a map write to."""
         self._shifted = pad_concat_elision.read_only_in_shifts(body)
         self._assembled: set[Value] = set()  # those of them that this block need not store
         self._names, self._is_in_map = 0, False
@@ -106,7 +107,7 @@ class Stores:
         """Compute `source` into the buffer of the part's value, each element at `place(index)`."""
         if sizes.same(source.size, 0):
             return
-        if not tracer and part not in self._fusion.products:
+        if not tracer and part not in self._fusion.matmuls:
             boxes = pad_concat_elision.boxes_of(source, self._buffers, self._assembled)
             nests = []
             for loops, index, piecewise, element, _ in boxes:
@@ -117,21 +118,19 @@ class Stores:
             if nests:
                 self._steps += pad_concat_elision.by_rows(boxes, nests)
                 return
-        tracer, product = tracer or Tracer(self._buffers), None
-        if part in self._fusion.products:
-            dot, path = self._fusion.products[part]
-            loops, index, product = self._product(dot, tracer)
+        tracer, matmul = tracer or Tracer(self._buffers), None
+        if part in self._fusion.matmuls:
+            dot, path = self._fusion.matmuls[part]
+            loops, index, matmul = self._matmul(dot, tracer)
             for view in reversed(path):
                 index = indexing.view_index(view, index)
         else:
             loops, index = loops_over(source.shape, "i")
         target = tracer.load(buffer, flatten(place(index), part[0].shape))
         element, whole = tracer.element(source, index), buffer if part[0].op == "concat" else None
-        self._steps.append(
-            Nest(loops, [target], [element], _nodes(part[0], tracer), product, whole)
-        )
+        self._steps.append(Nest(loops, [target], [element], _nodes(part[0], tracer), matmul, whole))
 
-    def _product(self, dot: Value, tracer: Tracer) -> tuple[list[Loop], Shape, Product]:
+    def _matmul(self, dot: Value, tracer: Tracer) -> tuple[list[Loop], Shape, Matmul]:
         left, right = dot.operands
         batch, count = dot.attrs["batch"], dot.attrs["contract"]
         loops, index = loops_over(dot.shape[:-1], "i")
@@ -150,8 +149,8 @@ class Stores:
         tile = Buffer(dot.dtype, 0)
         tracer.given[dot] = tracer.load(tile, column.index)
         batch_loops = sum(not sizes.same(size, 1) for size in dot.shape[:batch])
-        product = Product(a, b, contracted, batch_loops, panel, lane, tile)
-        return [*loops, column], (*index, column.index), product
+        matmul = Matmul(a, b, contracted, batch_loops, panel, lane, tile)
+        return [*loops, column], (*index, column.index), matmul
 
     def _concat(self, value: Value, buffer: Buffer) -> None:
         starts: list[Size] = [0] * value.rank

@@ -1,7 +1,7 @@
 """Tiles a chain of kernels along one axis, in *slabs*, so that its temporaries stay in cache.
 
 Attention becomes a loop over heads that never stores all the scores, a depthwise convolution hands
-a few rows at a time to the product after it, and a batch goes through its layers image by image.
+a few rows at a time to the matmul after it, and a batch goes through its layers image by image.
 """
 
 from __future__ import annotations
@@ -91,7 +91,7 @@ def _is_large(buffer: Buffer) -> bool:
 
 def _loops_of(step: Nest | Rows) -> list[Loop]:
     """The last loop is left whole for the vectors, unless it is the only one."""
-    if isinstance(step, Rows) or (len(step.loops) == 1 and not (step.product or step.is_ordered)):
+    if isinstance(step, Rows) or (len(step.loops) == 1 and not (step.matmul or step.is_ordered)):
         return step.loops
     return list(takewhile(lambda loop: not loop.is_ordered, step.loops[:-1]))
 
@@ -180,9 +180,9 @@ class _Chain:
 
 
 def _thinnest_slab(step: Nest | Rows, loop: Loop) -> int:
-    """A product needs enough rows to be worth fetching its right operand for."""
-    if isinstance(step, Rows) or not step.product or loop.name in step.product.right.names:
+    """A matmul needs enough rows to be worth fetching its right operand for."""
+    if isinstance(step, Rows) or not step.matmul or loop.name in step.matmul.right.names:
         return 1
-    rows = sizes.product(x.extent for x in step.loops[step.product.batch : -1] if x is not loop)
-    is_small = sizes.hint(step.product.right.memory.bytes) <= _SMALL_WEIGHTS
+    rows = sizes.product(x.extent for x in step.loops[step.matmul.batch : -1] if x is not loop)
+    is_small = sizes.hint(step.matmul.right.memory.bytes) <= _SMALL_WEIGHTS
     return 1 if is_small else -(-_ROWS_PER_WEIGHT // max(sizes.hint(rows), 1))

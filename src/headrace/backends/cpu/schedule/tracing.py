@@ -44,7 +44,7 @@ class Tracer:
     def __init__(self, buffers: Mapping[Value, Buffer]) -> None:
         self._buffers = buffers
         self.given: dict[Value, Expr] = {}
-        """Values whose element the nest provides itself: its matrix product."""
+        """Values whose element the nest provides itself: its matrix multiplication."""
         self.nodes: list[str] = []
         self._elements: dict[tuple[Value, str], Expr] = {}
         self._lookups: dict[str, Expr] = {}

@@ -72,8 +72,8 @@ def _factor(
             work[2 * columns[entry] + 1] += given[2 * entry + 1]
             _reach(row, columns[entry], parents, marks, pattern)
         diagonal = work[2 * row]
-        for turn in range(len(pattern)):
-            column = pattern[len(pattern) - 1 - turn]
+        for from_end in range(len(pattern)):
+            column = pattern[len(pattern) - 1 - from_end]
             real, imaginary, last = work[2 * column], work[2 * column + 1], starts[column + 1] - 1
             for entry in range(starts[column], last):
                 x, y = work[2 * columns_out[entry]], work[2 * columns_out[entry] + 1]

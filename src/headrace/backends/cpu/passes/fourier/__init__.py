@@ -1,1 +1,1 @@
-"""Turns the `fourier` primitive into butterflies and small products."""
+"""Turns the `fourier` primitive into butterflies and small matmuls."""

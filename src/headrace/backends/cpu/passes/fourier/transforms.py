@@ -23,7 +23,7 @@ FORWARD, BACKWARD = -1, 1
 
 _MAX_RADIX = 8  # its real and imaginary parts fill sixteen registers
 _SHORT_ROW = 8  # too short for a vector
-# Up to these lengths, a product with a constant matrix is quicker.
+# Up to these lengths, a matmul with a constant matrix is quicker.
 _DIRECT, _DIRECT_REAL, _DIRECT_PRIME = 32, 64, 384
 
 
@@ -42,12 +42,12 @@ def transform(b: Builder, x: Parts, axis: int, sign: int) -> Parts:
     if n == 1:
         return x
     if n <= _DIRECT and not has_long_rows:
-        return _at_the_end(b, x, axis, lambda x: _by_product(b, x, sign))
+        return _at_the_end(b, x, axis, lambda x: _by_matmul(b, x, sign))
     radices, rest = _radices(n)
     for radix in radices:
         x = _step(b, x, axis, radix, sign)
     if rest > 1:
-        method = _by_product if rest <= _DIRECT_PRIME else _by_convolution
+        method = _by_matmul if rest <= _DIRECT_PRIME else _by_convolution
         x = _at_the_end(b, x, axis, lambda x: method(b, x, sign))
     return x.each(lambda part: b.reshape(part, shape))
 
@@ -122,7 +122,7 @@ def _at_the_end(b: Builder, x: Parts, axis: int, method: Callable[[Parts], Parts
     return result.each(lambda part: b.move_axis(part, -1, axis))
 
 
-def _by_product(b: Builder, x: Parts, sign: int) -> Parts:
+def _by_matmul(b: Builder, x: Parts, sign: int) -> Parts:
     n = int(x.real.shape[-1])
     matrix = tables.on_parts(tables.roots(n, n, n, sign)).T
     return _halves(b.dot(b.concat(x, -1), _constant(b, matrix, x.real)))

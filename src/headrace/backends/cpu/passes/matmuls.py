@@ -28,7 +28,7 @@ _ROWS_WORTH_PACKING = 32
 _COMPACT = 64  # rows that lie further apart crowd into a few sets of the cache
 
 
-def lower_products(program: Program, target: Target) -> Program:
+def lower_matmuls(program: Program, target: Target) -> Program:
     return _Lowering(program, target).run(program)
 
 
@@ -123,8 +123,8 @@ class _Lowering(Rewriter):
         is_worth_packing = is_reused or not (_at_most(rows, _ROWS_WORTH_PACKING) or is_compact)
         if is_worth_packing or group > 1 or not _lies_in_panels(right, batch, width):
             right = self._packed(right, batch, width, group)
-        product = self.b.emit("dot", [left, right], batch=batch, contract=contract, dtype=dtype)
-        return self._reshape(product, (*outer, *columns))
+        matmul = self.b.emit("dot", [left, right], batch=batch, contract=contract, dtype=dtype)
+        return self._reshape(matmul, (*outer, *columns))
 
     def _packed(self, right: Value, batch: int, width: int, group: int) -> Value:
         """The same value, as a view of a copy in the order [batch, panel, depth, lane, group]."""
