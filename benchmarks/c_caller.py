@@ -11,13 +11,14 @@ from typing import Any, Self
 import numpy as np
 
 from headrace import dtypes
-from headrace.backends.cpu.c_abi.interface import MESSAGE_BYTES, Status
+from headrace.backends.cpu.c_abi.interface import MESSAGE_BYTES
+from headrace.errors import StatusCode
 
 _SOURCE = Path(__file__).with_name("caller.c")
 
 
 class CallError(Exception):
-    def __init__(self, status: Status, message: str) -> None:
+    def __init__(self, status: StatusCode, message: str) -> None:
         super().__init__(f"{status.name}: {message}")
         self.status, self.message = status, message
 
@@ -97,4 +98,4 @@ class Caller:
     def _check_status(self) -> None:
         if status := int(self._read(())):
             message = self._read([MESSAGE_BYTES], dtypes.UINT8).tobytes().partition(b"\0")[0]
-            raise CallError(Status(status), message.decode(errors="replace"))
+            raise CallError(StatusCode(status), message.decode(errors="replace"))

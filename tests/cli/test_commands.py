@@ -96,9 +96,9 @@ def test_bench_profiles_each_kernel(cli):
     digits = Path(__file__).parents[2] / "examples/digits/model"
     command = "bench", digits, "--shape", "image=32,8,8", "--seconds", "0", "--profile"
     report = cli(*command, "--json").json
-    products = [kernel for kernel in report["kernels"] if "product" in kernel["kind"]]
-    assert any("convolution" in node for kernel in products for node in kernel["nodes"])
-    assert all(kernel["flops"] > kernel["bytes"] / 4 > 0 < kernel["seconds"] for kernel in products)
+    matmuls = [kernel for kernel in report["kernels"] if "matmul" in kernel["kind"]]
+    assert any("convolution" in node for kernel in matmuls for node in kernel["nodes"])
+    assert all(kernel["flops"] > kernel["bytes"] / 4 > 0 < kernel["seconds"] for kernel in matmuls)
     assert report["peak_flops_per_second"] > 0 < report["peak_bytes_per_second"]
     assert "GFLOP/s" in cli(*command).out
 

@@ -30,7 +30,7 @@ def test_scale_bias_residual_and_activation_join_the_convolution():
         return b.maximum(b.conv(x, w, [1, 1], [1, 1]) * scale + shift + x, 0)
 
     (nest,) = planned(block, [normal(1, 9, 7, 20)], [normal(1, 1, 20, 20), normal(20), normal(20)])
-    assert nest.product
+    assert nest.matmul
 
 
 def test_thin_products_of_one_input_are_one_product():

@@ -74,8 +74,8 @@ def test_equal_layers_share_their_kernels(tmp_path, monkeypatch):
             x = tf.nn.softmax(x @ normal(64, 64, seed=seed)) + x
         return x
 
-    made, make = [], kernels.product_kernel
-    monkeypatch.setattr(kernels, "product_kernel", lambda *x: made.append(1) or make(*x))
+    made, make = [], kernels.matmul_kernel
+    monkeypatch.setattr(kernels, "matmul_kernel", lambda *x: made.append(1) or make(*x))
     signature = serving(tmp_path, function, x=floats(20, 64))
     assert_close(signature(x=(x := normal(20, 64)))["out"], function(x))
     assert len(made) <= 2
