@@ -90,6 +90,20 @@ def test_attention_takes_memory_in_proportion_to_the_length(tmp_path, monkeypatc
     assert arenas[-1] < 8192 * 8192 // 2
 
 
+def test_a_large_batch_of_short_texts_is_admitted(tmp_path):
+    """The blocks' sizes divide by other sizes. A loose bound on those runs to terabytes."""
+
+    def model(x):
+        return tf.nn.softmax(x @ tf.linalg.matrix_transpose(x) / 64) @ x
+
+    signature = serving(tmp_path, model, x=floats(None, 12, None, 64))
+    signature._session.settings.keep_programs = True
+    for batch, length in (2, 5), (3, 7), (64, 9), (2, 300):
+        x = normal(batch, 12, length, 64)
+        np.testing.assert_allclose(signature(x=x)["out"], model(x), rtol=1e-4, atol=1e-5)
+    assert attend_in_blocks(program := signature._log.programs[1]) is not program
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize(("size", "padding"), [(3, "SAME"), (5, "SAME"), (5, "VALID")])
 def test_a_mobile_block_in_bands(tmp_path, monkeypatch, stride, size, padding):

@@ -102,13 +102,12 @@ class _Admission(Frame):
         return total
 
     def _atom_bound(self, atom: Atom) -> Reg:
+        """Its own magnitude, unless an argument may have wrapped around."""
         f = self.f
+        exact = f.intrinsic("fabs", f.cast("sitofp", self._atom(atom, None), "double"))
         if not atom.function:
-            return f.intrinsic("fabs", f.cast("sitofp", self.symbol(atom.key), "double"))
+            return exact
         a, b = map(self._bound, atom.arguments)
-        if atom.function == "floordiv":
-            return a / b + 1 if isinstance(atom.arguments[1], int) else a
-        if atom.function == "mod":
-            return b
         is_least = atom.function == "min" and all(sizes.low(x) >= 0 for x in atom.arguments)
-        return f.select(a < b if is_least else a > b, a, b)
+        loose = b if atom.function == "mod" else f.select(a < b if is_least else a > b, a, b)
+        return f.select((a < _MAX_EXACT) & (b < _MAX_EXACT), exact, loose)
