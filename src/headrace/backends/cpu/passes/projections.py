@@ -43,9 +43,9 @@ class _Hoister(Rewriter):
                 stacked = self.b.emit(
                     "reshape", [steps], shape=(steps.shape[0], *operands[0].shape)
                 )
-                matmuls = self.b.emit("dot", [stacked, operands[1]], **attrs)
+                products = self.b.emit("dot", [stacked, operands[1]], **attrs)
                 starts = [start, *[self.b.const(0, start.dtype)] * old.rank]
-                taken = self.b.emit("dynamic_slice", [matmuls, *starts], shape=(1, *old.shape))
+                taken = self.b.emit("dynamic_slice", [products, *starts], shape=(1, *old.shape))
                 return self.b.emit("reshape", [taken], shape=old.shape)
         return super().pure(old, operands, attrs)
 

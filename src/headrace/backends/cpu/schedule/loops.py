@@ -70,7 +70,7 @@ class Expr:
     - `constant`: the number `attr`.
     - `index`: the integer `offset`.
     - `load`: element `offset` of `buffer`.
-    - `fma`: the matmul of the first two operands, plus the third.
+    - `fma`: the product of the first two operands, plus the third.
     - `reduce`: the operand, combined over `loops` by the kind `attr`.
 
     An offset may hold indices that come from data: symbols named by `lookups`, whose values are the
